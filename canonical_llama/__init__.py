@@ -1,0 +1,22 @@
+"""Make a llama.cpp model emit only the token sequences that its own tokenizer would write."""
+
+from canonical_llama._checking.audit import Audit, audit
+from canonical_llama._checking.sampler import sampler_chain
+from canonical_llama._checking.vocabulary import Cursor, Vocabulary
+from canonical_llama._generation.attach import Handle, attach
+from canonical_llama._generation.report import Event, Report
+from canonical_llama._generation.score import Score, score
+
+__all__ = [
+    "Audit",
+    "Cursor",
+    "Event",
+    "Handle",
+    "Report",
+    "Score",
+    "Vocabulary",
+    "attach",
+    "audit",
+    "sampler_chain",
+    "score",
+]

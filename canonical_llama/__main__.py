@@ -1,0 +1,3 @@
+from canonical_llama._cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Vocabularies, cursors, and what can be done with them without generating."""

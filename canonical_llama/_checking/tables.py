@@ -1,0 +1,139 @@
+"""The C vocabulary, with what the rest of the package needs to know about tokens."""
+
+import operator
+import os
+import warnings
+import weakref
+from array import array
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from canonical_llama._native import host
+from canonical_llama._native.library import Pointer, create, ffi, lib, text_at
+
+_BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
+
+
+class Tables:
+    def __init__(self, model: Any, path: Path, pre_name: str | None = None, fallback: bool = False) -> None:
+        symbols, _names = host.symbols()
+        vocab = host.pointer_to(host.api.llama_model_get_vocab(model))
+        name = pre_name.encode() if pre_name else ffi.NULL
+        pointer = create(lib.clpy_vocab_new, symbols, vocab, os.fsencode(path), name, fallback)
+        self.pointer: Pointer = ffi.gc(pointer, lib.cl_vocab_free)
+        self.size: int = lib.cl_vocab_size(pointer)
+        self._flags = array("H", bytes(2 * self.size))
+        lib.clpy_vocab_flags(pointer, ffi.from_buffer("uint16_t[]", self._flags))
+
+        description = lib.clpy_vocab_describe(pointer)
+        self.model_name = text_at(description.model_name)
+        self.pre_name = text_at(description.pre_name)
+        self.kernels = text_at(description.kernels)
+        self.adds_space: bool = description.adds_space
+        self.failed_self_test: bool = description.failed_self_test
+        reason = lib.cl_vocab_fallback_reason(pointer)
+        self.fallback_reason = text_at(reason) if reason else None
+        self.native = not reason
+        if self.failed_self_test:
+            message = f"{path.name}: {self.fallback_reason}, so the slower fallback checks each token"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+    @classmethod
+    def from_file(cls, path: Path, *, fallback: bool = False) -> "Tables":
+        host.check_supported()
+        model = host.load_without_weights(path)
+        try:
+            tables = cls(model, path, fallback=fallback)
+        except BaseException:
+            host.api.llama_model_free(model)
+            raise
+        if tables.native:
+            tables.release_model()
+            host.api.llama_model_free(model)
+        else:
+            lib.clpy_vocab_own_model(tables.pointer, host.pointer_to(model), host.model_destructor())
+        return tables
+
+    @classmethod
+    def from_engine(cls, engine: host.Engine) -> "Tables":
+        """Built once for each loaded model."""
+        tables = _BY_MODEL.get(engine.model_key)
+        if tables is None:
+            llm = engine.llm
+            tables = cls(llm.model, Path(llm.model_path), (llm.kv_overrides or {}).get("tokenizer.ggml.pre"))
+            engine.on_close(tables.release_model)
+            _BY_MODEL[engine.model_key] = tables
+        return tables
+
+    def release_model(self) -> None:
+        lib.cl_vocab_release_model(self.pointer)
+
+    def token(self, token: int) -> int:
+        token = operator.index(token)
+        if not 0 <= token < self.size:
+            raise ValueError(f"token id {token} is out of range: the vocabulary has {self.size} tokens")
+        return token
+
+    def ids(self, ids: Iterable[int]) -> list[int]:
+        checked = list(map(operator.index, ids))
+        if checked:
+            self.token(min(checked))
+            self.token(max(checked))
+        return checked
+
+    def piece(self, token: int) -> bytes:
+        size = ffi.new("size_t *")
+        data = lib.clpy_vocab_piece(self.pointer, token, size)
+        return bytes(ffi.buffer(data, size[0]))
+
+    @cached_property
+    def pieces(self) -> list[bytes]:
+        return [self.piece(token) for token in range(self.size)]
+
+    def is_special(self, token: int) -> bool:
+        return bool(self._flags[token] & lib.CLPY_SPECIAL)
+
+    def is_barrier(self, token: int) -> bool:
+        """Whether healing and rewriting stop at it. Runs of whitespace are text, even as special tokens."""
+        return self.is_special(token) and not self._flags[token] & lib.CLPY_BLANK
+
+    def is_hidden(self, token: int) -> bool:
+        return bool(self._flags[token] & lib.CLPY_HIDDEN)
+
+    def is_byte(self, token: int) -> bool:
+        return bool(self._flags[token] & lib.CLPY_BYTE)
+
+    def ends_generation(self, token: int) -> bool:
+        return bool(self._flags[token] & lib.CLPY_ENDS)
+
+    def _having(self, flag: int) -> npt.NDArray[np.intp]:
+        return np.flatnonzero(np.array(self._flags) & flag)
+
+    @cached_property
+    def enders(self) -> npt.NDArray[np.intp]:
+        return self._having(lib.CLPY_ENDS)
+
+    @cached_property
+    def hidden_midway(self) -> npt.NDArray[np.intp]:
+        return np.setdiff1d(self._having(lib.CLPY_HIDDEN), self.enders)
+
+    def producible(self) -> npt.NDArray[np.bool_]:
+        result = np.empty(self.size, np.bool_)
+        lib.clpy_vocab_producible(self.pointer, ffi.from_buffer("bool[]", result))
+        return result
+
+    def text_after(self, previous: int | None, token: int) -> bytes:
+        """The token's piece, less the space that SentencePiece adds at the start and after special tokens."""
+        piece = self.piece(token)
+        if not self.adds_space or self.is_special(token):
+            return piece
+        opening = previous is None or (0 <= previous < self.size and self.is_special(previous))
+        return piece.removeprefix(b" ") if opening else piece
+
+    def texts(self, ids: Sequence[int], start: int = 0) -> list[bytes]:
+        return [self.text_after(ids[at - 1] if at else None, ids[at]) for at in range(start, len(ids))]

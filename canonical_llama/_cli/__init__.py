@@ -1,0 +1,1 @@
+"""The `canonical-llama` command."""

@@ -1,0 +1,1 @@
+"""Generation through an attached `Llama`."""

@@ -1,0 +1,54 @@
+"""Sampling on the device: only the leading logits cross to the host, unless a draw needs more."""
+
+import numpy as np
+
+from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.settings import Sampling
+from canonical_llama._native import host
+from canonical_llama._native.library import Pointer, create, ffi, lib
+
+LEADING = 256  # logits that come back; top-k may ask for half as many
+
+
+def obstacle(engine: host.Engine, sampling: Sampling) -> str | None:
+    """Why this request must use the host path, if it must."""
+    selection = sampling.selection()
+    shaped = selection["temperature"] > 0
+    needs_whole_row = selection["top_p"] < 1 or selection["typical_p"] < 1
+    obstacles = {
+        "this llama-cpp-python is too old for it": not host.supports_device_sampling(),
+        "logits_all, logprobs and draft models need every logit": engine.keeps_all_logits,
+        "an embedding context returns every logit": engine.llm.context_params.embeddings,
+        "a grammar needs every logit": sampling.grammar is not None,
+        "logit bias and logits processors need every logit": sampling.logit_bias or sampling.logits_processor,
+        "penalties need every logit": sampling.penalties,
+        "mirostat needs every logit": shaped and selection["mirostat"],
+        "top-p and typical need every logit without top-k": shaped and needs_whole_row and not selection["top_k"],
+        "top-k is too large": shaped and selection["top_k"] > 128,
+    }
+    return next((reason for reason, applies in obstacles.items() if applies), None)
+
+
+class Device:
+    def __init__(self, engine: host.Engine, tables: Tables, temperature: float) -> None:
+        symbols, _names = host.symbols(device=True)
+        self._engine = engine
+        self._sampler = create(lib.clpy_device_new, tables.pointer, symbols, LEADING, temperature)
+        self._chain = host.Chain().add(host.as_host_sampler(self._sampler))
+        self._context = host.pointer_to(engine.llm.ctx)
+
+    def install(self) -> bool:
+        return self._engine.set_device_sampler(self._chain)
+
+    def remove(self) -> None:
+        if self._engine.is_open:
+            self._engine.set_device_sampler(None)
+
+    def draw(self, sampler: Pointer, scratch: Pointer) -> None:
+        lib.clpy_device_draw(self._sampler, self._context, sampler, scratch)
+
+    def logits(self) -> host.Logits:
+        row = lib.clpy_device_row(self._sampler, self._context)
+        if not row:
+            raise RuntimeError("llama.cpp did not run the sampler on the device")
+        return np.frombuffer(ffi.buffer(row, 4 * self._engine.vocabulary_size), np.float32)

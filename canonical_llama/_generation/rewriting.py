@@ -1,0 +1,59 @@
+"""Keeps the text that the model chose, and mends the tokens."""
+
+import codecs
+
+from canonical_llama._checking.position import shared_prefix
+from canonical_llama._generation.report import Event, Log
+from canonical_llama._generation.settings import REACH
+from canonical_llama._generation.transcript import Transcript
+from canonical_llama._native.host import Engine
+
+OBSTACLES = {
+    "seam": "the tokenizer would join this text to the prompt's last tokens, which are fixed",
+    "reach": f"mending this text needs more than the last {REACH} tokens",
+    "untrimmable_cache": "this model's cache cannot be trimmed, so its tokens cannot be rewritten",
+    "unspellable": "the tokenizer cannot write this text",
+}
+NOT_TEXT = "not_text"
+
+
+def _goes_on_as_text(transcript: Transcript, drawn: list[int]) -> bool:
+    tables = transcript.tables
+    decoder = codecs.getincrementaldecoder("utf-8")("ignore")
+    decoder.decode(b"".join(tables.piece(token) for token in transcript.ids[-3:] if 0 <= token < tables.size))
+    decoder.errors = "strict"
+    try:
+        decoder.decode(b"".join(map(tables.piece, drawn)), final=tables.ends_generation(drawn[-1]))
+    except UnicodeDecodeError:
+        return False
+    return bool(tables.piece(drawn[-1]))
+
+
+def mend(transcript: Transcript, drawn: list[int], engine: Engine, log: Log) -> str | None:
+    """Append the text of `drawn` in canonical tokens. Otherwise change nothing and name the obstacle."""
+    tables, settled = transcript.tables, transcript.settled
+    before = transcript.ids[max(settled - 1, 0) : settled].tolist()
+    old = [*transcript.ids[settled:], *drawn]
+    ending = drawn[-1:] if tables.ends_generation(drawn[-1]) else []
+    new = transcript.anchor.respell(old[: len(old) - len(ending)])
+    text = b"".join(tables.texts(before + old, len(before)))
+
+    trial = transcript.anchor.copy()
+    if (
+        new is None
+        or not all(map(trial.push, new))
+        or (ending and not trial.can_end())
+        or b"".join(tables.texts(before + new + ending, len(before))) != text
+    ):
+        if not _goes_on_as_text(transcript, drawn):
+            return NOT_TEXT
+        if settled == transcript.base == len(transcript.prompt):
+            return "seam"
+        return "reach" if len(old) > REACH else "unspellable"
+
+    kept = min(shared_prefix(old, new), len(old) - len(drawn))
+    if not engine.trim(settled + kept):
+        return "untrimmable_cache"
+    transcript.replace(settled + kept, new[kept:] + ending)
+    log.rewrites.append(Event(settled + kept, "rewritten", "the same text in other tokens", tuple(old[kept:])))
+    return None

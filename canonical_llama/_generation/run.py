@@ -1,0 +1,166 @@
+"""One generation, a token at a time, in any mode."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from canonical_llama._checking.position import SPELL_CONTROL, Position, shared_prefix
+from canonical_llama._checking.tables import Tables
+from canonical_llama._generation import device, rewriting
+from canonical_llama._generation.context import Context
+from canonical_llama._generation.drawer import Drawer
+from canonical_llama._generation.healing import Healer
+from canonical_llama._generation.report import Event, Log
+from canonical_llama._generation.settings import Options, Sampling
+from canonical_llama._generation.transcript import Transcript
+from canonical_llama._native.host import Engine
+from canonical_llama._native.library import NothingAllowedError
+
+
+class Run:
+    def __init__(
+        self, engine: Engine, tables: Tables, options: Options, sampling: Sampling, prompt: Sequence[int], heal: bool
+    ) -> None:
+        self.log = Log(start=len(prompt))
+        self.engine, self.tables, self._sampling = engine, tables, sampling
+        self.observes = options.mode == "observe"
+        self._has_grammar = sampling.grammar is not None
+        # Masking under a grammar leads to dead ends, so there both modes rewrite.
+        self.rewrites = not self.observes and (options.mode == "rewrite" or self._has_grammar)
+        self.context = Context(engine)
+        self._drawer = Drawer(engine, tables, sampling, self.log)
+        position = Position(tables, options.flags | (SPELL_CONTROL if self.rewrites else 0))
+        free = options.boundary == "free"
+        self.transcript = Transcript(prompt, position, self.log, free=free, movable=heal and not self.observes)
+        self._wants_device = options.device
+        self._step = 0
+
+    def begin(self) -> None:
+        if self._wants_device:
+            self._use_device()
+        transcript = self.transcript
+        if transcript.prompt_tail and not self._has_grammar:
+            old = transcript.ids[transcript.base :].tolist()
+            new = Healer(transcript, self.context, self._drawer).tail() or old
+            if new != old:
+                kept = shared_prefix(old, new)
+                transcript.replace(transcript.base, new)
+                event = Event(transcript.base + kept, "healed", "the prompt's end in other tokens", tuple(old[kept:]))
+                self.log.rewrites.append(event)
+                for token in transcript.output:
+                    self._drawer.accept(token)
+            self.log.cached_tokens = self.context.reused or 0
+
+    def _use_device(self) -> None:
+        obstacle = device.obstacle(self.engine, self._sampling)
+        if not obstacle:
+            sampler = device.Device(self.engine, self.tables, self._sampling.selection()["temperature"])
+            if sampler.install():
+                self.context.device = sampler
+                return
+        self.log.note(self.log.start, "host_path", obstacle or "llama.cpp declined to sample on the device")
+
+    @property
+    def final(self) -> int:
+        """How many of the transcript's ids will not be rewritten."""
+        return self.transcript.settled if self.rewrites else len(self.transcript.ids)
+
+    def step(self) -> int | None:
+        """Draw a token and add its text. Returns it, or None if the stopping criteria are met."""
+        transcript, context = self.transcript, self.context
+        ids = transcript.ids
+        context.advance(ids)
+        self.log.cached_tokens = context.reused or 0
+        # Stock Llama has no logits for stopping criteria either, without logits_all.
+        logits = self.engine.llm.scores[0] if context.device else context.logits(len(ids))
+        if self._sampling.stopping_criteria and self._sampling.stopping_criteria(np.array(ids, np.intc), logits):
+            return None
+        if not context.device:
+            self._drawer.load(ids, logits)
+        token = self._draw(masked=not self.rewrites and not self.observes)
+        if self.observes:
+            self._observe(token)
+        elif self.rewrites:
+            token = self._keep_text(token)
+        else:
+            self._append(token)
+            self._drawer.accept(token)
+        if transcript.head.spelled_special:
+            self.log.note(len(ids) - 1, "spelled_special", "ordinary pieces spell out a special token")
+        if transcript.head.lost_its_place:
+            self.log.note(len(ids) - 1, "unverified", "the fallback found no place to resume tokenizing from")
+        return token
+
+    def _draw(self, *, masked: bool) -> int:
+        self._step += 1
+        position = self.transcript.head if masked else None
+        return self._drawer.draw(position, self._step - 1, len(self.transcript.ids), self.context.device)
+
+    def _append(self, token: int) -> None:
+        if not self.transcript.push(token):  # generation can end on a token that is not text
+            self.transcript.force(token)
+
+    def _observe(self, token: int) -> None:
+        self.log.checks += 1
+        if not self.transcript.head.may_choose(token):
+            self.log.rejections.append(Event(len(self.transcript.ids), "observed", "was drawn and kept", (token,)))
+        self._append(token)
+        self._drawer.accept(token)
+
+    def _keep_text(self, token: int) -> int:
+        transcript, rewrites = self.transcript, len(self.log.rewrites)
+        drawn = [*self._space_to_keep(token), token]
+        self.log.checks += 1
+        if drawn == [token] and transcript.head.may_choose(token):
+            self._append(token)
+        elif obstacle := rewriting.mend(transcript, drawn, self.engine, self.log):
+            token = self._overcome(obstacle, drawn)
+        self._drawer.accept(token)
+        if len(self.log.rewrites) > rewrites:
+            self._drawer.recount_penalties(transcript.output)
+        transcript.settle()
+        return token
+
+    def _space_to_keep(self, token: int) -> list[int]:
+        """A space that a grammar has read must not pass for the one that SentencePiece adds."""
+        previous, tables = self.transcript.ids[-1], self.tables
+        if self._has_grammar and tables.text_after(previous, token) != tables.piece(token):
+            return (Position(tables).spell(b"\x01") or [])[:1]
+        return []
+
+    def _overcome(self, obstacle: str, drawn: list[int]) -> int:
+        """A grammar's text wins over canonicity, and canonicity over any other text."""
+        transcript = self.transcript
+        index = len(transcript.ids)
+        grammar_wins = self._has_grammar and obstacle != rewriting.NOT_TEXT
+        if obstacle != rewriting.NOT_TEXT:
+            outcome = "the grammar's text was kept" if grammar_wins else "another token was drawn"
+            self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; {outcome}", drawn)
+        if not grammar_wins:
+            try:
+                token = self._draw(masked=True)
+            except NothingAllowedError:
+                if not self._has_grammar:
+                    raise
+                self.log.note(index, "unspellable", "the grammar permits nothing canonical", drawn)
+            else:
+                self.log.rejections.append(Event(index, "rejected", "could not be rewritten", tuple(drawn)))
+                self._append(token)
+                return token
+        elif obstacle == "seam":  # the output can still be canonical on its own
+            transcript.anchor.forget()
+            if not rewriting.mend(transcript, drawn, self.engine, self.log):
+                return drawn[-1]
+        for token in drawn:
+            transcript.force(token)
+        return drawn[-1]
+
+    def insert(self, length: int, sent: Sequence[int]) -> None:
+        """Drop what was drawn after `length` ids, and go on after tokens that the caller supplies."""
+        old = self.transcript
+        if length < len(old.ids):
+            self._drawer.rewind_grammar(self.log.ids)
+            self._drawer.recount_penalties(self.log.ids)
+        start, position = self.log.start, Position(self.tables, old.head.flags)
+        self.transcript = Transcript([*old.ids[:length], *sent], position, Log(), free=False, movable=False)
+        self.log.start = start + len(sent)

@@ -1,0 +1,67 @@
+"""The choices made at `attach`, and those made for each request."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+from canonical_llama._native.host import Ids, Logits
+
+Mode = Literal["sample", "rewrite", "observe"]
+Boundary = Literal["auto", "heal", "joint", "free"]
+Prompts = Literal["keep", "canonicalize", "reject"]
+
+REACH = 16  # tokens that healing and rewriting may go back
+
+
+@dataclass(frozen=True)
+class Options:
+    mode: Mode
+    flags: int
+    boundary: Boundary
+    prompts: Prompts
+    device: bool
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Named as `Llama.generate` names them."""
+
+    temp: float
+    top_k: int
+    top_p: float
+    min_p: float
+    typical_p: float
+    repeat_penalty: float
+    frequency_penalty: float
+    presence_penalty: float
+    mirostat_mode: int
+    mirostat_tau: float
+    mirostat_eta: float
+    logits_processor: Sequence[Callable[[Ids, Logits], Logits]] | None
+    grammar: Any
+    stopping_criteria: Callable[[Ids, Logits], bool] | None = None
+    logit_bias: Mapping[Any, float] | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Sampling":
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
+
+    @property
+    def penalties(self) -> tuple[float, float, float] | None:
+        values = (self.repeat_penalty, self.frequency_penalty, self.presence_penalty)
+        return None if values == (1, 0, 0) else values
+
+    def selection(self) -> dict[str, Any]:
+        """As fields of `cl_sampler_params`. To the host, a negative temperature means no shaping at all."""
+        if self.temp < 0:
+            return {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "mirostat": 0}
+        return {
+            "temperature": self.temp,
+            "top_k": max(0, min(self.top_k, 2**31 - 1)),
+            "top_p": self.top_p,
+            "min_p": self.min_p,
+            "typical_p": self.typical_p,
+            "mirostat": self.mirostat_mode if self.mirostat_mode in (1, 2) else 0,
+            "mirostat_tau": self.mirostat_tau,
+            "mirostat_eta": self.mirostat_eta,
+        }

@@ -1,0 +1,1 @@
+"""The two libraries underneath: our own, through cffi, and llama.cpp."""

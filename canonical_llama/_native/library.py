@@ -1,0 +1,52 @@
+"""Loads the C library, with its own headers as the declarations."""
+
+import re
+import sys
+from importlib.resources import files
+from typing import Any
+
+import cffi
+
+Pointer = Any  # cffi's values have no useful static type
+
+_PACKAGE = files("_canonical_llama")
+_PUBLIC_HEADER = (_PACKAGE / "canonical_llama.h").read_text(encoding="utf-8")
+_NOT_FOR_CFFI = re.compile(r"^#ifdef __cplusplus\n.*\n|^#(.*\\\n)*.*|\bCL_API\b", re.MULTILINE)
+_SUFFIX = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
+
+ffi: Any = cffi.FFI()
+ffi.cdef(_NOT_FOR_CFFI.sub("", _PUBLIC_HEADER + (_PACKAGE / "binding.h").read_text(encoding="utf-8")))
+lib: Any = ffi.dlopen(str(_PACKAGE / f"canonical_llama.{_SUFFIX}"))
+
+HOST_SYMBOLS = re.findall(r"CL_SYMBOL\((\w\w+)\)", _PUBLIC_HEADER)
+
+
+class NothingAllowedError(RuntimeError):
+    """Every candidate was rejected."""
+
+
+_FAILURES: dict[int, tuple[type[Exception], str]] = {
+    lib.CL_OUT_OF_MEMORY: (MemoryError, "out of memory"),
+    lib.CL_NOT_ALLOWED: (NothingAllowedError, "no token that the logits permit keeps the text canonical"),
+    lib.CL_BAD_LOGITS: (ValueError, "the logits contain NaN or are all -inf"),
+    lib.CL_HOST_CLOSED: (ValueError, "the Llama is closed, and this vocabulary needs its tokenizer"),
+}
+
+
+def text_at(pointer: Pointer) -> str:
+    return str(ffi.string(pointer), errors="replace")
+
+
+def check(status: int) -> None:
+    if status:
+        kind, message = _FAILURES.get(status, (ValueError, "bad argument"))
+        raise kind(message)
+
+
+def create(constructor: Any, *arguments: Any) -> Pointer:
+    """Call a constructor whose last parameter is a `cl_error`."""
+    error = ffi.new("cl_error *")
+    pointer = constructor(*arguments, error)
+    if not pointer:
+        raise (MemoryError if error.status == lib.CL_OUT_OF_MEMORY else ValueError)(text_at(error.message))
+    return pointer

@@ -1,0 +1,168 @@
+#include "binding/binding.h"
+
+#include "cursor/spell.h"
+#include "llama/host.h"
+
+#define SAME(a, b) ((int)(a) == (int)(b))
+_Static_assert(SAME(CLPY_SPECIAL, CL_SPECIAL) && SAME(CLPY_HIDDEN, CL_HIDDEN) && SAME(CLPY_ENDS, CL_ENDS) &&
+                   SAME(CLPY_BLANK, CL_BLANK) && SAME(CLPY_BYTE, CL_BYTE) &&
+                   SAME(CLPY_SPELL_CONTROL, CL_SPELL_CONTROL_FLAG),
+               "binding.h repeats these for cffi");
+
+#define OPENING_REACH 32 /* tokens; by then the context makes no difference */
+
+cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *path, const char *pre_name,
+                         bool force_fallback, cl_error *error) {
+    return cl_vocab_load(host, vocab, path, pre_name, force_fallback, error);
+}
+
+void clpy_vocab_own_model(cl_vocab *vocab, void *model, void (*free_model)(void *)) {
+    cl_host_of(vocab)->owned_model = model;
+    cl_host_of(vocab)->free_model = free_model;
+}
+
+clpy_description clpy_vocab_describe(const cl_vocab *vocab) {
+    const cl_host *host = cl_host_of(vocab);
+    return (clpy_description){host->model_name, host->pre_name, cl_best_kernels()->name, vocab->adds_space,
+                              vocab->failed_self_test};
+}
+
+cl_status clpy_vocab_status(const cl_vocab *vocab) {
+    return cl_vocab_status(vocab);
+}
+
+void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags) {
+    for (int32_t token = 0; token < vocab->size; token++) {
+        flags[token] = vocab->tokens[token].flags;
+    }
+}
+
+const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t *size) {
+    *size = cl_piece(vocab, token).size;
+    return (const char *)cl_piece(vocab, token).data;
+}
+
+void clpy_vocab_producible(const cl_vocab *vocab, bool *producible) {
+    cl_rules rules = cl_rules_from(vocab, 0);
+    for (int32_t token = 0; token < vocab->size; token++) {
+        cl_bytes piece = cl_piece(vocab, token);
+        /* No opening is inside a character, so for these only the merges can be consulted. */
+        producible[token] =
+            piece.size && cl_is_continuation(piece.data[0]) && (!vocab->native || cl_has(vocab, token, CL_NATIVE_FLAGS));
+    }
+    for (int32_t opening = 0; opening < cl_opening_count(vocab); opening++) {
+        cl_state state;
+        cl_state_open(vocab, &state, opening);
+        for (int32_t token = 0; token < vocab->size; token++) {
+            producible[token] = producible[token] || cl_state_allows(&rules, &state, token);
+        }
+    }
+}
+
+cl_cursor *clpy_cursor_with(const cl_cursor *cursor, uint32_t flags) {
+    cl_cursor changed = {cursor->owned, cl_rules_from(cursor->owned, flags), cursor->state};
+    return cl_cursor_clone(&changed);
+}
+
+unsigned clpy_cursor_notes(const cl_cursor *cursor) {
+    const cl_state *state = &cursor->state;
+    return (state->spelled ? CLPY_SPELLED : 0U) | (state->unverified ? CLPY_UNVERIFIED : 0U);
+}
+
+bool clpy_cursor_may_choose(const cl_cursor *cursor, int32_t token) {
+    return cl_may_choose(cursor, token);
+}
+
+size_t clpy_cursor_count_allowed(const cl_cursor *cursor, const int32_t *tokens, size_t count) {
+    size_t allowed = 0;
+    for (size_t i = 0; i < count; i++) {
+        allowed += cl_cursor_allows(cursor, tokens[i]);
+    }
+    return allowed;
+}
+
+size_t clpy_cursor_follow(cl_cursor *cursor, const int32_t *ids, size_t count) {
+    return cl_state_follow(&cursor->rules, &cursor->state, ids, count);
+}
+
+void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count) {
+    const cl_vocab *vocab = cursor->owned;
+    count = CL_MIN(count, OPENING_REACH);
+    size_t best = 0;
+    cl_state_start(vocab, &cursor->state);
+    for (int32_t opening = 0; opening < cl_opening_count(vocab) && best <= count; opening++) {
+        cl_state start;
+        cl_state_open(vocab, &start, opening);
+        cl_state end = start;
+        size_t merit = cl_state_follow(&cursor->rules, &end, ids, count);
+        merit += merit == count && (count == OPENING_REACH || cl_state_can_end(vocab, &end));
+        if (merit > best) {
+            best = merit;
+            cursor->state = start;
+        }
+    }
+}
+
+clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size) {
+    cl_ids out = {0};
+    cl_state state = cursor->state;
+    cl_status status = cl_spell(&cursor->rules, &state, (cl_bytes){(const uint8_t *)text, size}, false, &out);
+    return (clpy_ids){status, out.ids, out.count};
+}
+
+clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip) {
+    cl_ids out = {0};
+    cl_state state = cursor->state;
+    cl_status status = cl_respell(&cursor->rules, &state, ids, count, strip, &out);
+    return (clpy_ids){status, out.ids, out.count};
+}
+
+clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most, bool checked) {
+    cl_ids out = {0};
+    cl_status status =
+        cl_openers(&cursor->rules, &cursor->state, (cl_bytes){(const uint8_t *)text, size}, most, checked, &out);
+    return (clpy_ids){status, out.ids, out.count};
+}
+
+void clpy_free(void *memory) {
+    free(memory);
+}
+
+void clpy_sampler_aim(struct llama_sampler *sampler, const cl_cursor *cursor, uint64_t step, bool watch_mass) {
+    cl_plugin *plugin = cl_context_of(sampler);
+    plugin->unconstrained = !cursor;
+    if (cursor) {
+        plugin->cursor.rules = cursor->rules;
+        plugin->cursor.state = cursor->state;
+    }
+    plugin->selector.step = step;
+    plugin->selector.watches_mass = watch_mass;
+}
+
+clpy_outcome clpy_sampler_outcome(const struct llama_sampler *sampler) {
+    const cl_plugin *plugin = cl_context_of(sampler);
+    const cl_choice *choice = &plugin->choice;
+    return (clpy_outcome){choice->status,         plugin->token,    choice->checks,
+                          choice->rejected_count, choice->rejected, choice->mostly_rejected};
+}
+
+void clpy_sampler_use_portable(struct llama_sampler *sampler) {
+    ((cl_plugin *)cl_context_of(sampler))->selector.kernels = &cl_portable_kernels;
+}
+
+void clpy_survey(const void *candidates, size_t blocks, float *maxima) {
+    cl_best_kernels()->survey(candidates, blocks, 0, maxima);
+}
+
+struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count, float temperature,
+                                      cl_error *error) {
+    return cl_device_new(vocab, symbols, count, temperature, error);
+}
+
+bool clpy_device_draw(struct llama_sampler *device, void *context, struct llama_sampler *sampler, void *scratch) {
+    return cl_device_draw(device, context, sampler, scratch);
+}
+
+const float *clpy_device_row(struct llama_sampler *device, void *context) {
+    return cl_device_row(device, context);
+}

@@ -1,0 +1,77 @@
+/* What the Python package needs beyond canonical_llama.h. None of it is public.
+ * cffi reads this file, so it holds plain declarations only. */
+#pragma once
+
+#include "canonical_llama.h"
+
+/* ---- Vocabulary ---- */
+
+typedef struct {
+    const char *model_name, *pre_name, *kernels;
+    bool adds_space, failed_self_test;
+} clpy_description;
+
+enum { CLPY_SPECIAL = 1, CLPY_HIDDEN = 2, CLPY_ENDS = 16, CLPY_BLANK = 32, CLPY_BYTE = 1024 };
+
+CL_API cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *path, const char *pre_name,
+                                bool force_fallback, cl_error *error);
+/* Hands over the model, to be freed with the vocabulary. */
+CL_API void clpy_vocab_own_model(cl_vocab *vocab, void *model, void (*free_model)(void *));
+CL_API clpy_description clpy_vocab_describe(const cl_vocab *vocab);
+CL_API cl_status clpy_vocab_status(const cl_vocab *vocab);
+CL_API void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags);
+CL_API const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t *size);
+/* Whether some context lets the tokenizer produce each token. */
+CL_API void clpy_vocab_producible(const cl_vocab *vocab, bool *producible);
+
+/* ---- Cursor ---- */
+
+enum { CLPY_SPELL_CONTROL = 4 /* a flag: ordinary pieces may spell control tokens, and no others */ };
+enum { CLPY_SPELLED = 1, CLPY_UNVERIFIED = 2 };
+
+/* The same position under other flags. */
+CL_API cl_cursor *clpy_cursor_with(const cl_cursor *cursor, uint32_t flags);
+CL_API unsigned clpy_cursor_notes(const cl_cursor *cursor);
+CL_API bool clpy_cursor_may_choose(const cl_cursor *cursor, int32_t token);
+CL_API size_t clpy_cursor_count_allowed(const cl_cursor *cursor, const int32_t *tokens, size_t count);
+/* Pushes ids for as long as they are viable, and returns how many were. */
+CL_API size_t clpy_cursor_follow(cl_cursor *cursor, const int32_t *ids, size_t count);
+/* Moves to the state, of all that an unknown context may have left, that suits these ids best. */
+CL_API void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count);
+
+/* The functions of cursor/spell.h. They leave the cursor alone. Free the ids with clpy_free. */
+typedef struct {
+    cl_status status;
+    int32_t *ids;
+    size_t count;
+} clpy_ids;
+
+CL_API clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size);
+CL_API clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip);
+CL_API clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most, bool checked);
+CL_API void clpy_free(void *memory);
+
+/* ---- Sampler ---- */
+
+typedef struct {
+    cl_status status;
+    int32_t token;
+    uint32_t checks, rejected_count;
+    const int32_t *rejected;
+    bool mostly_rejected;
+} clpy_outcome;
+
+/* Sets up the next apply: its step, and its position, or NULL to allow everything. */
+CL_API void clpy_sampler_aim(struct llama_sampler *sampler, const cl_cursor *cursor, uint64_t step,
+                             bool watch_mass);
+CL_API clpy_outcome clpy_sampler_outcome(const struct llama_sampler *sampler);
+CL_API void clpy_sampler_use_portable(struct llama_sampler *sampler);
+/* One bare pass over whole blocks of 64 candidates: the floor for any sampler. */
+CL_API void clpy_survey(const void *candidates, size_t blocks, float *maxima);
+
+/* The functions of llama/device.c. */
+CL_API struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
+                                             float temperature, cl_error *error);
+CL_API bool clpy_device_draw(struct llama_sampler *device, void *context, struct llama_sampler *sampler,
+                             void *scratch);
+CL_API const float *clpy_device_row(struct llama_sampler *device, void *context);

@@ -1,0 +1,215 @@
+#include "cursor/spell.h"
+
+#define MAX_BACKTRACK 1024 /* tokens */
+
+static bool append(cl_ids *out, int32_t token) {
+    if (!cl_reserve(&out->ids, &out->capacity, out->count + 1, sizeof *out->ids)) {
+        return false;
+    }
+    out->ids[out->count++] = token;
+    return true;
+}
+
+/* ---- The tokens whose text is a prefix of some text, longest first ---- */
+
+typedef struct {
+    size_t size; /* of the pieces being listed */
+    bool spaced; /* whether they start with SentencePiece's added space */
+    cl_span tokens;
+} prefixes;
+
+static prefixes prefixes_of(const cl_vocab *vocab, const cl_state *state, cl_bytes text) {
+    size_t longest = state->opening ? CL_MAX(vocab->pieces.longest[' '], vocab->pieces.longest[text.data[0]])
+                                    : vocab->pieces.longest[text.data[0]];
+    return (prefixes){.size = CL_MIN(longest, text.size + state->opening) + 1};
+}
+
+static cl_span tokens_with_piece(const cl_vocab *vocab, cl_bytes text, size_t size, bool spaced) {
+    uint8_t buffer[CL_MAX_PIECE];
+    int32_t piece = CL_NONE;
+    if (spaced) {
+        buffer[0] = ' ';
+        memcpy(buffer + 1, text.data, size - 1);
+        piece = cl_interner_find(&vocab->pieces.bytes, (cl_bytes){buffer, size});
+    } else if (size <= text.size) {
+        piece = cl_interner_find(&vocab->pieces.bytes, cl_slice(text, 0, size));
+    }
+    return piece == CL_NONE ? (cl_span){NULL, NULL} : cl_group(&vocab->pieces.tokens_of, piece);
+}
+
+/* CL_NONE after the last. A special token that the rules let text spell out is never made from it. */
+static int32_t next_prefix(const cl_rules *rules, const cl_state *state, cl_bytes text, prefixes *p) {
+    const cl_vocab *vocab = rules->vocab;
+    for (;;) {
+        while (p->tokens.begin != p->tokens.end) {
+            int32_t token = *p->tokens.begin++;
+            if (cl_text_of(vocab, token, state->opening).size == p->size - p->spaced &&
+                !(cl_has(vocab, token, CL_SPECIAL) && cl_may_spell(rules, token))) {
+                return token;
+            }
+        }
+        if (!p->spaced && p->size <= 1) {
+            return CL_NONE;
+        }
+        p->size -= !p->spaced;
+        p->spaced = !p->spaced && state->opening;
+        p->tokens = tokens_with_piece(vocab, text, p->size, p->spaced);
+    }
+}
+
+/* ---- Spelling, by backtracking. Few sequences of a text's prefixes are viable, so it is linear. ---- */
+
+typedef struct {
+    cl_state state;
+    cl_bytes rest;
+    prefixes candidates;
+} frame;
+
+static void enter(const cl_vocab *vocab, frame *f, bool strip) {
+    int32_t last = f->state.scan.last_special;
+    while (strip && last != CL_NONE && cl_has(vocab, last, CL_STRIPS_RIGHT) && f->rest.size &&
+           cl_is_space(f->rest.data[0])) {
+        f->rest = cl_slice(f->rest, 1, f->rest.size);
+    }
+    f->candidates = f->rest.size ? prefixes_of(vocab, &f->state, f->rest) : (prefixes){0};
+}
+
+static cl_status search(const cl_rules *rules, frame *ring, size_t slots, bool strip, bool must_end,
+                        cl_state *state, cl_ids *out) {
+    const cl_vocab *vocab = rules->vocab;
+    size_t base = out->count;
+    size_t floor = 0; /* the earliest frame that has not been overwritten */
+    enter(vocab, ring, strip);
+    for (size_t depth = 0;;) {
+        frame *f = &ring[depth % slots];
+        if (!f->rest.size && (must_end ? cl_state_can_end(vocab, &f->state) : cl_state_acceptable(rules, &f->state))) {
+            *state = f->state;
+            return CL_OK;
+        }
+        int32_t token = next_prefix(rules, &f->state, f->rest, &f->candidates);
+        if (token == CL_NONE && depth == floor) {
+            out->count = base;
+            return CL_NOT_ALLOWED;
+        }
+        if (token == CL_NONE) {
+            out->count = base + --depth;
+            continue;
+        }
+        frame *next = &ring[(depth + 1) % slots];
+        floor = depth + 2 > slots ? CL_MAX(floor, depth + 2 - slots) : floor;
+        next->state = f->state;
+        if (cl_state_step(rules, &next->state, token)) {
+            if (!append(out, token)) {
+                return CL_OUT_OF_MEMORY;
+            }
+            next->rest = cl_slice(f->rest, cl_text_of(vocab, token, f->state.opening).size, f->rest.size);
+            enter(vocab, next, strip);
+            depth++;
+        }
+    }
+}
+
+cl_status cl_spell(const cl_rules *rules, cl_state *state, cl_bytes text, bool strip, cl_ids *out) {
+    cl_rules lenient = {rules->vocab, rules->spelling, false};
+    size_t slots = CL_MIN(2 * text.size + 3, MAX_BACKTRACK);
+    frame *ring = malloc(slots * sizeof *ring);
+    cl_status status = ring ? CL_NOT_ALLOWED : CL_OUT_OF_MEMORY;
+    for (int must_end = 1; must_end >= 0 && status == CL_NOT_ALLOWED; must_end--) {
+        ring[0] = (frame){.state = *state, .rest = text};
+        status = search(&lenient, ring, slots, strip, must_end, state, out);
+    }
+    free(ring);
+    return status;
+}
+
+static bool is_fixed(const cl_vocab *vocab, int32_t token) {
+    return cl_has(vocab, token, CL_SPECIAL) && !cl_has(vocab, token, CL_BLANK);
+}
+
+cl_status cl_respell(const cl_rules *rules, cl_state *state, const int32_t *ids, size_t count, bool strip,
+                     cl_ids *out) {
+    const cl_vocab *vocab = rules->vocab;
+    size_t capacity = cl_decode(vocab, ids, count, false, NULL, 0);
+    uint8_t *text = cl_allocate(capacity, 1);
+    cl_status status = text ? CL_OK : CL_OUT_OF_MEMORY;
+    for (size_t start = 0, end = 0; !status && start < count; start = ++end) {
+        while (end < count && !is_fixed(vocab, ids[end])) {
+            end++;
+        }
+        size_t size = cl_decode(vocab, ids + start, end - start, state->opening, text, capacity);
+        while (strip && end < count && cl_has(vocab, ids[end], CL_STRIPS_LEFT) && size && cl_is_space(text[size - 1])) {
+            size--;
+        }
+        status = cl_spell(rules, state, (cl_bytes){text, size}, strip, out);
+        if (!status && end < count) {
+            status = !cl_state_push(rules, state, ids[end]) ? CL_NOT_ALLOWED
+                     : append(out, ids[end])                ? CL_OK
+                                                            : CL_OUT_OF_MEMORY;
+        }
+    }
+    free(text);
+    return status;
+}
+
+/* ---- Openers ---- */
+
+#define MAX_OPENER_DEPTH 96 /* tokens; callers pass the text of 17 */
+
+/* The tokens whose text may start with `text`, or a few more. */
+static cl_span extensions_of(const cl_vocab *vocab, cl_bytes text, bool spaced) {
+    if (!spaced && text.size == 1) {
+        return cl_tokens_starting(vocab, text.data[0], text.data[0]);
+    }
+    return cl_group(&vocab->pieces.by_prefix, spaced ? ' ' << 8 | text.data[0] : text.data[0] << 8 | text.data[1]);
+}
+
+typedef struct {
+    size_t most, found;
+    bool checked;
+    cl_ids *out; /* NULL to count only */
+    bool failed;
+} listing;
+
+static void list(listing *l, int32_t token) {
+    l->failed |= l->out && !append(l->out, token);
+    l->found++;
+}
+
+static void list_openers(const cl_rules *rules, const cl_state *state, cl_bytes text, int depth, listing *l) {
+    const cl_vocab *vocab = rules->vocab;
+    prefixes candidates = prefixes_of(vocab, state, text);
+    for (int32_t token; l->found < l->most && (token = next_prefix(rules, state, text, &candidates)) != CL_NONE;) {
+        cl_state next = *state;
+        if (!cl_has(vocab, token, CL_CONTROL) && cl_state_push(rules, &next, token)) {
+            cl_bytes rest = cl_slice(text, cl_text_of(vocab, token, state->opening).size, text.size);
+            listing further = {.most = 1, .checked = true};
+            if (rest.size && depth < MAX_OPENER_DEPTH) {
+                list_openers(rules, &next, rest, depth + 1, &further);
+            }
+            if (!rest.size || further.found) {
+                list(l, token);
+            }
+        }
+    }
+    for (int spaced = 0; spaced <= state->opening && text.size < CL_MAX_PIECE; spaced++) {
+        cl_span tokens = extensions_of(vocab, text, spaced);
+        for (const int32_t *token = tokens.begin; token < tokens.end && l->found < l->most; token++) {
+            cl_bytes written = cl_text_of(vocab, *token, state->opening);
+            if (written.size > text.size && cl_starts_with(written, text) &&
+                written.size + (size_t)spaced == cl_piece(vocab, *token).size && !cl_has(vocab, *token, CL_CONTROL) &&
+                !(cl_has(vocab, *token, CL_SPECIAL) && cl_may_spell(rules, *token)) &&
+                (!l->checked || cl_state_allows(rules, state, *token))) {
+                list(l, *token);
+            }
+        }
+    }
+}
+
+cl_status cl_openers(const cl_rules *rules, const cl_state *state, cl_bytes text, size_t most, bool checked,
+                     cl_ids *out) {
+    listing l = {.most = most, .checked = checked, .out = out};
+    if (text.size) {
+        list_openers(rules, state, text, 0, &l);
+    }
+    return l.failed ? CL_OUT_OF_MEMORY : CL_OK;
+}

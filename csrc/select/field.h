@@ -1,0 +1,86 @@
+/* One step's candidates, checked only as far as the draw needs. Rejected ones are struck out by
+ * setting their logit to -inf. */
+#pragma once
+
+#include "cursor/state.h"
+#include "select/kernels.h"
+
+#define CL_NO_CANDIDATE SIZE_MAX
+#define CL_REMEMBERED 16
+
+/* Memory that lasts from step to step. A zeroed one is empty. */
+typedef struct {
+    float *maxima;
+    uint64_t *order, *spare, *mask;
+    size_t maxima_capacity, order_capacity, spare_capacity, mask_capacity;
+} cl_workspace;
+
+void cl_workspace_free(cl_workspace *work);
+
+typedef struct {
+    const cl_kernels *kernels;
+    cl_workspace *work;
+    const cl_cursor *cursor; /* NULL allows everything */
+    cl_candidate *candidates;
+    size_t count;
+
+    /* The rest starts zeroed. */
+    cl_status status; /* once set, no candidate is found any more */
+    size_t blocks, top_block;
+    bool in_order;
+    bool masked; /* all that is left is allowed */
+    float top;   /* the highest logit before anything was struck */
+    uint32_t checks, struck_count;
+    cl_candidate struck[CL_REMEMBERED]; /* the first ones */
+    double struck_mass;                 /* relative to `top`; not kept up once masked */
+
+    /* work->order holds the allowed candidates found so far, best first, and then a sorted batch. */
+    size_t ranked, unchecked, gathered, batch;
+    float gathered_down_to;
+    bool knows_mass;
+    double mass;
+} cl_field;
+
+/* ---- field.c ---- */
+
+/* Takes the one pass over all candidates. False if it sets `status`. */
+bool cl_field_survey(cl_field *field);
+/* Whether the sampler may choose a token: as the cursor says, except that generation can always end
+ * on a canonical sequence. */
+bool cl_may_choose(const cl_cursor *cursor, int32_t token);
+/* Checks a candidate and strikes it if need be. After `patience` strikes, a whole mask is cheaper. */
+bool cl_field_check(cl_field *field, size_t index, uint32_t patience);
+/* Strikes all that is not allowed, if the vocabulary is native. */
+void cl_field_mask(cl_field *field);
+/* The sum of cl_weight over what has not been struck. `top` must be at least each such logit. */
+double cl_field_weigh(const cl_field *field, float top);
+
+/* ---- ranking.c ---- */
+
+/* Orders candidates: a lower key is a higher logit, or an equal one that comes first. */
+static inline uint64_t cl_order_key(float logit, size_t index) {
+    uint32_t bits;
+    logit += 0.0F; /* -0 equals 0 */
+    memcpy(&bits, &logit, sizeof bits);
+    return (uint64_t)(bits >> 31 ? bits : 0x7FFFFFFFU - bits) << 32 | index;
+}
+
+/* Ranks until `count` allowed candidates are known, and returns how many of those exist. */
+size_t cl_field_rank(cl_field *field, size_t count);
+
+static inline size_t cl_ranked(const cl_field *field, size_t rank) {
+    return (uint32_t)field->work->order[rank];
+}
+
+static inline float cl_ranked_logit(const cl_field *field, size_t rank) {
+    return field->candidates[cl_ranked(field, rank)].logit;
+}
+
+/* Relative to the best allowed candidate, like cl_field_mass. */
+static inline double cl_ranked_weight(const cl_field *field, size_t rank) {
+    return cl_weight(cl_ranked_logit(field, rank), cl_ranked_logit(field, 0));
+}
+
+/* The weight of all that has not been struck, and so at least that of the allowed candidates. One
+ * candidate must have been ranked. */
+double cl_field_mass(cl_field *field);

@@ -1,0 +1,231 @@
+#include "select/select.h"
+
+#include "select/noise.h"
+#include "select/truncation.h"
+
+#define PATIENCE 16 /* each rejection costs another pass over the blocks */
+#define WATCH_RANKS 128
+
+/* The streams of noise. The device path needs draws that are independent of the first. */
+enum { FIRST_DRAW, REMAINDER_NOISE, WITHIN_REMAINDER, AFRESH };
+
+typedef struct {
+    cl_field field;
+    uint64_t key;
+    double scale;  /* 1 / temperature */
+    uint64_t last; /* the order key of the last candidate that may win */
+    float lowest;  /* its logit */
+    size_t index;
+    double score;
+} draw;
+
+static void consider(draw *d, size_t index, double noise_bound) {
+    cl_candidate candidate = d->field.candidates[index];
+    double base = ((double)candidate.logit - d->field.top) * d->scale;
+    if (base + noise_bound > d->score && cl_order_key(candidate.logit, index) <= d->last) {
+        double score = base + cl_noise_above(d->key, (uint32_t)candidate.id, d->score - base);
+        if (score > d->score) {
+            d->score = score;
+            d->index = index;
+        }
+    }
+}
+
+#define MOST_NOISE 42.0 /* -log(2^-53 / 64) */
+
+static void consider_block(draw *d, size_t block) {
+    const cl_field *field = &d->field;
+    float highest = field->work->maxima[block];
+    double bound = field->in_order ? cl_block_noise_bound(d->key, (uint32_t)block) : MOST_NOISE;
+    if (highest >= d->lowest && ((double)highest - field->top) * d->scale + bound > d->score) {
+        for (size_t at = block * CL_BLOCK; at < CL_MIN((block + 1) * CL_BLOCK, field->count); at++) {
+            consider(d, at, bound);
+        }
+    }
+}
+
+static void forget_leader(draw *d) {
+    d->index = CL_NO_CANDIDATE;
+    d->score = -INFINITY;
+}
+
+/* Goes through the candidates by falling score until one is allowed and inside the nucleus. */
+static void draw_from_field(draw *d, const cl_sampler_params *params) {
+    cl_field *field = &d->field;
+    if (params->min_p > 0 && cl_field_rank(field, 1)) {
+        d->lowest = cl_ranked_logit(field, 0) + logf(CL_MIN(params->min_p, 1));
+        d->last = cl_order_key(d->lowest, UINT32_MAX);
+    }
+    for (forget_leader(d); !field->status; forget_leader(d)) {
+        consider_block(d, field->top_block); /* a strong leader lets most other blocks be skipped */
+        for (size_t block = 0; block < field->blocks; block++) {
+            consider_block(d, block);
+        }
+        if (d->index == CL_NO_CANDIDATE) {
+            return;
+        }
+        if (cl_field_check(field, d->index, PATIENCE)) {
+            if (params->top_p >= 1 || cl_in_nucleus(field, d->index, params->top_p)) {
+                return;
+            }
+            d->lowest = field->candidates[d->index].logit;
+            d->last = cl_order_key(d->lowest, d->index) - 1;
+        }
+    }
+}
+
+static void draw_from_ranks(draw *d, cl_ranks kept) {
+    for (size_t rank = kept.begin; rank < kept.end && !d->field.status; rank++) {
+        consider(d, cl_ranked(&d->field, rank), MOST_NOISE);
+    }
+    d->lowest = d->index == CL_NO_CANDIDATE ? d->lowest : cl_ranked_logit(&d->field, kept.end - 1);
+}
+
+static bool is_greedy(const cl_sampler_params *params) {
+    return params->temperature == 0;
+}
+
+static void run(draw *d, const cl_selector *selector, cl_choice *choice) {
+    const cl_sampler_params *params = &selector->params;
+    cl_field *field = &d->field;
+    if (is_greedy(params)) {
+        draw_from_ranks(d, (cl_ranks){0, cl_field_rank(field, 1)});
+    } else if (params->mirostat) {
+        cl_ranks kept = cl_truncate_mirostat(field, params->mirostat, selector->mu, selector->vocabulary_size);
+        draw_from_ranks(d, kept);
+        if (d->index != CL_NO_CANDIDATE) {
+            double weight = cl_weight(field->candidates[d->index].logit, cl_ranked_logit(field, 0));
+            choice->surprise = log2(cl_ranks_weight(field, kept) / weight);
+        }
+    } else if (params->top_k > 0 || params->typical_p < 1) {
+        draw_from_ranks(d, cl_truncate(field, params));
+    } else {
+        draw_from_field(d, params);
+    }
+}
+
+static void list_rejected(const draw *d, bool greedy, cl_choice *choice) {
+    const cl_field *field = &d->field;
+    double scores[CL_REMEMBERED];
+    for (size_t i = 0; i < CL_MIN(field->struck_count, CL_REMEMBERED); i++) {
+        cl_candidate struck = field->struck[i];
+        double score = ((double)struck.logit - field->top) * d->scale;
+        score += greedy ? 0 : cl_noise_above(d->key, (uint32_t)struck.id, -INFINITY);
+        if (struck.logit >= d->lowest && (greedy || score > d->score)) {
+            size_t at = choice->rejected_count++;
+            for (; at && scores[at - 1] < score; at--) {
+                scores[at] = scores[at - 1];
+                choice->rejected[at] = choice->rejected[at - 1];
+            }
+            scores[at] = score;
+            choice->rejected[at] = struck.id;
+        }
+    }
+}
+
+/* `total` is the weight before anything was struck, of which `unseen` is not in the field. */
+static bool is_mostly_rejected(cl_field *field, double total, double unseen) {
+    double allowed = unseen;
+    for (size_t rank = 0; !field->masked && rank < WATCH_RANKS; rank++) {
+        if (allowed >= total / 2 || field->struck_mass > total / 2 || cl_field_rank(field, rank + 1) <= rank) {
+            break;
+        }
+        allowed += cl_weight(cl_ranked_logit(field, rank), field->top);
+    }
+    if (allowed < total / 2 && field->struck_mass <= total / 2) {
+        cl_field_mask(field);
+    }
+    return field->masked ? cl_field_weigh(field, field->top) + unseen < total / 2 : field->struck_mass > allowed;
+}
+
+static size_t likeliest(const cl_field *field) {
+    size_t index = field->top_block * CL_BLOCK;
+    while (field->candidates[index].logit != field->top) {
+        index++;
+    }
+    return index;
+}
+
+static cl_choice choose(draw *d, cl_selector *selector, uint32_t stream, double unseen_log_mass) {
+    const cl_sampler_params *params = &selector->params;
+    cl_field *field = &d->field;
+    field->kernels = selector->kernels;
+    field->work = &selector->work;
+    d->key = cl_noise_key(params->seed, selector->step, stream);
+    d->scale = params->mirostat || is_greedy(params) ? 1 : 1 / (double)params->temperature;
+    d->last = UINT64_MAX;
+    d->lowest = -INFINITY;
+    forget_leader(d);
+    cl_choice choice = {.index = CL_NO_CANDIDATE};
+    if (cl_field_survey(field)) {
+        choice.index = likeliest(field);
+        bool watches = selector->watches_mass && field->cursor;
+        double unseen = watches ? exp(unseen_log_mass - field->top) : 0;
+        double total = watches ? cl_field_weigh(field, field->top) + unseen : 0;
+        run(d, selector, &choice);
+        list_rejected(d, is_greedy(params), &choice);
+        choice.checks = field->checks;
+        choice.mostly_rejected = watches && !field->status && is_mostly_rejected(field, total, unseen);
+    }
+    choice.index = d->index == CL_NO_CANDIDATE ? choice.index : d->index;
+    choice.status = field->status ? field->status : d->index == CL_NO_CANDIDATE ? CL_NOT_ALLOWED : CL_OK;
+    return choice;
+}
+
+void cl_selector_restart(cl_selector *selector) {
+    selector->step = 0;
+    selector->mu = 2 * (double)selector->params.mirostat_tau;
+}
+
+cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count) {
+    draw d = {.field = {.cursor = cursor, .candidates = candidates, .count = count}};
+    return choose(&d, selector, FIRST_DRAW, -INFINITY);
+}
+
+/* ---- With only the leading candidates at hand ---- */
+
+/* The remainder won as a whole. Its tokens were not checked, so one of them is drawn unconstrained,
+ * and a rejection starts over; drawing among its allowed ones would favour them. */
+static cl_choice draw_from_remainder(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading,
+                                     cl_candidate *all) {
+    size_t count = (size_t)selector->vocabulary_size;
+    for (size_t i = 0; i < leading->count; i++) {
+        all[leading->candidates[i].id].logit = -INFINITY;
+    }
+    draw within = {.field = {.candidates = all, .count = count}};
+    cl_choice choice = choose(&within, selector, WITHIN_REMAINDER, -INFINITY);
+    if (!choice.status && (!cursor || cl_may_choose(cursor, (int32_t)choice.index))) {
+        choice.checks = cursor != NULL;
+        return choice;
+    }
+    for (size_t i = 0; i < leading->count; i++) {
+        all[leading->candidates[i].id] = leading->candidates[i];
+    }
+    draw afresh = {.field = {.cursor = cursor, .candidates = all, .count = count}};
+    return choose(&afresh, selector, AFRESH, -INFINITY);
+}
+
+cl_choice cl_select_leading(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading) {
+    const cl_sampler_params *params = &selector->params;
+    draw d = {.field = {.cursor = cursor, .candidates = leading->candidates, .count = leading->count}};
+    cl_choice choice = choose(&d, selector, FIRST_DRAW, leading->log_mass_at_one);
+    bool by_rank = is_greedy(params) || (params->top_k > 0 && !params->mirostat);
+    bool by_score = !by_rank && !params->mirostat && params->typical_p >= 1 && params->top_p >= 1;
+    bool untruncated = by_score && params->min_p <= 0 && !isnan(leading->log_mass);
+    bool suffices = by_rank ? is_greedy(params) || d.field.ranked >= (size_t)params->top_k
+                            : by_score && d.lowest > leading->ceiling;
+    if (untruncated) {
+        double noise = cl_noise_above(cl_noise_key(params->seed, selector->step, REMAINDER_NOISE), 0, -INFINITY);
+        suffices = d.score > leading->log_mass - d.field.top * d.scale + noise;
+    }
+    if (!choice.status && suffices) {
+        choice.index = (size_t)leading->candidates[choice.index].id;
+        return choice;
+    }
+    cl_candidate *all = leading->fetch(leading->context);
+    cl_choice second = untruncated ? draw_from_remainder(selector, cursor, leading, all)
+                                   : cl_select(selector, cursor, all, (size_t)selector->vocabulary_size);
+    second.checks += choice.checks;
+    second.mostly_rejected |= choice.mostly_rejected;
+    return second;
+}

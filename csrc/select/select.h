@@ -1,0 +1,44 @@
+/* Choosing a token: Gumbel-max over the allowed candidates, after truncation. */
+#pragma once
+
+#include "select/field.h"
+
+typedef struct {
+    cl_sampler_params params; /* with the seed resolved */
+    const cl_kernels *kernels;
+    int32_t vocabulary_size;
+    uint64_t step; /* counts draws */
+    double mu;     /* mirostat's */
+    bool watches_mass;
+    cl_workspace work;
+} cl_selector;
+
+typedef struct {
+    cl_status status;
+    /* After a failure, the likeliest candidate if there is one: an earlier grammar would abort on
+     * accepting a token that it forbade. */
+    size_t index;
+    double surprise; /* in bits, under mirostat */
+    uint32_t checks;
+    bool mostly_rejected; /* over half of the probability is not allowed; only if watches_mass */
+    uint32_t rejected_count;
+    int32_t rejected[CL_REMEMBERED]; /* tokens that would have won, best first */
+} cl_choice;
+
+/* The highest logits of a row that is still on the device. Ids must be in range. */
+typedef struct {
+    cl_candidate *candidates;
+    size_t count;
+    float ceiling;                    /* no other logit is higher */
+    double log_mass, log_mass_at_one; /* the others' log-sum-exp at the sampler's temperature, and at 1 */
+    cl_candidate *(*fetch)(void *context); /* the whole row, in order */
+    void *context;
+} cl_leading;
+
+void cl_selector_restart(cl_selector *selector);
+
+/* Draws with the noise of the current step. A NULL cursor allows everything. */
+cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count);
+
+/* Draws from the same distribution, fetching the row only if it must. The index is the token. */
+cl_choice cl_select_leading(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading);
