@@ -47,7 +47,11 @@ class Position:
     __slots__ = ("flags", "pointer", "tables")
 
     def __init__(self, tables: Tables, flags: int = 0, source: "Position | None" = None) -> None:
-        pointer = lib.clpy_cursor_with(source.pointer, flags) if source else lib.cl_cursor_new(tables.pointer, flags)
+        pointer = (
+            lib.clpy_cursor_with(source.pointer, flags)
+            if source
+            else lib.cl_cursor_new(tables.pointer, flags)
+        )
         if not pointer:
             raise MemoryError
         self.tables, self.flags = tables, flags

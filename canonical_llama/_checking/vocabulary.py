@@ -99,5 +99,7 @@ def tables_of(vocab: Vocabulary) -> Tables:
 def canonicalize(start: Position, ids: list[int]) -> list[int]:
     result = start.copy(start.flags | SPELL_CONTROL).respell(ids, strip=True)
     if result is None:
-        raise ValueError("the ids have no canonical form: they are not UTF-8 text that the tokenizer can write")
+        raise ValueError(
+            "the ids have no canonical form: they are not UTF-8 text that the tokenizer can write"
+        )
     return result

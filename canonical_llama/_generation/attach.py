@@ -34,7 +34,9 @@ _UNDERSTOOD = {field.name for field in fields(Sampling)} | {
 }
 
 
-def _with_bound_arguments(stock: Callable[..., Any], hook: Callable[[dict[str, Any]], Any]) -> Callable[..., Any]:
+def _with_bound_arguments(
+    stock: Callable[..., Any], hook: Callable[[dict[str, Any]], Any]
+) -> Callable[..., Any]:
     """Give `hook` the signature and defaults of the host's own method."""
     signature = inspect.signature(stock)
 
@@ -69,10 +71,16 @@ class Hooks:
             _MARKER: self,
             "generate": _with_bound_arguments(Llama.generate.__get__(llm), self._generate),
             "sample": _with_bound_arguments(Llama.sample.__get__(llm), self._sample),
-            host.COMPLETION_HOOK: _with_bound_arguments(completion, functools.partial(self._complete, completion)),
+            host.COMPLETION_HOOK: _with_bound_arguments(
+                completion, functools.partial(self._complete, completion)
+            ),
             "create_chat_completion": self.as_chat(chat),
-            "tokenize": functools.update_wrapper(functools.partial(self._tokenize, stock.tokenize), stock.tokenize),
-            "set_seed": functools.update_wrapper(functools.partial(self._set_seed, stock.set_seed), stock.set_seed),
+            "tokenize": functools.update_wrapper(
+                functools.partial(self._tokenize, stock.tokenize), stock.tokenize
+            ),
+            "set_seed": functools.update_wrapper(
+                functools.partial(self._set_seed, stock.set_seed), stock.set_seed
+            ),
         }
         self._installed = contextlib.ExitStack()
         self._installed.enter_context(host.replaced(llm, hooks))
@@ -138,7 +146,9 @@ class Hooks:
         return checked
 
     @contextlib.contextmanager
-    def _running(self, prompt: list[int], sampling: Sampling, logs: list[Log], *, heal: bool) -> Iterator[Run]:
+    def _running(
+        self, prompt: list[int], sampling: Sampling, logs: list[Log], *, heal: bool
+    ) -> Iterator[Run]:
         self.interrupt()
         # What is cached may hold image positions, whose ids mean nothing.
         self._tables.ids(prompt[shared_prefix(self.engine.cached, prompt) :])
@@ -160,7 +170,9 @@ class Hooks:
 
     def _complete(self, stock: Callable[..., Any], request: dict[str, Any]) -> Iterator[Any]:
         logs, prompt = self._own_logs(), request["prompt"]
-        began_as_text = isinstance(prompt, str) or (self._chat_logs is not None and prompt == self._chat_prompt)
+        began_as_text = isinstance(prompt, str) or (
+            self._chat_logs is not None and prompt == self._chat_prompt
+        )
         if not isinstance(prompt, str) and self._chat_logs is None:
             request["prompt"] = self._admit(prompt)
         boundary = self._options.boundary
@@ -170,7 +182,9 @@ class Hooks:
         def responses() -> Iterator[Any]:
             self.engine.check_open()
             self.interrupt()
-            with self._running(self.engine.prepare_completion(stock, request), sampling, logs, heal=heal) as run:
+            with self._running(
+                self.engine.prepare_completion(stock, request), sampling, logs, heal=heal
+            ) as run:
                 completion = Completion(run, request)
                 if request["stream"]:
                     yield from completion.chunks()

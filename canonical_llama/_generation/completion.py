@@ -48,25 +48,33 @@ class Completion:
             return b""
         previous = ids[index - 1] if index else None
         # Without the added space, the words around a hidden token would run together.
-        keeps_space = self._run.observes or (index > self._transcript.start and tables.is_hidden(ids[index - 1]))
+        keeps_space = self._run.observes or (
+            index > self._transcript.start and tables.is_hidden(ids[index - 1])
+        )
         return tables.piece(ids[index]) if keeps_space else tables.text_after(previous, ids[index])
 
     def _pending(self, end: int) -> list[bytes]:
         """The text of each output token before `end` that has not been released."""
         transcript = self._transcript
-        texts = [self._visible(at) for at in range(transcript.start + self._released, min(end, len(transcript.ids)))]
+        texts = [
+            self._visible(at)
+            for at in range(transcript.start + self._released, min(end, len(transcript.ids)))
+        ]
         if texts and not self._released:
             texts[0] = texts[0][transcript.skip :]
         return texts
 
     def _last_ending(self, most: int) -> int:
-        return min(most, len(self._transcript.ids)) if self._run.observes else self._transcript.last_ending(most)
+        return (
+            min(most, len(self._transcript.ids)) if self._run.observes else self._transcript.last_ending(most)
+        )
 
     def _safe_end(self, texts: list[bytes]) -> int:
         """Tokens before it cannot be rewritten, cut back, or reached by a stop string."""
         text = b"".join(texts)
         held = max(
-            (size for stop in self._stops for size in range(1, len(stop)) if text.endswith(stop[:size])), default=0
+            (size for stop in self._stops for size in range(1, len(stop)) if text.endswith(stop[:size])),
+            default=0,
         )
         clear = sum(end <= len(text) - held for end in accumulate(map(len, texts)))
         return self._last_ending(min(self._transcript.start + self._released + clear, self._run.final))
@@ -131,7 +139,9 @@ class Completion:
         ids = transcript.ids
         run.context.include(ids[: max(evaluated, transcript.start)])
         if not run.engine.trim(len(ids)):
-            run.log.note(len(ids), "untrimmable_cache", "this model's cache still holds tokens past the output")
+            run.log.note(
+                len(ids), "untrimmable_cache", "this model's cache still holds tokens past the output"
+            )
 
     # ---- Formatting ----
 
@@ -176,7 +186,11 @@ class Completion:
             if echo and logprobs["tokens"]:  # as in OpenAI's API
                 logprobs["token_logprobs"][0] = logprobs["top_logprobs"][0] = None
         prompt_tokens, total = self._transcript.start, len(self._transcript.ids)
-        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": total - prompt_tokens, "total_tokens": total}
+        usage = {
+            "prompt_tokens": prompt_tokens,
+            "completion_tokens": total - prompt_tokens,
+            "total_tokens": total,
+        }
         return {**self._response(text, logprobs, self._finish_reason), "usage": usage}
 
     def _echoed(self, entries: list[tuple[int, TokenText]]) -> Iterator[tuple[int, TokenText]]:

@@ -23,7 +23,9 @@ def obstacle(engine: host.Engine, sampling: Sampling) -> str | None:
         "logit bias and logits processors need every logit": sampling.logit_bias or sampling.logits_processor,
         "penalties need every logit": sampling.penalties,
         "mirostat needs every logit": shaped and selection["mirostat"],
-        "top-p and typical need every logit without top-k": shaped and needs_whole_row and not selection["top_k"],
+        "top-p and typical need every logit without top-k": shaped
+        and needs_whole_row
+        and not selection["top_k"],
         "top-k is too large": shaped and selection["top_k"] > 128,
     }
     return next((reason for reason, applies in obstacles.items() if applies), None)

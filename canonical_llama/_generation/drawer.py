@@ -32,7 +32,9 @@ class Drawer:
         self._bias = np.array(list(bias.values()), np.float32)
         self._penalties = self._grammar = None
         if sampling.penalties:
-            self._penalties = Chain().add_penalties(tables.size, engine.llm.last_n_tokens_size, *sampling.penalties)
+            self._penalties = Chain().add_penalties(
+                tables.size, engine.llm.last_n_tokens_size, *sampling.penalties
+            )
         if sampling.grammar is not None:
             self._grammar = Chain().add(engine.grammar_sampler(sampling.grammar))
         self._sampler = new_sampler(tables, engine.seed, **sampling.selection())
@@ -83,7 +85,9 @@ class Drawer:
             self._log.note(index, "mostly_rejected", "over half of the model's probability was not allowed")
         return int(outcome.token)
 
-    def draw_among(self, position: Position, step: int, tokens: npt.ArrayLike, logits: npt.ArrayLike) -> int | None:
+    def draw_among(
+        self, position: Position, step: int, tokens: npt.ArrayLike, logits: npt.ArrayLike
+    ) -> int | None:
         """Draw from a few tokens, with nothing adjusted or reported. None if none of them can be."""
         lib.clpy_sampler_aim(self._sampler, position.pointer, step, False)
         self._plugin.apply(candidates_of(tokens, logits))

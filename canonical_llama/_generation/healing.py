@@ -81,7 +81,9 @@ class Healer:
             best = fork.weights[sizes >= len(text)].max(initial=-np.inf)
             for at in sorted(np.flatnonzero(sizes < len(text)), key=lambda at: -fork.weights[at]):
                 if fork.weights[at] < best - _NEGLIGIBLE:
-                    fork.weights[at] -= _NEGLIGIBLE  # a guess that leaves it possible, should bias ban the rest
+                    fork.weights[at] -= (
+                        _NEGLIGIBLE  # a guess that leaves it possible, should bias ban the rest
+                    )
                 else:
                     fork.weights[at] += self._log_mass(ids, int(tokens[at]), position, text[sizes[at] :])
                     best = max(best, fork.weights[at])

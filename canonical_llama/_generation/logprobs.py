@@ -26,7 +26,13 @@ def empty_logprobs() -> dict[str, list[Any]]:
 
 
 def add_logprob(
-    logprobs: dict[str, list[Any]], tables: Tables, top: int, token: int, text: TokenText, offset: int, logits: Logits | None
+    logprobs: dict[str, list[Any]],
+    tables: Tables,
+    top: int,
+    token: int,
+    text: TokenText,
+    offset: int,
+    logits: Logits | None,
 ) -> None:
     """`logits` are those that predicted the token, if anything did."""
     own = leading = None

@@ -55,5 +55,7 @@ def mend(transcript: Transcript, drawn: list[int], engine: Engine, log: Log) -> 
     if not engine.trim(settled + kept):
         return "untrimmable_cache"
     transcript.replace(settled + kept, new[kept:] + ending)
-    log.rewrites.append(Event(settled + kept, "rewritten", "the same text in other tokens", tuple(old[kept:])))
+    log.rewrites.append(
+        Event(settled + kept, "rewritten", "the same text in other tokens", tuple(old[kept:]))
+    )
     return None

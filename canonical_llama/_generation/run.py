@@ -19,7 +19,13 @@ from canonical_llama._native.library import NothingAllowedError
 
 class Run:
     def __init__(
-        self, engine: Engine, tables: Tables, options: Options, sampling: Sampling, prompt: Sequence[int], heal: bool
+        self,
+        engine: Engine,
+        tables: Tables,
+        options: Options,
+        sampling: Sampling,
+        prompt: Sequence[int],
+        heal: bool,
     ) -> None:
         self.log = Log(start=len(prompt))
         self.engine, self.tables, self._sampling = engine, tables, sampling
@@ -31,7 +37,9 @@ class Run:
         self._drawer = Drawer(engine, tables, sampling, self.log)
         position = Position(tables, options.flags | (SPELL_CONTROL if self.rewrites else 0))
         free = options.boundary == "free"
-        self.transcript = Transcript(prompt, position, self.log, free=free, movable=heal and not self.observes)
+        self.transcript = Transcript(
+            prompt, position, self.log, free=free, movable=heal and not self.observes
+        )
         self._wants_device = options.device
         self._step = 0
 
@@ -45,7 +53,9 @@ class Run:
             if new != old:
                 kept = shared_prefix(old, new)
                 transcript.replace(transcript.base, new)
-                event = Event(transcript.base + kept, "healed", "the prompt's end in other tokens", tuple(old[kept:]))
+                event = Event(
+                    transcript.base + kept, "healed", "the prompt's end in other tokens", tuple(old[kept:])
+                )
                 self.log.rewrites.append(event)
                 for token in transcript.output:
                     self._drawer.accept(token)
@@ -73,7 +83,9 @@ class Run:
         self.log.cached_tokens = context.reused or 0
         # Stock Llama has no logits for stopping criteria either, without logits_all.
         logits = self.engine.llm.scores[0] if context.device else context.logits(len(ids))
-        if self._sampling.stopping_criteria and self._sampling.stopping_criteria(np.array(ids, np.intc), logits):
+        if self._sampling.stopping_criteria and self._sampling.stopping_criteria(
+            np.array(ids, np.intc), logits
+        ):
             return None
         if not context.device:
             self._drawer.load(ids, logits)
@@ -103,7 +115,9 @@ class Run:
     def _observe(self, token: int) -> None:
         self.log.checks += 1
         if not self.transcript.head.may_choose(token):
-            self.log.rejections.append(Event(len(self.transcript.ids), "observed", "was drawn and kept", (token,)))
+            self.log.rejections.append(
+                Event(len(self.transcript.ids), "observed", "was drawn and kept", (token,))
+            )
         self._append(token)
         self._drawer.accept(token)
 

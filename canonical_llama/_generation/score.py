@@ -45,7 +45,11 @@ def score(llm: Llama, text: str, *, context: str | Iterable[int] | None = None, 
 
 
 def _context_ids(llm: Llama, tables: Tables, context: str | Iterable[int] | None) -> list[int]:
-    ids = llm.tokenize(context.encode(), special=True) if isinstance(context, str) else tables.ids(context or ())
+    ids = (
+        llm.tokenize(context.encode(), special=True)
+        if isinstance(context, str)
+        else tables.ids(context or ())
+    )
     return ids or tables.ids([llm.token_bos() if llm.token_bos() >= 0 else llm.token_eos()])
 
 
@@ -55,13 +59,19 @@ def _log_sum(logprobs: npt.NDArray[np.float64]) -> float:
 
 
 def score_with_progress(
-    llm: Llama, text: str, context: str | Iterable[int] | None, end: bool, progress: Callable[[int, int], None]
+    llm: Llama,
+    text: str,
+    context: str | Iterable[int] | None,
+    end: bool,
+    progress: Callable[[int, int], None],
 ) -> Score:
     engine = Engine(llm)
     tables, data = Tables.from_engine(engine), text.encode()
     if hooks := hooks_of(llm):
         hooks.interrupt()
-    prompt = _context_ids(llm, tables, context if context is None or isinstance(context, str) else list(context))
+    prompt = _context_ids(
+        llm, tables, context if context is None or isinstance(context, str) else list(context)
+    )
     position = Position(tables)
     position.feed(prompt)
     if len(data) > 1024 * engine.capacity:

@@ -11,7 +11,9 @@ from canonical_llama._generation.settings import REACH
 class Transcript:
     """`ids[:settled]` are final. `anchor` is the position after them, and `head` after all ids."""
 
-    def __init__(self, prompt: Sequence[int], position: Position, log: Log, *, free: bool, movable: bool) -> None:
+    def __init__(
+        self, prompt: Sequence[int], position: Position, log: Log, *, free: bool, movable: bool
+    ) -> None:
         """With `movable`, the prompt's tail starts unsettled. With `free`, the prompt is not looked at."""
         self.tables, self._log = position.tables, log
         self.prompt = array("i", prompt)
@@ -32,7 +34,9 @@ class Transcript:
     def _reach_into_prompt(self, position: Position, given: int) -> int:
         """How far back the prompt may be respelled. Moves `position` there."""
         barrier = len(self.ids)
-        while barrier > max(given, len(self.ids) - REACH - 1) and not self.tables.is_barrier(self.ids[barrier - 1]):
+        while barrier > max(given, len(self.ids) - REACH - 1) and not self.tables.is_barrier(
+            self.ids[barrier - 1]
+        ):
             barrier -= 1
         position.feed(self.ids[:barrier])
         # The first token stays, since the model needs something to predict from.

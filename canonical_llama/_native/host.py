@@ -3,10 +3,11 @@
 import contextlib
 import ctypes
 import inspect
+import logging
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -114,6 +115,25 @@ def load_without_weights(path: Path) -> Any:
     return model
 
 
+def trained_context(path: Path) -> int:
+    model = load_without_weights(path)
+
+    def metadata(key: bytes) -> bytes:
+        value = ctypes.create_string_buffer(256)
+        api.llama_model_meta_val_str(model, key, value, len(value))
+        return value.value
+
+    try:
+        return int(metadata(metadata(b"general.architecture") + b".context_length") or 0)
+    finally:
+        api.llama_model_free(model)
+
+
+def silence() -> None:
+    """Hide llama.cpp's log, including the warnings that `verbose=False` lets through."""
+    _logger.logger.setLevel(logging.CRITICAL + 1)
+
+
 class Chain:
     """A llama.cpp sampler chain that frees itself."""
 
@@ -125,7 +145,9 @@ class Chain:
         api.llama_sampler_chain_add(self.pointer, sampler)
         return self
 
-    def add_penalties(self, size: int, last: int, repeat: float, frequency: float, presence: float) -> "Chain":
+    def add_penalties(
+        self, size: int, last: int, repeat: float, frequency: float, presence: float
+    ) -> "Chain":
         takes_size = "n_vocab" in inspect.signature(self._owner.add_penalties).parameters
         self._owner.add_penalties(*[size][:takes_size], last, repeat, frequency, presence)
         return self
@@ -147,8 +169,8 @@ def as_host_sampler(sampler: Pointer) -> Any:
     return ctypes.cast(int(ffi.cast("uintptr_t", sampler)), api.llama_sampler_p_ctypes)
 
 
-class _Prepared(Exception):
-    """Carries the prompt's ids out of the host's completion code."""
+class _Reached(Exception):
+    """Carries a prompt out of the host's code."""
 
 
 class Engine:
@@ -255,22 +277,30 @@ class Engine:
         self.mark_stale()
         return bool(api.llama_set_sampler(self.llm.ctx, 0, chain and chain.pointer))
 
-    def prepare_completion(self, stock: Callable[..., Iterator[Any]], arguments: dict[str, Any]) -> list[int]:
+    def _first_argument(self, method: str, call: Callable[[], object]) -> Any:
+        """Run `call` until it reaches one of the `Llama`'s methods, and return what it passes first."""
+
+        def intercept(*args: object, **kwargs: object) -> NoReturn:
+            raise _Reached(args[0] if args else kwargs["prompt"])
+
+        with replaced(self.llm, {method: intercept}):
+            try:
+                call()
+            except _Reached as reached:
+                return reached.args[0]
+        refuse_host(f"a request did not go through Llama.{method}")
+
+    def prepare_completion(self, stock: Callable[..., Iterator[Any]], request: dict[str, Any]) -> list[int]:
         """Run the host's completion up to where it would generate, and return the prompt's ids.
 
         By then it has checked the request, built the prompt, consulted `llm.cache` and set the seed.
         """
+        return list(self._first_argument("generate", lambda: next(stock(**{**request, "logit_bias": None}))))
 
-        def intercept(ids: Iterable[int], **_settings: object) -> NoReturn:
-            raise _Prepared(list(ids))
-
-        with replaced(self.llm, {"generate": intercept}):
-            try:
-                next(stock(**{**arguments, "logit_bias": None}))
-            except _Prepared as prepared:
-                ids: list[int] = prepared.args[0]
-                return ids
-        refuse_host("its completions do not go through Llama.generate")
+    def chat_prompt(self, messages: object) -> list[int]:
+        return list(
+            self._first_argument("create_completion", lambda: self.llm.create_chat_completion(messages))
+        )
 
     def chat_handler(self) -> Any:
         llm = self.llm

@@ -120,11 +120,10 @@ static cl_status try_native(cl_vocab *vocab, const cl_source *source) {
 
 /* Finds the lead. False if the tokenizer round-trips nothing at all. */
 static bool prepare_fallback(cl_vocab *vocab) {
-    static const char *const leads[] = {".", "1", "?", "a", "b"};
     bool round_trips = false;
-    for (size_t i = 0; i < CL_LENGTH(leads) && vocab->lead == CL_NONE; i++) {
+    for (char lead[] = "."; *lead <= 'z' && vocab->lead == CL_NONE; ++*lead) {
         cl_window window;
-        if (cl_window_set(vocab, &window, leads[i])) {
+        if (cl_window_set(vocab, &window, lead)) {
             round_trips = true;
             vocab->lead = window.count == 1 ? window.ids[0] : CL_NONE;
         }

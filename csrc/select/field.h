@@ -36,7 +36,7 @@ typedef struct {
 
     /* work->order holds the allowed candidates found so far, best first, and then a sorted batch. */
     size_t ranked, unchecked, gathered, batch;
-    float gathered_down_to;
+    float gathered_down_to, descent;
     bool knows_mass;
     double mass;
 } cl_field;

@@ -49,10 +49,6 @@ static size_t blocks_reaching(const cl_field *field, float threshold) {
 static float threshold_for(const cl_field *field, size_t wanted) {
     float high = field->work->maxima[field->top_block];
     high = high == -INFINITY ? field->top : high;
-    if (wanted > field->blocks / 2) { /* the maxima say no more, so go down by doubling steps */
-        float step = (float)wanted / (float)field->blocks;
-        return field->gathered && step < WIDEST_GAP ? field->gathered_down_to - step : -INFINITY;
-    }
     float low = high - WIDEST_GAP;
     size_t reached = blocks_reaching(field, low);
     if (reached < wanted) {
@@ -71,12 +67,25 @@ static float threshold_for(const cl_field *field, size_t wanted) {
     return low;
 }
 
+static float next_threshold(cl_field *field, size_t wanted, float ceiling) {
+    size_t most = field->blocks / 2 + 1; /* beyond this the maxima say little */
+    bool informative = field->batch < most;
+    field->batch = CL_MIN(CL_MAX(field->batch * 3, wanted + wanted / 4), most);
+    if (wanted == field->count) {
+        return -INFINITY;
+    }
+    if (informative) {
+        float threshold = threshold_for(field, field->batch);
+        return CL_MIN(threshold, ceiling);
+    }
+    field->descent = field->descent * 1.5F + 0.5F;
+    return field->descent < WIDEST_GAP ? ceiling - field->descent : -INFINITY;
+}
+
 static bool gather(cl_field *field, size_t wanted) {
     cl_workspace *work = field->work;
     float ceiling = field->batch ? field->gathered_down_to : INFINITY;
-    field->batch = CL_MAX(field->batch * 3, CL_MIN(wanted + wanted / 4, field->count));
-    float floor = threshold_for(field, field->batch);
-    field->gathered_down_to = floor = CL_MIN(floor, ceiling);
+    float floor = field->gathered_down_to = next_threshold(field, wanted, ceiling);
     floor = CL_MAX(floor, -FLT_MAX);
     size_t end = field->ranked;
     for (size_t block = 0; block < field->blocks; block++) {

@@ -1,0 +1,53 @@
+"""The command's entry point."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from canonical_llama._cli import terminal
+from canonical_llama._cli.audit import audit
+from canonical_llama._cli.chat import chat
+from canonical_llama._cli.demo import demo
+from canonical_llama._cli.doctor import doctor
+from canonical_llama._cli.generate import generate
+from canonical_llama._cli.score import score
+from canonical_llama._cli.serve import serve
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (generate, demo, chat, audit, score, doctor):
+    app.command()(command)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(serve)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("canonical-llama"))
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Make a local model emit only the token sequences that its own tokenizer would write.
+
+    Example: canonical-llama demo
+    """
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="canonical-llama")
+    except (OSError, ValueError, RuntimeError, MemoryError) as error:
+        print(f"canonical-llama: {terminal.one_line(str(error) or type(error).__name__)}", file=sys.stderr)
+        sys.exit(2)

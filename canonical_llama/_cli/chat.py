@@ -1,0 +1,100 @@
+"""`canonical-llama chat`."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+from llama_cpp import Llama
+
+from canonical_llama import Handle, attach
+from canonical_llama._cli import options, terminal
+from canonical_llama._cli.generate import tell_exceptions
+from canonical_llama._native.host import Engine
+
+_Message = dict[str, str]
+
+
+def _questions() -> Iterator[str]:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (gives input() line editing)
+    with contextlib.suppress(EOFError):
+        while (line := input("> " if sys.stdin.isatty() else "").strip()) not in ("/exit", "/quit"):
+            if line:
+                yield line
+
+
+def _fit(llm: Llama, system: list[_Message], turns: list[_Message], room: int) -> list[_Message] | None:
+    """The latest turns that leave `room` for a reply, or None if not even the last question fits."""
+    engine = Engine(llm)
+    for dropped in range(0, len(turns), 2):
+        needed = room if dropped + 1 < len(turns) else 1
+        if len(engine.chat_prompt(system + turns[dropped:])) + needed <= engine.capacity:
+            return turns[dropped:]
+    return None
+
+
+def _take_turn(llm: Llama, handle: Handle, messages: list[_Message], settings: dict[str, Any]) -> str:
+    answer, finish_reason, size = "", None, len(Engine(llm).chat_prompt(messages))
+    try:
+        for text, finish_reason in options.reply(llm, messages, **settings):  # noqa: B007
+            terminal.write(text)
+            answer += text
+    except KeyboardInterrupt:
+        finish_reason = "interrupted"
+    terminal.write("\n")
+    if report := handle.last:
+        ending = {"length": ", stopped at the length limit", "interrupted": ", interrupted"}.get(
+            finish_reason or "", ""
+        )
+        cached = f"{report.cached_tokens} of {size} prompt tokens came from the cache"
+        terminal.note(f"[{cached}; {len(report.ids)} generated{ending}]")
+    tell_exceptions(handle.last)
+    return answer
+
+
+def chat(
+    model: options.Model = None,
+    system: Annotated[str | None, typer.Option(help="A system message, which is never dropped.")] = None,
+    mode: options.Mode = options.ModeChoice.sample,
+    max_tokens: options.MaxTokens = None,
+    seed: options.Seed = -1,
+    temperature: options.Temperature = 0.8,
+    top_k: options.TopK = 40,
+    top_p: options.TopP = 0.95,
+    min_p: options.MinP = 0.05,
+    repeat_penalty: options.RepeatPenalty = 1.0,
+    gpu_layers: options.GpuLayers = -1,
+    ctx: options.Ctx = None,
+) -> None:
+    """Chat, and see how much of each turn came from the cache. Ctrl-C stops a reply; Ctrl-D leaves.
+
+    Example: canonical-llama chat --system "Answer in German." --ctx 1024
+    """
+    settings = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "repeat_penalty": repeat_penalty,
+    }
+    opening = [{"role": "system", "content": system}] if system else []
+    turns: list[_Message] = []
+    with options.opened(model, gpu_layers, ctx) as llm, attach(llm, mode=mode.value) as handle:
+        if not options.has_chat_template(llm):
+            terminal.note("[this model has no chat template, so Llama 2's is used]")
+        room = min(max_tokens or 512, len(llm.input_ids) // 4)
+        for number, question in enumerate(_questions()):
+            kept = _fit(llm, opening, [*turns, {"role": "user", "content": question}], room)
+            if kept is None:
+                terminal.note("[that message is longer than the context, so it was not sent; see --ctx]")
+                continue
+            if dropped := (len(turns) + 1 - len(kept)) // 2:
+                terminal.note(
+                    f"[the context is full: dropped the oldest {dropped} turn{'s' * (dropped > 1)}]"
+                )
+            turn_seed = seed if seed == -1 else seed + number
+            answer = _take_turn(llm, handle, opening + kept, {**settings, "seed": turn_seed})
+            turns = [*kept, {"role": "assistant", "content": answer}]

@@ -1,0 +1,83 @@
+"""The options that commands share, and opening a model with them."""
+
+import contextlib
+from collections.abc import Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from llama_cpp import Llama
+
+from canonical_llama._models import store
+from canonical_llama._native import host
+
+DEFAULT_CONTEXT = 4096
+
+
+class ModeChoice(str, Enum):
+    sample = "sample"
+    rewrite = "rewrite"
+    observe = "observe"
+
+
+_MODEL_HELP = "A GGUF file, or owner/repository/file.gguf on Hugging Face."
+
+Model = Annotated[
+    str | None, typer.Option("--model", "-m", help=_MODEL_HELP, show_default="SmolLM2-135M-Instruct")
+]
+GpuLayers = Annotated[int, typer.Option(min=-1, help="Layers to offload; -1 is all, where the host can.")]
+Ctx = Annotated[
+    int | None, typer.Option(min=2, max=2**24, help="Context size.", show_default="4096, or the trained size")
+]
+Raw = Annotated[bool, typer.Option("--raw", help="Do not apply the chat template.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Mode = Annotated[
+    ModeChoice,
+    typer.Option(help="sample masks tokens, rewrite keeps the model's text, observe only reports."),
+]
+MaxTokens = Annotated[
+    int | None, typer.Option("--max-tokens", "-n", min=1, help="Stop after this many tokens.")
+]
+Seed = Annotated[int, typer.Option(help="-1 is a random seed.")]
+Temperature = Annotated[float, typer.Option("--temperature", "--temp", "-t", min=0, help="0 is greedy.")]
+TopK = Annotated[int, typer.Option(min=0, help="0 is off.")]
+TopP = Annotated[float, typer.Option(min=0, max=1, help="1 is off.")]
+MinP = Annotated[float, typer.Option(min=0, max=1, help="0 is off.")]
+RepeatPenalty = Annotated[float, typer.Option(min=0.01, help="1 is off.")]
+
+
+def context_size(path: Path, wanted: int | None) -> int:
+    return wanted or min(host.trained_context(path) or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+
+
+@contextlib.contextmanager
+def opened(model: str | None, gpu_layers: int, ctx: int | None) -> Iterator[Llama]:
+    host.check_supported()
+    path = store.resolve(model)
+    size = context_size(path, ctx)
+    with host.loading(path):
+        llm = Llama(str(path), n_gpu_layers=gpu_layers, n_ctx=size, verbose=False)
+    host.silence()
+    with contextlib.closing(llm):
+        yield llm
+
+
+def has_chat_template(llm: Llama) -> bool:
+    return "tokenizer.chat_template" in llm.metadata
+
+
+def answer(llm: Llama, prompt: str, raw: bool, **settings: Any) -> Iterator[tuple[str, str | None]]:
+    """Stream the text, with the finish reason at the end. A model without a template gets the bare prompt."""
+    if has_chat_template(llm) and not raw:
+        yield from reply(llm, [{"role": "user", "content": prompt}], **settings)
+    else:
+        chunks: Any = llm.create_completion(prompt, stream=True, **settings)
+        yield from ((chunk["choices"][0]["text"], chunk["choices"][0]["finish_reason"]) for chunk in chunks)
+
+
+def reply(llm: Llama, messages: Any, **settings: Any) -> Iterator[tuple[str, str | None]]:
+    chunks: Any = llm.create_chat_completion(messages, stream=True, **settings)
+    for chunk in chunks:
+        choice = chunk["choices"][0]
+        yield choice["delta"].get("content") or "", choice["finish_reason"]

@@ -1,0 +1,54 @@
+"""`canonical-llama score`."""
+
+import sys
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from canonical_llama._checking.tables import Tables
+from canonical_llama._cli import options, terminal
+from canonical_llama._generation.score import score_with_progress
+from canonical_llama._native.host import Engine
+
+
+def score(
+    text: Annotated[str, typer.Argument(help="The text, or - for standard input.")],
+    model: options.Model = None,
+    context: Annotated[
+        str | None, typer.Option(help="Text that comes before it.", show_default="BOS")
+    ] = None,
+    end: Annotated[bool, typer.Option("--end", help="Include the probability of ending there.")] = False,
+    gpu_layers: options.GpuLayers = -1,
+    ctx: options.Ctx = None,
+    as_json: options.Json = False,
+) -> None:
+    """Give a text's exact log-probability under the canonical model, beside the unconstrained one.
+
+    Example: canonical-llama score --context "The capital of France is" " Paris."
+    """
+    if text == "-":
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)  # type: ignore[union-attr]
+        text = sys.stdin.read()
+    with options.opened(model, gpu_layers, ctx) as llm, terminal.progress_bar() as bar:
+        task = bar.add_task("Scoring", total=None)
+        result = score_with_progress(
+            llm, text, context, end, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+        pieces = list(map(Tables.from_engine(Engine(llm)).piece, result.ids))
+    if as_json:
+        derived = {
+            "perplexity": result.perplexity,
+            "unconstrained_perplexity": result.unconstrained_perplexity,
+        }
+        terminal.print_json({**vars(result), **derived})
+        return
+    steps = Table("id", "token", "log Z", box=None)
+    for token, piece, log_z in zip([*result.ids, ""], [*pieces, b"(end)"], result.log_z, strict=False):
+        steps.add_row(str(token), terminal.quoted([piece]), f"{log_z:.6f}")
+    totals = Table("", "log-probability", "perplexity", box=None)
+    totals.add_row("canonical", f"{result.logprob:.4f}", f"{result.perplexity:.4f}")
+    totals.add_row(
+        "unconstrained", f"{result.unconstrained_logprob:.4f}", f"{result.unconstrained_perplexity:.4f}"
+    )
+    terminal.console().print(steps, "", totals)

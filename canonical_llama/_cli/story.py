@@ -1,0 +1,141 @@
+"""What the demo shows, all of it generated live."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+from llama_cpp import Llama
+
+from canonical_llama import attach
+from canonical_llama._checking.position import Position
+from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.context import Context
+from canonical_llama._generation.healing import log_softmax
+from canonical_llama._generation.report import Report
+from canonical_llama._generation.settings import Mode
+from canonical_llama._native.host import Engine
+
+MOST_SEEDS = 12
+_CANDIDATES = 8
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """One token, or several with what the tokenizer would have written in their place."""
+
+    pieces: list[bytes]
+    instead: list[bytes] | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    piece: bytes
+    probability: float
+    verdict: str  # allowed, not allowed, rejected or chosen
+
+
+@dataclass(frozen=True)
+class Story:
+    model: str
+    prompt: str
+    seed: int
+    example: Stretch | None
+    unconstrained: list[Stretch]
+    canonical: list[Stretch]
+    before_step: list[bytes]
+    candidates: list[Candidate]  # empty if nothing was rejected
+
+
+def _example(tables: Tables) -> Stretch | None:
+    start = Position(tables)
+    start.forget()
+    whole, first, second = (start.spell(text) for text in (b" western", b" west", b"ern"))
+    if not whole or not first or not second or whole == first + second:
+        return None
+    return Stretch(
+        [tables.piece(token) for token in first + second], [tables.piece(token) for token in whole]
+    )
+
+
+def _stretches(tables: Tables, prompt: list[int], ids: list[int]) -> list[Stretch]:
+    position = Position(tables)
+    position.feed(prompt)
+    proper = position.respell(ids)
+    if proper is None:
+        position.forget()
+        proper = position.respell(ids)
+    if proper is None:  # not valid text, so mark only the tokens that cannot follow
+        return [Stretch([tables.piece(token)], [] if position.feed([token]) else None) for token in ids]
+    written, expected = list(map(tables.piece, ids)), list(map(tables.piece, proper))
+    ends, proper_ends = (list(accumulate(map(len, each), initial=0)) for each in (written, expected))
+    counts = {end: count for count, end in enumerate(proper_ends)}
+    meetings = [(count, counts[end]) for count, end in enumerate(ends[:-1]) if end in counts]
+    return [
+        Stretch(written[a:b], None if ids[a:b] == proper[c:d] else expected[c:d])
+        for (a, c), (b, d) in pairwise([*meetings, (len(ids), len(proper))])
+        if a < b
+    ]
+
+
+def _candidates(
+    engine: Engine, tables: Tables, ids: list[int], rejected: int, chosen: int
+) -> list[Candidate]:
+    context, position = Context(engine), Position(tables)
+    context.advance(ids)
+    position.feed(ids)
+    probabilities = np.exp(log_softmax(context.logits(len(ids))))
+    shown = {*np.argsort(-probabilities)[:_CANDIDATES].tolist(), rejected, chosen}
+    named = {rejected: "rejected", chosen: "chosen"}
+    return [
+        Candidate(
+            tables.piece(token),
+            float(probabilities[token]),
+            named.get(token) or ("allowed" if position.may_choose(token) else "not allowed"),
+        )
+        for token in sorted(shown, key=lambda token: -probabilities[token])
+    ]
+
+
+def tell(
+    llm: Llama,
+    name: str,
+    text: str,
+    prompt: list[int],
+    seed: int | None,
+    length: int,
+    tick: Callable[[], None],
+) -> Story:
+    """Without a seed, take the first one at which a token is rejected."""
+    engine = Engine(llm)
+    tables = Tables.from_engine(engine)
+
+    def generate(mode: Mode, seed: int) -> Report:
+        llm.reset()  # the same evaluation both times gives the same logits
+        with attach(llm, mode=mode) as handle:
+            llm.create_completion(
+                prompt, max_tokens=length, seed=seed, temperature=1, top_k=0, top_p=1, min_p=0
+            )
+        tick()
+        assert handle.last
+        return handle.last
+
+    for used in range(1, MOST_SEEDS + 1) if seed is None else [seed]:
+        canonical = generate("sample", used)
+        steps = [event for event in canonical.rejections if event.index < len(canonical.ids)]
+        if steps:
+            break
+    ids, before, candidates = list(canonical.ids), [], []
+    if steps:
+        before = ids[: steps[0].index]
+        candidates = _candidates(engine, tables, prompt + before, steps[0].tokens[0], ids[steps[0].index])
+    return Story(
+        name,
+        text,
+        used,
+        _example(tables),
+        _stretches(tables, prompt, list(generate("observe", used).ids)),
+        _stretches(tables, prompt, ids),
+        list(map(tables.piece, before[-8:])),
+        candidates,
+    )

@@ -1,0 +1,69 @@
+"""Turns what a user calls a model into a GGUF file on this machine."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CONVERTIBLE = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2")
+
+_HUB_FILE = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)[/:](.+\.gguf)")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("CANONICAL_LLAMA_CACHE") or platformdirs.user_cache_path("canonical-llama"))
+
+
+def create_once(target: Path, write: Callable[[Path], object]) -> Path:
+    """Make `target` unless it is there. It appears whole or not at all, even if runs race or are killed."""
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{target}.lock"):
+            if not target.exists():
+                partial = target.with_name(f"{target.name}.partial")
+                write(partial)
+                with partial.open("rb+") as file:
+                    os.fsync(file.fileno())
+                partial.replace(target)
+    return target
+
+
+def _download(repository: str, name: str) -> Path:
+    import huggingface_hub  # slow to import, and rarely needed
+
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, name), str):
+        return Path(cached)
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, name))
+    except Exception as error:  # what it raises depends on the version and its HTTP library
+        cause = str(error).strip().partition("\n")[0]
+        raise OSError(f"cannot download {name} from {repository} on Hugging Face: {cause}") from error
+
+
+def converted(repository: str, folder: Path) -> Path:
+    def write(partial: Path) -> None:
+        from canonical_llama._models.convert import FILES, convert
+
+        print(f"Fetching {repository} and converting it to Q8_0. This happens once.", file=sys.stderr)
+        convert({name: _download(repository, name) for name in FILES}, partial, repository)
+
+    return create_once(folder / f"{repository.partition('/')[2]}-Q8_0.gguf", write)
+
+
+def resolve(model: str | None) -> Path:
+    """A path, `owner/repository/file.gguf`, one of CONVERTIBLE, or None for the default."""
+    model = DEFAULT_MODEL if model is None else model
+    path = Path(model).expanduser()
+    if path.exists():
+        return path
+    if model in CONVERTIBLE:
+        return converted(model, cache_folder())
+    hub_file = _HUB_FILE.fullmatch(model)
+    if hub_file and not path.parent.exists():
+        return _download(*hub_file.groups())
+    raise FileNotFoundError(f"there is no file {model}; give a GGUF path or owner/repository/file.gguf")

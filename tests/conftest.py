@@ -1,0 +1,23 @@
+import pytest
+
+from support import assets, files
+from support.loading import open_llama
+from support.tokenizer import Tokenizer
+
+
+def _model_fixture(locate, **settings):
+    @pytest.fixture(scope="session")
+    def fixture():
+        with open_llama(locate(), **settings) as llm:
+            llm.oracle = Tokenizer(llm)
+            yield llm
+
+    return fixture
+
+
+smollm = _model_fixture(assets.smollm, n_ctx=2048)
+smollm_with_logits = _model_fixture(assets.smollm, n_ctx=256, logits_all=True)
+gpt2 = _model_fixture(assets.gpt2)
+tiny = _model_fixture(lambda: files.tiny_model("gpt-2"))
+tiny_spm = _model_fixture(lambda: files.tiny_model("llama-spm"))
+recurrent = _model_fixture(lambda: files.tiny_model("gpt-2", "mamba"))

@@ -1,0 +1,1 @@
+"""Models, vocabularies and references for the tests and scripts."""

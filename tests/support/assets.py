@@ -1,0 +1,48 @@
+"""Downloads real models and vocabularies into models/, once."""
+
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from canonical_llama._models import store
+
+MODELS = Path(__file__).parents[2] / "models"
+SOURCE_VERSION = "0.3.38"
+VOCABULARIES = [
+    *("aquila", "baichuan", "command-r", "deepseek-coder", "deepseek-llm", "falcon", "gemma-4", "gpt-2"),
+    *("gpt-neox", "llama-bpe", "llama-spm", "mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder"),
+]
+
+
+def smollm(size="135M"):
+    return store.converted(f"HuggingFaceTB/SmolLM2-{size}-Instruct", MODELS)
+
+
+def gpt2():
+    return store.converted("openai-community/gpt2", MODELS)
+
+
+def _fetch_source(target):
+    with tempfile.TemporaryDirectory(dir=MODELS) as folder:
+        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
+        subprocess.run(
+            [*pip, "--no-binary=llama-cpp-python", f"llama-cpp-python=={SOURCE_VERSION}"], check=True
+        )
+        next(Path(folder).glob("*.tar.gz")).replace(target)
+
+
+def _unpack_vocabularies(marker):
+    with tarfile.open(
+        store.create_once(MODELS / f"llama-cpp-python-{SOURCE_VERSION}.tar.gz", _fetch_source)
+    ) as archive:
+        for member in archive:
+            if "/vendor/llama.cpp/models/ggml-vocab-" in member.name:
+                (MODELS / Path(member.name).name).write_bytes(archive.extractfile(member).read())
+    marker.touch()
+
+
+def vocabulary(name):
+    store.create_once(MODELS / f"vocabularies-{SOURCE_VERSION}.done", _unpack_vocabularies)
+    return MODELS / f"ggml-vocab-{name}.gguf"

@@ -1,0 +1,112 @@
+"""Writes GGUF files: toy vocabularies, relabelled real ones, and tiny models with random weights."""
+
+import struct
+
+import gguf
+import numpy as np
+
+from canonical_llama._models import store
+from support import assets
+
+BYTE_SPELLING = dict(gguf.vocab.bytes_to_unicode())
+WIDTH = 32
+
+
+def spelled(data):
+    return "".join(BYTE_SPELLING[byte] for byte in data)
+
+
+def _finish(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_transformer(writer, size, random):
+    writer.add_feed_forward_length(WIDTH)
+    writer.add_head_count(2)
+    matrices = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    return {
+        **{f"blk.0.{name}.weight": random(WIDTH, WIDTH) for name in matrices},
+        "blk.0.ffn_norm.weight": np.ones(WIDTH, np.float32),
+        "output.weight": random(size, WIDTH).astype(np.float16),
+    }
+
+
+def _add_mamba(writer, size, random):
+    inner, state, rank, kernel = 2 * WIDTH, 16, 2, 4
+    writer.add_feed_forward_length(0)
+    writer.add_head_count(0)
+    writer.add_ssm_conv_kernel(kernel)
+    writer.add_ssm_inner_size(inner)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_time_step_rank(rank)
+    shapes = {
+        "ssm_in.weight": (2 * inner, WIDTH),
+        "ssm_conv1d.weight": (inner, kernel),
+        "ssm_conv1d.bias": (inner,),
+        "ssm_x.weight": (rank + 2 * state, inner),
+        "ssm_dt.weight": (inner, rank),
+        "ssm_dt.bias": (inner,),
+        "ssm_d": (inner,),
+        "ssm_out.weight": (WIDTH, inner),
+    }
+    return {
+        **{f"blk.0.{name}": random(*shape) / 4 for name, shape in shapes.items()},
+        "blk.0.ssm_a": -np.ones((inner, state), np.float32),
+        "output.weight": random(size, WIDTH).astype(np.float16),
+    }
+
+
+def write_model(path, tokenizer, architecture="llama", name="tiny"):
+    """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values."""
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_name(name)
+    writer.add_context_length(512)
+    writer.add_embedding_length(WIDTH)
+    writer.add_block_count(1)
+    writer.add_layer_norm_rms_eps(1e-5)
+    for key, value in tokenizer.items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(f"tokenizer.ggml.{key}", value, kind)
+    generator, size = np.random.default_rng(0), len(tokenizer["tokens"])
+
+    def random(*shape):
+        return generator.normal(0, 0.3, shape).astype(np.float32)
+
+    tensors = {"llama": _add_transformer, "mamba": _add_mamba}[architecture](writer, size, random)
+    tensors["token_embd.weight"] = random(size, WIDTH).astype(np.float16)
+    tensors["output_norm.weight"] = tensors["blk.0.attn_norm.weight"] = np.ones(WIDTH, np.float32)
+    for tensor_name, tensor in tensors.items():
+        writer.add_tensor(tensor_name, tensor)
+    _finish(writer)
+    return path
+
+
+def tiny_model(vocabulary, architecture="llama"):
+    """Random weights around a real vocabulary."""
+
+    def write(path):
+        fields = gguf.GGUFReader(assets.vocabulary(vocabulary)).fields
+        prefix = "tokenizer.ggml."
+        tokenizer = {
+            key.removeprefix(prefix): field.contents()
+            for key, field in fields.items()
+            if key.startswith(prefix)
+        }
+        write_model(path, tokenizer, architecture, vocabulary)
+
+    return store.create_once(assets.MODELS / f"tiny-{architecture}-{vocabulary}.gguf", write)
+
+
+def relabel(vocabulary, pre_name, folder):
+    """A copy of a real vocabulary with another pre-tokenizer. It has no tensors whose offsets could shift."""
+    key = b"tokenizer.ggml.pre" + struct.pack("<I", gguf.GGUFValueType.STRING)
+    before, _, after = assets.vocabulary(vocabulary).read_bytes().partition(key)
+    (size,) = struct.unpack_from("<Q", after)
+    path = folder / f"{vocabulary}-as-{pre_name}.gguf"
+    path.write_bytes(
+        before + key + struct.pack("<Q", len(pre_name)) + pre_name.encode() + after[8 + size :] + bytes(32)
+    )
+    return path

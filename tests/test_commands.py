@@ -1,0 +1,123 @@
+"""The commands, end to end. test_audit.py and test_server.py have the other two."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from canonical_llama._cli import demo, story, terminal
+from support import assets, files
+from support.command import ENVIRONMENT, run
+
+HOSTILE = "<script>alert(1)</script>\x1b[31m[bold]"
+
+
+def test_generate_uses_the_default_model_quietly():
+    result = run("generate", "-t", 0, "What is the capital of France?")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Paris" in result.stdout
+
+
+def test_generate_raw_as_json(gpt2):
+    report = json.loads(
+        run("generate", "-m", assets.gpt2(), "--raw", "--json", "-n", 8, "--seed", 1, "Gestern war").stdout
+    )
+    assert gpt2.oracle.encode("Gestern war" + report["text"])[-len(report["ids"]) :] == report["ids"]
+
+
+def test_errors_take_one_line(tmp_path):
+    (tmp_path / "cut.gguf").write_bytes(files.tiny_model("gpt-2").read_bytes()[:-5000])
+    for model, cause in [
+        (tmp_path / "none.gguf", "no file"),
+        (__file__, "not a GGUF"),
+        (tmp_path / "cut.gguf", "cut off"),
+    ]:
+        result = run("generate", "-m", model, "Hello")
+        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+        assert cause in result.stderr
+
+
+@pytest.mark.parametrize("command", ["generate", "demo", "chat", "serve", "audit", "score", "doctor"])
+def test_help_has_an_example(command):
+    result = subprocess.run(
+        [sys.executable, "-m", "canonical_llama", command, "--help"], capture_output=True, env=ENVIRONMENT
+    )
+    assert f"Example: canonical-llama {command}".encode() in result.stdout
+
+
+def test_chat_reports_the_cache_and_drops_old_turns():
+    questions = [
+        "Name a colour.",
+        "Name an animal.",
+        "long " * 300,
+        "Name a river.",
+        "Name a city.",
+        "Name a tree.",
+    ]
+    result = run("chat", "--ctx", 128, "-n", 16, "--seed", 1, stdin="\n".join(questions))
+    cached = list(map(int, re.findall(r"\[(\d+) of \d+ prompt tokens came from the cache", result.stderr)))
+    assert (result.returncode, len(cached), cached[0]) == (0, 5, 0)
+    assert cached[1] > 30
+    assert "dropped the oldest" in result.stderr
+    assert "longer than the context" in result.stderr
+
+
+def test_demo(tmp_path):
+    result = run("demo", "-n", 50, "--html", tmp_path / "demo.html")
+    page = (tmp_path / "demo.html").read_text(encoding="utf-8")
+    assert '" west" "ern" where the tokenizer writes " western"' in result.stdout
+    assert "\x1b" not in result.stdout
+    for shown in (result.stdout, page):
+        assert "rejected" in shown
+        assert re.search(r"Unconstrained.*tokens, [1-9]\d* non-canonical", shown)
+        assert re.search(r"Canonical.*tokens, 0 non-canonical", shown)
+    assert "http" not in page
+
+
+def test_hostile_text_stays_text(capsys):
+    piece = HOSTILE.encode()
+    stretches = [story.Stretch([piece]), story.Stretch([piece], [piece])]
+    told = story.Story(
+        HOSTILE, HOSTILE, 1, None, stretches, stretches, [piece], [story.Candidate(piece, 1, "chosen")]
+    )
+    demo._show(told)
+    terminal.write(HOSTILE)
+    shown = capsys.readouterr().out
+    assert "\x1b" not in shown
+    assert "\\x1b[31m[bold]" in shown
+    assert "<script>" not in demo.page(told)
+
+
+def test_score():
+    result = json.loads(
+        run("score", "--json", "--end", "--context", "The capital of France is", " Paris.").stdout
+    )
+    assert len(result["log_z"]) == len(result["ids"]) + 1
+    assert result["logprob"] >= result["unconstrained_logprob"]
+    assert run("score", "-", stdin="\ufeffa\r\nb").stdout == run("score", "a\nb").stdout != ""
+
+
+def test_doctor(tmp_path):
+    healthy = run("doctor").stdout
+    assert re.search(r"path +native\nself-test +passed", healthy)
+    assert json.loads(run("doctor", "--json", "-m", assets.vocabulary("aquila")).stdout)[
+        "missing_pre_tokenizer"
+    ]
+    # GPT-2 has tokens of several digits, which this pre-tokenizer cuts apart.
+    wrong = json.loads(run("doctor", "--json", "-m", files.relabel("gpt-2", "smollm", tmp_path)).stdout)
+    assert {"id": 1065, "piece": "12", "cause": "unreachable"} in wrong["unproducible"]
+
+
+def test_the_readmes_python_examples(tmp_path):
+    examples = re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text("utf-8"), re.DOTALL
+    )
+    (tmp_path / "model.gguf").symlink_to(assets.smollm())
+    result = subprocess.run(
+        [sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Thursday")

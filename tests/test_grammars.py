@@ -1,0 +1,135 @@
+"""Grammars, JSON schemas and tool calls."""
+
+import json
+
+import pytest
+from llama_cpp import LlamaGrammar
+
+import canonical_llama as cl
+from support.loading import cached, kinds, script, text_of
+
+DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
+
+
+def record(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+SCHEMAS = [
+    record(Himmelsrichtung={"enum": DIRECTIONS}),
+    record(şehir={"enum": ["İstanbul", "Çanakkale", "Şanlıurfa"]}, açık={"type": "boolean"}),
+    record(颜色={"enum": ["鲜红色", "天蓝色", "🐑"]}),
+    record(Größe={"enum": [7, 1234, 98765]}, Wort={"type": "string", "maxLength": 6}),
+]
+
+
+def assert_valid(value, schema):
+    assert list(value) == schema["required"]
+    assert all(value[key] in rule["enum"] for key, rule in schema["properties"].items() if "enum" in rule)
+
+
+def grammar(text):
+    return LlamaGrammar.from_string(text, verbose=False)
+
+
+def grammar_for(schema):
+    return LlamaGrammar.from_json_schema(json.dumps(schema, ensure_ascii=False), verbose=False)
+
+
+@pytest.mark.parametrize("mode", ["sample", "rewrite"])
+@pytest.mark.parametrize(("model", "count"), [("smollm", 2), ("tiny", 3), ("tiny_spm", 3)])
+@pytest.mark.parametrize("schema", SCHEMAS, ids=lambda schema: schema["required"][0])
+def test_output_is_valid_and_canonical(request, schema, model, count, mode):
+    llm = request.getfixturevalue(model)
+    with cl.attach(llm, mode=mode) as handle:
+        for seed in range(count):
+            prompt = ["Antwort als JSON: ", "JSON:\n", "Ergebnis"][seed % 3]
+            response = llm(
+                prompt,
+                max_tokens=250,
+                seed=seed + 10 * (mode == "sample"),
+                temperature=1,
+                grammar=grammar_for(schema),
+            )
+            assert_valid(json.loads(text_of(response), strict=False), schema)
+            assert cached(llm) == llm.tokenize((prompt + text_of(response)).encode()), handle.last
+
+
+def test_the_value_that_the_model_was_spelling_is_kept(gpt2):
+    pieces = gpt2.oracle.ids("w", "es", "ter", "n")
+    with cl.attach(gpt2) as handle:
+        response = gpt2(
+            "Genre: ", grammar=grammar('root ::= "western" | "weslo"'), logits_processor=script(*pieces)
+        )
+    assert text_of(response) == "western"
+    assert list(handle.last.ids) == gpt2.oracle.ids(" western")
+
+
+def test_a_fixed_prompt_yields_to_the_grammar_and_says_so(gpt2):
+    with cl.attach(gpt2, boundary="joint") as handle:
+        pieces = gpt2.oracle.ids("w", "es", "ter", "n")
+        response = gpt2("Genre: ", grammar=grammar('root ::= "western"'), logits_processor=script(*pieces))
+    assert text_of(response) == "western"
+    assert list(handle.last.ids) == gpt2.oracle.ids("western")
+    assert kinds(handle.last.exceptions) == ["seam"]
+
+
+@pytest.mark.parametrize("text", ["yes", " yes"])
+def test_a_grammar_after_a_special_token_in_sentencepiece(tiny_spm, text):
+    with cl.attach(tiny_spm):
+        for seed in range(5):
+            assert text_of(tiny_spm([1], seed=seed, grammar=grammar(f'root ::= "{text}"'))) == text
+            assert cached(tiny_spm) == tiny_spm.tokenize(text.encode())
+
+
+def test_a_grammar_that_demands_a_control_tokens_text_wins(smollm):
+    with cl.attach(smollm) as handle:
+        response = smollm("Say:", max_tokens=20, temperature=0, grammar=grammar('root ::= "<|im_start|>"'))
+    assert text_of(response) == "<|im_start|>"
+    assert not smollm.oracle.specials & set(handle.last.ids)
+    assert "spelled_special" in kinds(handle.last.exceptions)
+
+
+@pytest.mark.parametrize("mode", ["sample", "rewrite"])
+def test_tool_calls(smollm, mode):
+    tools = [{"type": "function", "function": {"name": "gehe", "parameters": SCHEMAS[0]}}]
+    choice = {"type": "function", "function": {"name": "gehe"}}
+    with cl.attach(smollm, mode=mode):
+        reply = smollm.create_chat_completion(
+            [{"role": "user", "content": "Wohin?"}], tools=tools, tool_choice=choice
+        )
+    assert_valid(
+        json.loads(reply["choices"][0]["message"]["tool_calls"][0]["function"]["arguments"]), SCHEMAS[0]
+    )
+    assert smollm.oracle.is_canonical(cached(smollm))
+
+
+def test_where_the_cache_cannot_be_trimmed_the_grammar_wins(recurrent):
+    pieces = recurrent.oracle.ids(" west", "ern")
+    with cl.attach(recurrent) as handle:
+        response = recurrent(
+            "Go to the", grammar=grammar('root ::= " western"'), logits_processor=script(*pieces)
+        )
+        assert text_of(response) == " western"
+        assert "untrimmable_cache" in kinds(handle.last.exceptions)
+        assert_valid(
+            json.loads(text_of(recurrent("JSON:", max_tokens=200, grammar=grammar_for(SCHEMAS[0])))),
+            SCHEMAS[0],
+        )
+
+
+@pytest.mark.parametrize("mode", ["sample", "rewrite"])
+def test_without_a_grammar_a_recurrent_model_stays_canonical(recurrent, mode):
+    pieces = recurrent.oracle.ids(" west", "ern")
+    with cl.attach(recurrent, mode=mode) as handle:
+        for _ in range(2):
+            recurrent([262], max_tokens=8, logits_processor=script(*pieces))
+            assert recurrent.oracle.is_canonical([262, *handle.last.ids])
+            assert ("untrimmable_cache" in kinds(handle.last.exceptions)) == (mode == "rewrite")
+        text = text_of(recurrent("Monday, ", max_tokens=4))
+        assert cached(recurrent) == recurrent.oracle.encode("Monday, " + text)[:-1]
+
+
+def test_a_grammar_that_does_not_parse(tiny):
+    with cl.attach(tiny), pytest.raises(ValueError, match="cannot parse the grammar"):
+        tiny("x", grammar=grammar("root ::= ("))
