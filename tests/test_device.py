@@ -26,7 +26,7 @@ def test_draws_follow_the_restricted_distribution(smollm, monkeypatch, leading, 
     monkeypatch.setattr(device, "LEADING", leading)
     engine, full = host.Engine(smollm), {**UNTRUNCATED, **settings}
     tables = Tables.from_engine(engine)
-    prompt = smollm.oracle.encode(CAPITALS) + smollm.oracle.ids(" h", "anz")
+    prompt = smollm.oracle.encode(CAPITALS) + smollm.oracle.ids(" h", "an")
     sampling = Sampling(
         full["temperature"], full["top_k"], full["top_p"], full["min_p"], 1, 1, 0, 0, 0, 5, 0.1, None, None
     )

@@ -144,7 +144,7 @@ def test_bias_and_processors_work_together(gpt2):
 
 
 @pytest.mark.parametrize(
-    "penalty", [{"repeat_penalty": 1.8}, {"frequency_penalty": 2.0}, {"presence_penalty": 3.0}]
+    "penalty", [{"repeat_penalty": 1.8}, {"frequency_penalty": 2.0}, {"presence_penalty": 9.0}]
 )
 def test_penalties_act_as_in_stock(gpt2, penalty):
     prompt, settings = gpt2.oracle.encode("no no no no no no"), {"max_tokens": 12, "temperature": 0}

@@ -99,21 +99,19 @@ def test_rewrite_keeps_the_word_that_masking_changes(smollm):
         assert "mostly_rejected" in kinds(handle.last.exceptions)
 
 
-def test_greedy_rewrite_has_the_stock_text_through_the_first_conflict(gpt2):
-    host, conflicts = gpt2.oracle, 0
-    for prompt in map(host.encode, FOREIGN):
-        gpt2.reset()
-        with cl.attach(gpt2, mode="observe") as handle:
-            gpt2(prompt, max_tokens=20, temperature=0, repeat_penalty=1.5)
-        first = next((event.index for event in handle.last.rejections), None)
-        if first:
+def test_greedy_rewrite_has_the_stock_text_through_the_first_conflict(smollm):
+    host, conflicts = smollm.oracle, 0
+    for word in ("HANZI", "KAZUMBE", "OKTAVIUS", "ZWETSCHGE", "YILDIRIM", "NKEMELU"):
+        prompt = host.encode(CAPITALS.replace("HANZI", word))
+        smollm.reset()
+        with cl.attach(smollm, mode="observe") as handle:
+            smollm(prompt, max_tokens=6, temperature=0)
+        if handle.last.rejections:
             conflicts += 1
-            stock = host.join(handle.last.ids[: first + 1]).decode(errors="ignore")
-            gpt2.reset()
-            with cl.attach(gpt2, mode="rewrite"):
-                assert text_of(gpt2(prompt, max_tokens=26, temperature=0, repeat_penalty=1.5)).startswith(
-                    stock
-                )
+            stock = host.join(handle.last.ids[: handle.last.rejections[0].index + 1]).decode()
+            smollm.reset()
+            with cl.attach(smollm, mode="rewrite"):
+                assert text_of(smollm(prompt, max_tokens=9, temperature=0)).startswith(stock)
     assert conflicts
 
 

@@ -127,8 +127,8 @@ def test_text_never_becomes_a_control_token(request, model, control):
     with cl.attach(llm, boundary="heal"):
         for text in (control, control[:-1], control[:1]):
             ids = host.encode("Say it" + text, special=False)
-            size = llm(ids, max_tokens=1, logit_bias={llm.token_eos(): 100})["usage"]["prompt_tokens"]
-            assert host.join(cached(llm)[:size]) == host.join(ids)
+            response = llm(ids, max_tokens=4, logit_bias={llm.token_eos(): 100})
+            assert host.join(cached(llm)) == host.join(ids) + text_of(response).encode()
             assert not host.specials & set(cached(llm))
 
 

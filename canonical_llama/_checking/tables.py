@@ -28,7 +28,8 @@ class Tables:
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_vocab_free)
         self.size: int = lib.cl_vocab_size(pointer)
         self._flags = array("H", bytes(2 * self.size))
-        lib.clpy_vocab_flags(pointer, ffi.from_buffer("uint16_t[]", self._flags))
+        self._sizes = np.empty(self.size, np.uint16)
+        lib.clpy_vocab_tokens(pointer, *(ffi.from_buffer("uint16_t[]", each) for each in (self._flags, self._sizes)))
 
         description = lib.clpy_vocab_describe(pointer)
         self.model_name = text_at(description.model_name)
@@ -130,10 +131,17 @@ class Tables:
     def text_after(self, previous: int | None, token: int) -> bytes:
         """The token's piece, less the space that SentencePiece adds at the start and after special tokens."""
         piece = self.piece(token)
-        if not self.adds_space or self.is_special(token):
-            return piece
-        opening = previous is None or (0 <= previous < self.size and self.is_special(previous))
-        return piece.removeprefix(b" ") if opening else piece
+        added = self._adds_space_after(previous) and not self.is_special(token)
+        return piece.removeprefix(b" ") if added else piece
+
+    def _adds_space_after(self, previous: int | None) -> bool:
+        return self.adds_space and (previous is None or (0 <= previous < self.size and self.is_special(previous)))
+
+    def sizes_after(self, previous: int, tokens: npt.NDArray[np.intp]) -> npt.NDArray[np.intp]:
+        """The length of `text_after` for many tokens."""
+        if self._adds_space_after(previous):
+            return np.array([len(self.text_after(previous, token)) for token in tokens.tolist()], np.intp)
+        return self._sizes[tokens].astype(np.intp)
 
     def texts(self, ids: Sequence[int], start: int = 0) -> list[bytes]:
         return [self.text_after(ids[at - 1] if at else None, ids[at]) for at in range(start, len(ids))]

@@ -76,7 +76,7 @@ class Healer:
             self._context.advance(ids)
             logits = self._context.logits(len(ids)).copy()
             tokens = np.array(position.openers(text), np.intp)
-            sizes = np.array([len(self._tables.text_after(ids[-1], token)) for token in tokens.tolist()])
+            sizes = self._tables.sizes_after(ids[-1], tokens)
             fork = self._forks[key] = _Fork(tokens, sizes > len(text), log_softmax(logits)[tokens], logits)
             best = fork.weights[sizes >= len(text)].max(initial=-np.inf)
             for at in sorted(np.flatnonzero(sizes < len(text)), key=lambda at: -fork.weights[at]):

@@ -8,16 +8,18 @@ from canonical_llama._generation.settings import REACH
 from canonical_llama._generation.transcript import Transcript
 from canonical_llama._native.host import Engine
 
+NOT_TEXT = "not_text"
 OBSTACLES = {
     "seam": "the tokenizer would join this text to the prompt's last tokens, which are fixed",
     "reach": f"mending this text needs more than the last {REACH} tokens",
     "untrimmable_cache": "this model's cache cannot be trimmed, so its tokens cannot be rewritten",
     "unspellable": "the tokenizer cannot write this text",
+    NOT_TEXT: "this token is not UTF-8 text",
 }
-NOT_TEXT = "not_text"
 
 
-def _goes_on_as_text(transcript: Transcript, drawn: list[int]) -> bool:
+def _open_bytes(transcript: Transcript, drawn: list[int]) -> bytes | None:
+    """Of the character that `drawn` leaves unfinished. None if `drawn` does not go on as text."""
     tables = transcript.tables
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     decoder.decode(b"".join(tables.piece(token) for token in transcript.ids[-3:] if 0 <= token < tables.size))
@@ -25,8 +27,14 @@ def _goes_on_as_text(transcript: Transcript, drawn: list[int]) -> bool:
     try:
         decoder.decode(b"".join(map(tables.piece, drawn)), final=tables.ends_generation(drawn[-1]))
     except UnicodeDecodeError:
-        return False
-    return bool(tables.piece(drawn[-1]))
+        return None
+    return decoder.getstate()[0] if tables.piece(drawn[-1]) else None
+
+
+def awaits_character(transcript: Transcript, drawn: list[int]) -> bool:
+    """Whether the text stops inside a token that more bytes can complete, as `<0xC3>` does inside `ç`."""
+    text = b"".join(transcript.tables.texts([*transcript.ids, *drawn], transcript.settled))
+    return bool(_open_bytes(transcript, drawn) and transcript.anchor.openers(text, 1))
 
 
 def mend(transcript: Transcript, drawn: list[int], engine: Engine, log: Log) -> str | None:
@@ -45,7 +53,7 @@ def mend(transcript: Transcript, drawn: list[int], engine: Engine, log: Log) -> 
         or (ending and not trial.can_end())
         or b"".join(tables.texts(before + new + ending, len(before))) != text
     ):
-        if not _goes_on_as_text(transcript, drawn):
+        if _open_bytes(transcript, drawn) is None:
             return NOT_TEXT
         if settled == transcript.base == len(transcript.prompt):
             return "seam"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from canonical_llama._checking.position import SPELL_CONTROL, Position, shared_prefix
+from canonical_llama._checking.position import SPELL_CONTROL, STRICT, Position, shared_prefix
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation import device, rewriting
 from canonical_llama._generation.context import Context
@@ -35,7 +35,8 @@ class Run:
         self.rewrites = not self.observes and (options.mode == "rewrite" or self._has_grammar)
         self.context = Context(engine)
         self._drawer = Drawer(engine, tables, sampling, self.log)
-        position = Position(tables, options.flags | (SPELL_CONTROL if self.rewrites else 0))
+        flags = options.flags & ~STRICT if self._has_grammar else options.flags  # it may demand a split character
+        position = Position(tables, flags | (SPELL_CONTROL if self.rewrites else 0))
         free = options.boundary == "free"
         self.transcript = Transcript(
             prompt, position, self.log, free=free, movable=heal and not self.observes
@@ -125,15 +126,26 @@ class Run:
         transcript, rewrites = self.transcript, len(self.log.rewrites)
         drawn = [*self._space_to_keep(token), token]
         self.log.checks += 1
-        if drawn == [token] and transcript.head.may_choose(token):
-            self._append(token)
-        elif obstacle := rewriting.mend(transcript, drawn, self.engine, self.log):
+        if obstacle := self._place(drawn):
             token = self._overcome(obstacle, drawn)
         self._drawer.accept(token)
         if len(self.log.rewrites) > rewrites:
             self._drawer.recount_penalties(transcript.output)
         transcript.settle()
         return token
+
+    def _place(self, drawn: list[int]) -> str | None:
+        """Add the text in canonical tokens, or name the obstacle."""
+        transcript = self.transcript
+        if len(drawn) == 1 and not transcript.dangles and transcript.head.may_choose(drawn[0]):
+            self._append(drawn[0])
+            return None
+        obstacle = rewriting.mend(transcript, drawn, self.engine, self.log)
+        can_mend_later = self._has_grammar or not (self.engine.is_recurrent or transcript.head.flags & STRICT)
+        if obstacle and can_mend_later and rewriting.awaits_character(transcript, drawn):
+            transcript.dangle(drawn)
+            return None
+        return obstacle
 
     def _space_to_keep(self, token: int) -> list[int]:
         """A space that a grammar has read must not pass for the one that SentencePiece adds."""
@@ -146,28 +158,30 @@ class Run:
         """A grammar's text wins over canonicity, and canonicity over any other text."""
         transcript = self.transcript
         index = len(transcript.ids)
-        grammar_wins = self._has_grammar and obstacle != rewriting.NOT_TEXT
-        if obstacle != rewriting.NOT_TEXT:
-            outcome = "the grammar's text was kept" if grammar_wins else "another token was drawn"
-            self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; {outcome}", drawn)
-        if not grammar_wins:
+        if obstacle == rewriting.NOT_TEXT or not (self._has_grammar or transcript.dangles):
             try:
-                token = self._draw(masked=True)
+                other = self._draw(masked=True)
             except NothingAllowedError:
                 if not self._has_grammar:
                     raise
-                self.log.note(index, "unspellable", "the grammar permits nothing canonical", drawn)
             else:
                 self.log.rejections.append(Event(index, "rejected", "could not be rewritten", tuple(drawn)))
-                self._append(token)
-                return token
-        elif obstacle == "seam":  # the output can still be canonical on its own
-            transcript.anchor.forget()
-            if not rewriting.mend(transcript, drawn, self.engine, self.log):
-                return drawn[-1]
-        for token in drawn:
-            transcript.force(token)
+                if obstacle != rewriting.NOT_TEXT:
+                    self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was not kept", drawn)
+                drawn = [other]
+                obstacle = self._place(drawn) or ""
+        if obstacle:
+            self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was kept", drawn)
+            self._insist(obstacle, drawn)
         return drawn[-1]
+
+    def _insist(self, obstacle: str, drawn: list[int]) -> None:
+        if obstacle == "seam":  # the output can still be canonical on its own
+            self.transcript.anchor.forget()
+            if not rewriting.mend(self.transcript, drawn, self.engine, self.log):
+                return
+        for token in drawn:
+            self.transcript.force(token)
 
     def insert(self, length: int, sent: Sequence[int]) -> None:
         """Drop what was drawn after `length` ids, and go on after tokens that the caller supplies."""

@@ -26,6 +26,7 @@ class Transcript:
         self.settled = self.base
         self.anchor = position if self.base < len(prompt) else self.head.copy()
         self.prompt_tail = self.text_from(self.base)
+        self.dangles = False  # the last tokens are not viable, and wait for their character to be finished
         self.start = len(prompt)  # of the output
         self.skip = 0  # bytes of its first token that belong to the prompt
         self._can_end = [self.anchor.can_end()]  # for each length from `base` on
@@ -76,13 +77,19 @@ class Transcript:
         self._record(token)
         self.settle_all()
 
+    def dangle(self, tokens: Sequence[int]) -> None:
+        for token in tokens:
+            self.head.feed([token])
+            self._record(token)
+        self.dangles = True
+
     def _record(self, token: int) -> None:
         self.ids.append(token)
         self._can_end.append(self.head.can_end())
 
     def replace(self, index: int, tokens: Sequence[int]) -> None:
         """Put viable tokens in place of `ids[index:]`, which must be unsettled."""
-        self.head = self.anchor.copy()
+        self.head, self.dangles = self.anchor.copy(), False
         self.head.feed(self.ids[self.settled : index])
         del self.ids[index:], self._can_end[index - self.base + 1 :]
         for token in tokens:
@@ -91,10 +98,12 @@ class Transcript:
         self._locate_output()
 
     def settle_all(self) -> None:
-        self.settled, self.anchor = len(self.ids), self.head.copy()
+        self.settled, self.anchor, self.dangles = len(self.ids), self.head.copy(), False
 
     def settle(self) -> None:
         """Move past the tokens that no more text could change, or that are out of reach."""
+        if self.dangles:
+            return
         if self.tables.is_barrier(self.ids[-1]) or self.tables.ends_generation(self.ids[-1]):
             self.settle_all()
         while self.settled < len(self.ids) and (

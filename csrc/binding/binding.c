@@ -31,9 +31,10 @@ cl_status clpy_vocab_status(const cl_vocab *vocab) {
     return cl_vocab_status(vocab);
 }
 
-void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags) {
+void clpy_vocab_tokens(const cl_vocab *vocab, uint16_t *flags, uint16_t *sizes) {
     for (int32_t token = 0; token < vocab->size; token++) {
         flags[token] = vocab->tokens[token].flags;
+        sizes[token] = (uint16_t)cl_piece(vocab, token).size;
     }
 }
 

@@ -19,7 +19,7 @@ CL_API cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *
 CL_API void clpy_vocab_own_model(cl_vocab *vocab, void *model, void (*free_model)(void *));
 CL_API clpy_description clpy_vocab_describe(const cl_vocab *vocab);
 CL_API cl_status clpy_vocab_status(const cl_vocab *vocab);
-CL_API void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags);
+CL_API void clpy_vocab_tokens(const cl_vocab *vocab, uint16_t *flags, uint16_t *sizes);
 CL_API const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t *size);
 /* Whether some context lets the tokenizer produce each token. */
 CL_API void clpy_vocab_producible(const cl_vocab *vocab, bool *producible);

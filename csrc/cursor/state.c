@@ -76,7 +76,8 @@ static bool step(const cl_rules *rules, cl_state *state, int32_t token) {
     }
     state->spelled = scanned == CL_SCAN_SPELLED;
     if (special) {
-        cut_here(vocab, state, token);
+        /* SentencePiece starts afresh after it anyway, so a window can do without one that is refused. */
+        cut_here(vocab, state, !vocab->native && cl_can_encode(vocab, piece) ? token : CL_NONE);
         state->opening = vocab->adds_space;
         return true;
     }
