@@ -1,5 +1,4 @@
 import pytest
-
 from support import assets, files
 from support.loading import open_llama
 from support.tokenizer import Tokenizer

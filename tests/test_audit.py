@@ -4,14 +4,14 @@ import json
 import random
 
 import pytest
-
-import canonical_llama as cl
-from canonical_llama._cli import audit as audit_command
-from canonical_llama._cli.records import Judge
 from support import assets
 from support.command import run
 from support.loading import real_vocabulary
 from support.tokenizer import awkward_text
+
+import canonical_llama as cl
+from canonical_llama._cli import audit as audit_command
+from canonical_llama._cli.records import Judge
 
 
 def test_a_split_is_located_and_counted():

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from canonical_llama._cli import demo, story, terminal
 from support import assets, files
 from support.command import ENVIRONMENT, run
+
+from canonical_llama._cli import demo, story, terminal
 
 HOSTILE = "<script>alert(1)</script>\x1b[31m[bold]"
 

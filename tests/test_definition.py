@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from support import definition, files
+from support.tokenizer import Tokenizer
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables
-from support import definition, files
-from support.tokenizer import Tokenizer
 
 CHECKED, LONGEST = 4, 7  # characters; the margin is for continuations
 TOYS = [

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+from support.loading import kinds, script, text_of
+from support.prompts import CAPITALS, FOREIGN
+from support.sampling import UNTRUNCATED, expected_distribution, fit
 
 import canonical_llama as cl
 from canonical_llama._checking.position import Position
@@ -10,9 +13,6 @@ from canonical_llama._generation import device
 from canonical_llama._generation.run import Run
 from canonical_llama._generation.settings import Options, Sampling
 from canonical_llama._native import host
-from support.loading import kinds, script, text_of
-from support.prompts import CAPITALS, FOREIGN
-from support.sampling import UNTRUNCATED, expected_distribution, fit
 
 on_device = pytest.mark.skipif(not host.supports_device_sampling(), reason="this host is too old")
 

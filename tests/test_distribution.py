@@ -3,14 +3,14 @@
 import llama_cpp
 import numpy as np
 import pytest
+from support import assets
+from support.loading import real_vocabulary
+from support.sampling import UNTRUNCATED, candidates, draw, expected_distribution, fit
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native import host as native_host
 from canonical_llama._native.library import lib
-from support import assets
-from support.loading import real_vocabulary
-from support.sampling import UNTRUNCATED, candidates, draw, expected_distribution, fit
 
 SETTINGS = [
     {},

@@ -9,12 +9,12 @@ from pathlib import Path
 import llama_cpp
 import numpy as np
 import pytest
-
-import canonical_llama as cl
-from canonical_llama._models import store
 from support import assets, definition, files
 from support.loading import open_llama, text_of
 from support.sampling import candidates, draw
+
+import canonical_llama as cl
+from canonical_llama._models import store
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import json
 
 import pytest
 from llama_cpp import LlamaGrammar
+from support.loading import cached, kinds, script, text_of
 
 import canonical_llama as cl
-from support.loading import cached, kinds, script, text_of
 
 DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
 

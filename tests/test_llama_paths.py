@@ -9,12 +9,12 @@ import llama_cpp
 import numpy as np
 import pytest
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
-
-import canonical_llama as cl
 from support import assets
 from support.loading import cached, kinds, open_llama, script, streamed, text_of
 from support.prompts import FOREIGN
 from support.sampling import UNTRUNCATED
+
+import canonical_llama as cl
 
 MODES = pytest.mark.parametrize("mode", ["sample", "rewrite"])
 WILD = {"max_tokens": 20, "seed": 3, **UNTRUNCATED}

@@ -4,12 +4,12 @@ import contextlib
 from itertools import islice
 
 import pytest
-
-import canonical_llama as cl
-from canonical_llama._native.host import Engine
 from support.loading import cached, kinds, script, streamed, text_of
 from support.prompts import CAPITALS, CONVERSATIONS, FOREIGN
 from support.sampling import UNTRUNCATED
+
+import canonical_llama as cl
+from canonical_llama._native.host import Engine
 
 
 def stock_or(llm, mode):

@@ -4,11 +4,11 @@ import math
 from itertools import product
 
 import pytest
-
-import canonical_llama as cl
 from support import definition, files
 from support.loading import open_llama, text_of
 from support.sampling import UNTRUNCATED
+
+import canonical_llama as cl
 
 
 @pytest.fixture(scope="module", params=[("as ", "gpt-2"), ("a \n", "llama-bpe"), ("aé ", None)], ids=str)

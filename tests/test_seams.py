@@ -3,9 +3,9 @@
 from itertools import islice
 
 import pytest
+from support.loading import cached, kinds, script, text_of
 
 import canonical_llama as cl
-from support.loading import cached, kinds, script, text_of
 
 DAYS = "Monday, Tuesday, Wednesday, "
 BERLIN = "The capital of France is Paris. The capital of Germany is Berl"

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-
 from support import assets
 from support.command import COMMAND, ENVIRONMENT, run
 from support.prompts import FOREIGN

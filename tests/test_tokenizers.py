@@ -6,13 +6,13 @@ import warnings
 from pathlib import Path
 
 import pytest
-
-import canonical_llama as cl
-from canonical_llama._checking.tables import Tables
 from support import assets, files
 from support.loading import needs_host_to_load, open_llama, real_vocabulary
 from support.sampling import UNTRUNCATED
 from support.tokenizer import Tokenizer, assert_agrees, awkward_text
+
+import canonical_llama as cl
+from canonical_llama._checking.tables import Tables
 
 FAMILIES = (Path(__file__).parents[1] / "csrc/split/families.c").read_text(encoding="utf-8")
 ONE_NAME_OF_EACH = sorted(set(re.findall(r'^    \{" (\S+)', FAMILIES, re.MULTILINE)) - {"gemma4"})

@@ -29,7 +29,9 @@ class Tables:
         self.size: int = lib.cl_vocab_size(pointer)
         self._flags = array("H", bytes(2 * self.size))
         self._sizes = np.empty(self.size, np.uint16)
-        lib.clpy_vocab_tokens(pointer, *(ffi.from_buffer("uint16_t[]", each) for each in (self._flags, self._sizes)))
+        lib.clpy_vocab_tokens(
+            pointer, *(ffi.from_buffer("uint16_t[]", each) for each in (self._flags, self._sizes))
+        )
 
         description = lib.clpy_vocab_describe(pointer)
         self.model_name = text_at(description.model_name)
@@ -135,7 +137,9 @@ class Tables:
         return piece.removeprefix(b" ") if added else piece
 
     def _adds_space_after(self, previous: int | None) -> bool:
-        return self.adds_space and (previous is None or (0 <= previous < self.size and self.is_special(previous)))
+        return self.adds_space and (
+            previous is None or (0 <= previous < self.size and self.is_special(previous))
+        )
 
     def sizes_after(self, previous: int, tokens: npt.NDArray[np.intp]) -> npt.NDArray[np.intp]:
         """The length of `text_after` for many tokens."""

@@ -35,7 +35,9 @@ class Run:
         self.rewrites = not self.observes and (options.mode == "rewrite" or self._has_grammar)
         self.context = Context(engine)
         self._drawer = Drawer(engine, tables, sampling, self.log)
-        flags = options.flags & ~STRICT if self._has_grammar else options.flags  # it may demand a split character
+        flags = (
+            options.flags & ~STRICT if self._has_grammar else options.flags
+        )  # it may demand a split character
         position = Position(tables, flags | (SPELL_CONTROL if self.rewrites else 0))
         free = options.boundary == "free"
         self.transcript = Transcript(

@@ -20,7 +20,8 @@ cl_status cl_trie_descend(cl_trie *trie, int32_t *node, int32_t label, cl_error 
             return cl_out_of_memory(error);
         }
         cl_trie_node *parent = &trie->nodes[*node];
-        trie->nodes[trie->count++] = (cl_trie_node){label, 0, parent->first_child, parent->depth + 1, CL_NONE};
+        trie->nodes[trie->count++] =
+            (cl_trie_node){label, 0, parent->first_child, parent->depth + 1, CL_NONE};
         parent->first_child = child;
     }
     *node = child;

@@ -48,8 +48,8 @@ void clpy_vocab_producible(const cl_vocab *vocab, bool *producible) {
     for (int32_t token = 0; token < vocab->size; token++) {
         cl_bytes piece = cl_piece(vocab, token);
         /* No opening is inside a character, so for these only the merges can be consulted. */
-        producible[token] =
-            piece.size && cl_is_continuation(piece.data[0]) && (!vocab->native || cl_has(vocab, token, CL_NATIVE_FLAGS));
+        producible[token] = piece.size && cl_is_continuation(piece.data[0]) &&
+                            (!vocab->native || cl_has(vocab, token, CL_NATIVE_FLAGS));
     }
     for (int32_t opening = 0; opening < cl_opening_count(vocab); opening++) {
         cl_state state;
@@ -120,8 +120,8 @@ clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count,
 
 clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most, bool checked) {
     cl_ids out = {0};
-    cl_status status =
-        cl_openers(&cursor->rules, &cursor->state, (cl_bytes){(const uint8_t *)text, size}, most, checked, &out);
+    cl_status status = cl_openers(&cursor->rules, &cursor->state, (cl_bytes){(const uint8_t *)text, size},
+                                  most, checked, &out);
     return (clpy_ids){status, out.ids, out.count};
 }
 
@@ -129,7 +129,8 @@ void clpy_free(void *memory) {
     free(memory);
 }
 
-void clpy_sampler_aim(struct llama_sampler *sampler, const cl_cursor *cursor, uint64_t step, bool watch_mass) {
+void clpy_sampler_aim(struct llama_sampler *sampler, const cl_cursor *cursor, uint64_t step,
+                      bool watch_mass) {
     cl_plugin *plugin = cl_context_of(sampler);
     plugin->unconstrained = !cursor;
     if (cursor) {
@@ -155,12 +156,13 @@ void clpy_survey(const void *candidates, size_t blocks, float *maxima) {
     cl_best_kernels()->survey(candidates, blocks, 0, maxima);
 }
 
-struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count, float temperature,
-                                      cl_error *error) {
+struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
+                                      float temperature, cl_error *error) {
     return cl_device_new(vocab, symbols, count, temperature, error);
 }
 
-bool clpy_device_draw(struct llama_sampler *device, void *context, struct llama_sampler *sampler, void *scratch) {
+bool clpy_device_draw(struct llama_sampler *device, void *context, struct llama_sampler *sampler,
+                      void *scratch) {
     return cl_device_draw(device, context, sampler, scratch);
 }
 

@@ -48,7 +48,8 @@ typedef struct {
 
 CL_API clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size);
 CL_API clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip);
-CL_API clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most, bool checked);
+CL_API clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most,
+                             bool checked);
 CL_API void clpy_free(void *memory);
 
 /* ---- Sampler ---- */

@@ -8,12 +8,53 @@
 #define FRAGMENT_SAMPLES 4
 
 /* Where tokenizers, and versions of one, differ. The last two are letters since Unicode 15.1 and 16. */
-static const char *const fragments[] = {
-    " ", " ", "  ", "     ", "\n", "\n\n", "\r\n", "\t", "a", "B", "the", " The", "HTTP", "camelCase", "1", "20",
-    "34567", ".", ",", "...", "'", "'s", "'RE", "'ll", "/", "//", "~", "~/", "$", "`", "_", "(", ");", "\xC3\xA9",
-    "e\xCC\x81", "\xD0\x96\xD0\xB5", "\xE4\xB8\xAD\xE6\x96\x87", "\xE3\x80\x82", "\xE0\xA4\x95\xE0\xA4\xBF",
-    "\xE0\xB8\x97\xE0\xB8\xB5\xE0\xB9\x88", "\xED\x95\x9C", "\xD9\xA3", "\xC2\xA0", "\xE2\x80\x8D",
-    "\xF0\x9F\x99\x82", "\xF0\xAE\xAF\xB0", "\xE1\xB2\x89"};
+static const char *const fragments[] = {" ",
+                                        " ",
+                                        "  ",
+                                        "     ",
+                                        "\n",
+                                        "\n\n",
+                                        "\r\n",
+                                        "\t",
+                                        "a",
+                                        "B",
+                                        "the",
+                                        " The",
+                                        "HTTP",
+                                        "camelCase",
+                                        "1",
+                                        "20",
+                                        "34567",
+                                        ".",
+                                        ",",
+                                        "...",
+                                        "'",
+                                        "'s",
+                                        "'RE",
+                                        "'ll",
+                                        "/",
+                                        "//",
+                                        "~",
+                                        "~/",
+                                        "$",
+                                        "`",
+                                        "_",
+                                        "(",
+                                        ");",
+                                        "\xC3\xA9",
+                                        "e\xCC\x81",
+                                        "\xD0\x96\xD0\xB5",
+                                        "\xE4\xB8\xAD\xE6\x96\x87",
+                                        "\xE3\x80\x82",
+                                        "\xE0\xA4\x95\xE0\xA4\xBF",
+                                        "\xE0\xB8\x97\xE0\xB8\xB5\xE0\xB9\x88",
+                                        "\xED\x95\x9C",
+                                        "\xD9\xA3",
+                                        "\xC2\xA0",
+                                        "\xE2\x80\x8D",
+                                        "\xF0\x9F\x99\x82",
+                                        "\xF0\xAE\xAF\xB0",
+                                        "\xE1\xB2\x89"};
 
 typedef struct {
     const cl_vocab *vocab;
@@ -78,7 +119,8 @@ static bool passes_self_test(const cl_vocab *vocab) {
         append_fragment(&test);
     }
     for (int i = 0; i < 400; i++) {
-        append_one_of(&test, i % 16 ? cl_tokens_starting(vocab, 0, 0xFF) : cl_group(&vocab->native->unusual, 0));
+        append_one_of(&test,
+                      i % 16 ? cl_tokens_starting(vocab, 0, 0xFF) : cl_group(&vocab->native->unusual, 0));
     }
     judge_sample(&test);
     return test.agreed && !test.disagreed;
@@ -90,7 +132,8 @@ static cl_status try_family(cl_vocab *vocab, const cl_source *source, const cl_f
     cl_status status = cl_native_build(vocab, source, family, &vocab->fallback);
     vocab->failed_self_test = !status && !passes_self_test(vocab);
     if (vocab->failed_self_test) {
-        status = cl_fail(&vocab->fallback, CL_UNSUPPORTED, "the native model disagrees with the loaded tokenizer");
+        status =
+            cl_fail(&vocab->fallback, CL_UNSUPPORTED, "the native model disagrees with the loaded tokenizer");
     }
     if (status) {
         cl_native_free(vocab);
@@ -110,9 +153,10 @@ static cl_status try_native(cl_vocab *vocab, const cl_source *source) {
                        source->model_name);
     }
     const char *name = *source->pre_name ? source->pre_name : "default";
-    cl_status status =
-        cl_fail(&vocab->fallback, CL_UNSUPPORTED, "there is no native model of the pre-tokenizer '%.64s'", name);
-    for (const cl_family *family = NULL; status == CL_UNSUPPORTED && (family = cl_family_find(name, family));) {
+    cl_status status = cl_fail(&vocab->fallback, CL_UNSUPPORTED,
+                               "there is no native model of the pre-tokenizer '%.64s'", name);
+    for (const cl_family *family = NULL;
+         status == CL_UNSUPPORTED && (family = cl_family_find(name, family));) {
         status = try_family(vocab, source, family);
     }
     return status;
@@ -138,7 +182,8 @@ cl_vocab *cl_vocab_assemble(const cl_source *source, cl_error *error) {
         return vocab;
     }
     if (status == CL_UNSUPPORTED) {
-        cl_fail(error, status, "the '%.64s' tokenizer cannot be served: it gives back no text that it is given",
+        cl_fail(error, status,
+                "the '%.64s' tokenizer cannot be served: it gives back no text that it is given",
                 source->model_name);
     } else {
         cl_out_of_memory(error);

@@ -10,10 +10,34 @@
 #define LEAP_TOKENS 12
 
 /* One of each class, and rare ones that are unlikely to merge with what comes before. */
-static const char *const continuations[] = {
-    " ", "a", "\n", "1", ".", "A", "11", " a", "e", "l", "s", "q", "'", "/", "\t", "\r", "  ", "  a", "\x01",
-    "\xC3\xA9", "\xD0\xB6", "\xD9\xA3", "\xCC\x81", "\xE4\xB8\xAD", "\xEA\x99\xAE", "\xE2\x80\x83",
-    "\xF0\x9F\x99\x82", "\xF0\x90\x90\x80"};
+static const char *const continuations[] = {" ",
+                                            "a",
+                                            "\n",
+                                            "1",
+                                            ".",
+                                            "A",
+                                            "11",
+                                            " a",
+                                            "e",
+                                            "l",
+                                            "s",
+                                            "q",
+                                            "'",
+                                            "/",
+                                            "\t",
+                                            "\r",
+                                            "  ",
+                                            "  a",
+                                            "\x01",
+                                            "\xC3\xA9",
+                                            "\xD0\xB6",
+                                            "\xD9\xA3",
+                                            "\xCC\x81",
+                                            "\xE4\xB8\xAD",
+                                            "\xEA\x99\xAE",
+                                            "\xE2\x80\x83",
+                                            "\xF0\x9F\x99\x82",
+                                            "\xF0\x90\x90\x80"};
 
 /* The window's text, to which continuations are appended. */
 typedef struct {
@@ -121,7 +145,8 @@ bool cl_window_step(const cl_vocab *vocab, cl_state *state, int32_t token, bool 
 
 size_t cl_window_leap(const cl_rules *rules, cl_state *state, const int32_t *ids, size_t count) {
     const cl_vocab *vocab = rules->vocab;
-    if (count < LEAP_TOKENS || state->window.count + LEAP_TOKENS >= CL_WINDOW || state->opening || state->loose) {
+    if (count < LEAP_TOKENS || state->window.count + LEAP_TOKENS >= CL_WINDOW || state->opening ||
+        state->loose) {
         return 0;
     }
     cl_state next = *state;
@@ -133,7 +158,8 @@ size_t cl_window_leap(const cl_rules *rules, cl_state *state, const int32_t *ids
         next.window.ids[next.window.count++] = ids[i];
     }
     question q;
-    if (!pose(&q, vocab, &next.window) || q.size > 2 * SLIDE_AT_BYTES || !agrees_after(&q, cl_string(""), 0)) {
+    if (!pose(&q, vocab, &next.window) || q.size > 2 * SLIDE_AT_BYTES ||
+        !agrees_after(&q, cl_string(""), 0)) {
         return 0;
     }
     next.character = (cl_utf8){0};
@@ -172,7 +198,8 @@ void cl_window_slide(const cl_vocab *vocab, cl_state *state) {
     size_t keep = full ? 1 : CL_MIN(KEEP_TOKENS, window->count / 2U + 1);
     for (int anywhere = 0; anywhere < 2; anywhere++) {
         for (size_t start = window->count - keep; start > 0; start--) {
-            if (starts_word(cl_piece(vocab, window->ids[start])) != anywhere && restart_at(vocab, window, start)) {
+            if (starts_word(cl_piece(vocab, window->ids[start])) != anywhere &&
+                restart_at(vocab, window, start)) {
                 return;
             }
         }

@@ -11,7 +11,8 @@ static bool allows_at_seam(const cl_rules *rules, int32_t split, int seam, int32
     const cl_native *native = vocab->native;
     const cl_automaton *automaton = &native->splitter.automaton;
     const cl_token *info = &vocab->tokens[token];
-    int32_t after = cl_after_shape(native, seam == CL_CUT ? cl_after_cut(automaton, split) : split, info->shape);
+    int32_t after =
+        cl_after_shape(native, seam == CL_CUT ? cl_after_cut(automaton, split) : split, info->shape);
     if (after == CL_DEAD || !(info->flags & (CL_MERGED | CL_WHOLE_WORD))) {
         return false;
     }
@@ -54,7 +55,8 @@ static void add_bits(uint64_t *restrict bits, const uint64_t *restrict more, siz
 static bool add_rows(const cl_rules *rules, const cl_native_state *state, int seam, uint64_t *allowed) {
     for (int32_t i = 0; i < state->count; i++) {
         cl_reading reading = state->readings[i];
-        if (seam == CL_CUT ? cl_reading_cut(rules->vocab->native, reading) != CL_DEAD : reading.word != CL_SEALED) {
+        if (seam == CL_CUT ? cl_reading_cut(rules->vocab->native, reading) != CL_DEAD
+                           : reading.word != CL_SEALED) {
             const uint64_t *row = row_for(rules, reading.split, seam);
             if (!row) {
                 return false;
@@ -76,7 +78,8 @@ static void check_words(const cl_rules *rules, const cl_state *state, uint64_t *
     const cl_trie_node *nodes = rules->vocab->native->words.nodes;
     for (int32_t i = 0; i < state->native.count; i++) {
         int32_t word = state->native.readings[i].word;
-        for (int32_t child = word > 0 ? nodes[word].first_child : 0; child; child = nodes[child].next_sibling) {
+        for (int32_t child = word > 0 ? nodes[word].first_child : 0; child;
+             child = nodes[child].next_sibling) {
             if (cl_is_token(rules->vocab, nodes[child].label)) {
                 check_each(rules, state, (cl_span){&nodes[child].label, &nodes[child].label + 1}, allowed);
             }
@@ -102,7 +105,8 @@ static void check_specials(const cl_rules *rules, const cl_state *state, uint64_
             }
             check_each(rules, state, cl_group(&vocab->pieces.by_prefix, first << 8), allowed);
             for (int32_t next = nodes[child].first_child; next; next = nodes[next].next_sibling) {
-                check_each(rules, state, cl_group(&vocab->pieces.by_prefix, first << 8 | nodes[next].label), allowed);
+                check_each(rules, state, cl_group(&vocab->pieces.by_prefix, first << 8 | nodes[next].label),
+                           allowed);
             }
         }
     }

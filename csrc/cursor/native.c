@@ -40,12 +40,14 @@ static bool cross_seam(const cl_native *native, cl_native_state *state, const un
         cl_reading reading = before.readings[i];
         int32_t split = seams & CL_CUT ? after_unit(native, cl_reading_cut(native, reading), next) : CL_DEAD;
         if (split != CL_DEAD) {
-            add_reading(state, (cl_reading){split, next->whole_word ? CL_SEALED : word_after(native, 0, next->symbol)});
+            add_reading(state, (cl_reading){split, next->whole_word ? CL_SEALED
+                                                                    : word_after(native, 0, next->symbol)});
         }
         bool may_join = seams & CL_JOIN && !next->whole_word && reading.word != CL_SEALED;
         split = may_join ? after_unit(native, reading.split, next) : CL_DEAD;
         if (split != CL_DEAD && cl_can_follow(&native->merges, before.previous, next->symbol)) {
-            add_reading(state, (cl_reading){split, reading.word ? word_after(native, reading.word, next->symbol) : 0});
+            add_reading(state, (cl_reading){
+                                   split, reading.word ? word_after(native, reading.word, next->symbol) : 0});
         }
     }
     return state->count > 0;
@@ -87,7 +89,9 @@ bool cl_native_step(const cl_vocab *vocab, cl_state *state, int32_t token, int s
         }
         if (info->head) {
             seams &= CL_JOIN;
-            next.class = state->character.missing ? CL_NONE : native->splitter.alphabet->class_of[state->character.value];
+            next.class = state->character.missing
+                             ? CL_NONE
+                             : native->splitter.alphabet->class_of[state->character.value];
         }
         cl_utf8_read_all(&state->character, cl_slice(piece, piece.size - info->tail, piece.size));
     }

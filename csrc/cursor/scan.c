@@ -11,8 +11,8 @@ static bool outranks(const cl_vocab *vocab, int32_t first, int32_t second) {
 }
 
 /* `read` bytes of the current token belong to the occurrence. */
-static bool is_covered(const cl_vocab *vocab, const cl_scan *scan, const cl_trie_node *occurrence, int32_t read,
-                       int32_t special) {
+static bool is_covered(const cl_vocab *vocab, const cl_scan *scan, const cl_trie_node *occurrence,
+                       int32_t read, int32_t special) {
     if (special != CL_NONE && (occurrence->depth <= read || outranks(vocab, special, occurrence->value))) {
         return true;
     }
@@ -42,7 +42,8 @@ static void remember(cl_scan *scan, int32_t depth, int32_t size, int32_t special
     size_t full = special != CL_NONE && scan->recent_count == CL_LENGTH(scan->recent);
     for (size_t i = full; i < scan->recent_count; i++) {
         if (scan->recent[i].distance + size < depth) {
-            scan->recent[kept++] = (cl_recent_special){scan->recent[i].token, scan->recent[i].distance + size};
+            scan->recent[kept++] =
+                (cl_recent_special){scan->recent[i].token, scan->recent[i].distance + size};
         }
     }
     if (special != CL_NONE) {

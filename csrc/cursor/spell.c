@@ -82,7 +82,8 @@ static cl_status search(const cl_rules *rules, frame *ring, size_t slots, bool s
     enter(vocab, ring, strip);
     for (size_t depth = 0;;) {
         frame *f = &ring[depth % slots];
-        if (!f->rest.size && (must_end ? cl_state_can_end(vocab, &f->state) : cl_state_acceptable(rules, &f->state))) {
+        if (!f->rest.size &&
+            (must_end ? cl_state_can_end(vocab, &f->state) : cl_state_acceptable(rules, &f->state))) {
             *state = f->state;
             return CL_OK;
         }
@@ -137,7 +138,8 @@ cl_status cl_respell(const cl_rules *rules, cl_state *state, const int32_t *ids,
             end++;
         }
         size_t size = cl_decode(vocab, ids + start, end - start, state->opening, text, capacity);
-        while (strip && end < count && cl_has(vocab, ids[end], CL_STRIPS_LEFT) && size && cl_is_space(text[size - 1])) {
+        while (strip && end < count && cl_has(vocab, ids[end], CL_STRIPS_LEFT) && size &&
+               cl_is_space(text[size - 1])) {
             size--;
         }
         status = cl_spell(rules, state, (cl_bytes){text, size}, strip, out);
@@ -160,7 +162,8 @@ static cl_span extensions_of(const cl_vocab *vocab, cl_bytes text, bool spaced) 
     if (!spaced && text.size == 1) {
         return cl_tokens_starting(vocab, text.data[0], text.data[0]);
     }
-    return cl_group(&vocab->pieces.by_prefix, spaced ? ' ' << 8 | text.data[0] : text.data[0] << 8 | text.data[1]);
+    return cl_group(&vocab->pieces.by_prefix,
+                    spaced ? ' ' << 8 | text.data[0] : text.data[0] << 8 | text.data[1]);
 }
 
 typedef struct {
@@ -178,7 +181,8 @@ static void list(listing *l, int32_t token) {
 static void list_openers(const cl_rules *rules, const cl_state *state, cl_bytes text, int depth, listing *l) {
     const cl_vocab *vocab = rules->vocab;
     prefixes candidates = prefixes_of(vocab, state, text);
-    for (int32_t token; l->found < l->most && (token = next_prefix(rules, state, text, &candidates)) != CL_NONE;) {
+    for (int32_t token;
+         l->found < l->most && (token = next_prefix(rules, state, text, &candidates)) != CL_NONE;) {
         cl_state next = *state;
         if (!cl_has(vocab, token, CL_CONTROL) && cl_state_push(rules, &next, token)) {
             cl_bytes rest = cl_slice(text, cl_text_of(vocab, token, state->opening).size, text.size);
@@ -196,7 +200,8 @@ static void list_openers(const cl_rules *rules, const cl_state *state, cl_bytes 
         for (const int32_t *token = tokens.begin; token < tokens.end && l->found < l->most; token++) {
             cl_bytes written = cl_text_of(vocab, *token, state->opening);
             if (written.size > text.size && cl_starts_with(written, text) &&
-                written.size + (size_t)spaced == cl_piece(vocab, *token).size && !cl_has(vocab, *token, CL_CONTROL) &&
+                written.size + (size_t)spaced == cl_piece(vocab, *token).size &&
+                !cl_has(vocab, *token, CL_CONTROL) &&
                 !(cl_has(vocab, *token, CL_SPECIAL) && cl_may_spell(rules, *token)) &&
                 (!l->checked || cl_state_allows(rules, state, *token))) {
                 list(l, *token);

@@ -28,7 +28,8 @@ static void resume(const cl_vocab *vocab, cl_state *state) {
 }
 
 int32_t cl_opening_count(const cl_vocab *vocab) {
-    return vocab->native ? vocab->native->splitter.automaton.state_count : 2 + (int32_t)CL_LENGTH(opening_texts);
+    return vocab->native ? vocab->native->splitter.automaton.state_count
+                         : 2 + (int32_t)CL_LENGTH(opening_texts);
 }
 
 void cl_state_open(const cl_vocab *vocab, cl_state *state, int32_t opening) {
@@ -112,7 +113,8 @@ bool cl_state_acceptable(const cl_rules *rules, const cl_state *state) {
 typedef enum { NO, YES, UNSURE } answer;
 
 /* Settles nearly every ordinary check from two table rows and one pair. */
-static answer quick_check(const cl_native *native, const cl_native_state *state, int32_t token, int32_t shape) {
+static answer quick_check(const cl_native *native, const cl_native_state *state, int32_t token,
+                          int32_t shape) {
     const cl_automaton *automaton = &native->splitter.automaton;
     answer result = NO;
     bool joins = false;
@@ -123,8 +125,9 @@ static answer quick_check(const cl_native *native, const cl_native_state *state,
         if (cl_accepts(automaton, cut)) {
             return YES;
         }
-        bool ends = cl_accepts(automaton, joined) &&
-                    (!reading.word || cl_word_may_end(native, cl_trie_child(&native->words, reading.word, token)));
+        bool ends =
+            cl_accepts(automaton, joined) &&
+            (!reading.word || cl_word_may_end(native, cl_trie_child(&native->words, reading.word, token)));
         joins |= ends;
         if (cut != CL_DEAD || (joined != CL_DEAD && !ends)) {
             result = UNSURE;

@@ -22,7 +22,8 @@ static bool character_has_a_future(const cl_native *native, const cl_state *stat
     uint64_t classes = cl_alphabet_outlook(native->splitter.alphabet, state->character);
     for (int32_t class = 0; class < native->splitter.alphabet->class_count; class += 1) {
         for (int32_t i = 0; classes >> class & 1 && i < state->native.count; i++) {
-            if (cl_after_class(&native->splitter.automaton, state->native.readings[i].split, class) != CL_DEAD) {
+            if (cl_after_class(&native->splitter.automaton, state->native.readings[i].split, class) !=
+                CL_DEAD) {
                 return true;
             }
         }
@@ -97,7 +98,8 @@ static uint64_t fold(uint64_t hash, int32_t high, int32_t low) {
 static uint64_t fingerprint(const cl_rules *rules, const cl_state *state) {
     const cl_scan *scan = &state->scan;
     cl_utf8 character = state->character.missing ? state->character : (cl_utf8){0};
-    int32_t small = character.missing | character.length << 2 | state->hollow << 5 | (int)rules->spelling << 6;
+    int32_t small =
+        character.missing | character.length << 2 | state->hollow << 5 | (int)rules->spelling << 6;
     uint64_t hash = fold(0, state->native.readings[0].split, state->native.readings[0].word);
     hash = fold(hash, state->native.previous, (int32_t)character.value << 8 | small);
     hash = fold(hash, scan->node, scan->last_special);

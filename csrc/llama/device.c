@@ -79,7 +79,8 @@ static void device_build(struct llama_sampler *sampler, graph *g, struct ggml_cg
     tensor *shortfall = api->ggml_relu(g, api->ggml_scale(g, api->ggml_sub(g, row, least), -1));
     tensors->candidates = ids;
     tensors->logits = values;
-    tensors->probs = api->ggml_concat(g, mass_of(api, g, shortfall, d->temperature), mass_of(api, g, shortfall, 1), 0);
+    tensors->probs =
+        api->ggml_concat(g, mass_of(api, g, shortfall, d->temperature), mass_of(api, g, shortfall, 1), 0);
 }
 
 static void device_forget_graph(struct llama_sampler *sampler) {
@@ -98,8 +99,8 @@ static void device_free(struct llama_sampler *sampler) {
     destroy(cl_context_of(sampler));
 }
 
-struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count, float temperature,
-                                    cl_error *error) {
+struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
+                                    float temperature, cl_error *error) {
     static const cl_llama_interface interface = {
         .name = device_name,
         .apply = device_apply,
@@ -118,8 +119,13 @@ struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, i
     device *d = malloc(sizeof *d);
     if (d) {
         count = CL_MIN(CL_MAX(count, 1), vocab->size);
-        *d = (device){*api, vocab->size, count, temperature > 0 ? temperature : 1, NULL,
-                      cl_allocate((size_t)vocab->size, sizeof(float)), cl_allocate((size_t)count, sizeof(cl_candidate))};
+        *d = (device){*api,
+                      vocab->size,
+                      count,
+                      temperature > 0 ? temperature : 1,
+                      NULL,
+                      cl_allocate((size_t)vocab->size, sizeof(float)),
+                      cl_allocate((size_t)count, sizeof(cl_candidate))};
     }
     if (!d || !d->fetched || !d->leading) {
         destroy(d);
@@ -160,8 +166,8 @@ static double log_mass_of_rest(const device *d, float sum, float least, float te
     return isnan(sum) ? NAN : log(CL_MAX((double)sum - d->count, 0)) + (double)least / temperature;
 }
 
-bool cl_device_draw(struct llama_sampler *device_sampler, struct llama_context *context, struct llama_sampler *sampler,
-                    cl_candidate *scratch) {
+bool cl_device_draw(struct llama_sampler *device_sampler, struct llama_context *context,
+                    struct llama_sampler *sampler, cl_candidate *scratch) {
     device *d = cl_context_of(device_sampler);
     cl_plugin *plugin = cl_context_of(sampler);
     const float *logits = d->api.llama_get_sampled_logits_ith(context, -1);
@@ -177,8 +183,13 @@ bool cl_device_draw(struct llama_sampler *device_sampler, struct llama_context *
     fetcher f = {device_sampler, context, scratch, false};
     plugin->choice = (cl_choice){.status = CL_BAD_LOGITS};
     if (usable) {
-        cl_leading leading = {d->leading, (size_t)d->count, least, log_mass_of_rest(d, sums[0], least, d->temperature),
-                              log_mass_of_rest(d, sums[1], least, 1), fetch, &f};
+        cl_leading leading = {d->leading,
+                              (size_t)d->count,
+                              least,
+                              log_mass_of_rest(d, sums[0], least, d->temperature),
+                              log_mass_of_rest(d, sums[1], least, 1),
+                              fetch,
+                              &f};
         plugin->choice = cl_select_leading(&plugin->selector, cl_plugin_cursor(plugin), &leading);
     }
     plugin->selector.step++;

@@ -32,7 +32,8 @@ typedef struct {
     void (*free)(struct llama_sampler *);
     bool (*backend_init)(struct llama_sampler *, void *buffer_type, uint32_t outputs_per_sequence);
     void (*backend_accept)(void);
-    void (*backend_apply)(struct llama_sampler *, struct ggml_context *, struct ggml_cgraph *, cl_llama_tensors *);
+    void (*backend_apply)(struct llama_sampler *, struct ggml_context *, struct ggml_cgraph *,
+                          cl_llama_tensors *);
     void (*backend_set_input)(void);
     void (*backend_reset)(struct llama_sampler *);
     void (*copy_state)(const struct llama_sampler *from, struct llama_sampler *to);
@@ -130,11 +131,11 @@ static inline const cl_cursor *cl_plugin_cursor(const cl_plugin *plugin) {
 /* ---- device.c ---- */
 
 /* A sampler for llama_set_sampler that leaves the `count` highest logits, and the mass of the rest. */
-struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count, float temperature,
-                                    cl_error *error);
+struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
+                                    float temperature, cl_error *error);
 /* Draws as `sampler` would from the last logits. `scratch` has room for the vocabulary. Returns
  * whether the whole row had to be fetched. */
-bool cl_device_draw(struct llama_sampler *device, struct llama_context *context, struct llama_sampler *sampler,
-                    cl_candidate *scratch);
+bool cl_device_draw(struct llama_sampler *device, struct llama_context *context,
+                    struct llama_sampler *sampler, cl_candidate *scratch);
 /* The whole last row, which the sampler keeps until its next use, or NULL if there is none. */
 const float *cl_device_row(struct llama_sampler *device, struct llama_context *context);

@@ -58,8 +58,8 @@ static cl_bytes merge_of(void *context, size_t rank) {
 
 static int32_t tokenize(void *context, cl_bytes text, int32_t *ids, int32_t capacity) {
     cl_host *host = context;
-    return host->api.llama_tokenize(host->vocab, (const char *)text.data, (int32_t)text.size, ids, capacity, false,
-                                    true);
+    return host->api.llama_tokenize(host->vocab, (const char *)text.data, (int32_t)text.size, ids, capacity,
+                                    false, true);
 }
 
 static void destroy(void *context) {
@@ -73,7 +73,9 @@ static void destroy(void *context) {
 /* ggml aborts if asked for the wrong type. */
 static const char *string_at(const reader *r, const char *key) {
     int64_t id = r->api->gguf_find_key(r->file, key);
-    return id >= 0 && r->api->gguf_get_kv_type(r->file, id) == GGUF_STRING ? r->api->gguf_get_val_str(r->file, id) : "";
+    return id >= 0 && r->api->gguf_get_kv_type(r->file, id) == GGUF_STRING
+               ? r->api->gguf_get_val_str(r->file, id)
+               : "";
 }
 
 static size_t count_strings(const reader *r, int64_t id) {
@@ -94,7 +96,9 @@ static cl_vocab *assemble(cl_host *host, reader *r, bool force_fallback, cl_erro
     } else {
         bool plain_bpe = !strcmp(host->model_name, "gpt2") || !strcmp(host->model_name, "gemma4");
         cl_source source = {
-            .model = type == VOCAB_SPM ? CL_MODEL_SENTENCEPIECE : type == VOCAB_BPE && plain_bpe ? CL_MODEL_BPE : CL_MODEL_OTHER,
+            .model = type == VOCAB_SPM                ? CL_MODEL_SENTENCEPIECE
+                     : type == VOCAB_BPE && plain_bpe ? CL_MODEL_BPE
+                                                      : CL_MODEL_OTHER,
             .model_name = host->model_name,
             .pre_name = host->pre_name,
             .force_fallback = force_fallback,
@@ -137,8 +141,11 @@ cl_vocab *cl_vocab_load(const cl_symbol *symbols, const struct llama_vocab *voca
     cl_host *host = cl_allocate(1, sizeof *host);
     if (host) {
         *host = (cl_host){.api = *api, .vocab = vocab};
-        (void)snprintf(host->model_name, sizeof host->model_name, "%s", string_at(&r, "tokenizer.ggml.model"));
-        pre_name = !strcmp(host->model_name, "gemma4") ? "gemma4" : pre_name ? pre_name : string_at(&r, "tokenizer.ggml.pre");
+        (void)snprintf(host->model_name, sizeof host->model_name, "%s",
+                       string_at(&r, "tokenizer.ggml.model"));
+        pre_name = !strcmp(host->model_name, "gemma4") ? "gemma4"
+                   : pre_name                          ? pre_name
+                                                       : string_at(&r, "tokenizer.ggml.pre");
         (void)snprintf(host->pre_name, sizeof host->pre_name, "%s", pre_name);
         result = assemble(host, &r, force_fallback, error);
     } else {

@@ -50,7 +50,8 @@ static void plugin_apply(struct llama_sampler *sampler, cl_llama_candidates *can
     const cl_vocab *vocab = plugin->cursor.owned;
     cl_choice *choice = &plugin->choice;
     cl_status closed = cl_vocab_status(vocab);
-    *choice = cl_select(&plugin->selector, closed ? NULL : cl_plugin_cursor(plugin), candidates->data, candidates->size);
+    *choice = cl_select(&plugin->selector, closed ? NULL : cl_plugin_cursor(plugin), candidates->data,
+                        candidates->size);
     choice->status = closed ? closed : choice->status;
     size_t index = choice->index != CL_NO_CANDIDATE ? choice->index : way_out(vocab, candidates);
     plugin->selector.step++;
@@ -109,8 +110,14 @@ static struct llama_sampler *wrap_copy(const cl_plugin *original) {
 }
 
 cl_sampler_params cl_sampler_defaults(void) {
-    return (cl_sampler_params){.seed = DEFAULT_SEED, .temperature = 0.8F, .top_k = 40, .typical_p = 1, .top_p = 0.95F,
-                               .min_p = 0.05F, .mirostat_tau = 5, .mirostat_eta = 0.1F};
+    return (cl_sampler_params){.seed = DEFAULT_SEED,
+                               .temperature = 0.8F,
+                               .top_k = 40,
+                               .typical_p = 1,
+                               .top_p = 0.95F,
+                               .min_p = 0.05F,
+                               .mirostat_tau = 5,
+                               .mirostat_eta = 0.1F};
 }
 
 static cl_status validate(const cl_sampler_params *params, cl_error *error) {
@@ -120,7 +127,8 @@ static cl_status validate(const cl_sampler_params *params, cl_error *error) {
     if (isnan(params->typical_p) || isnan(params->top_p) || isnan(params->min_p)) {
         return cl_fail(error, CL_BAD_ARGUMENT, "typical_p, top_p and min_p must be numbers");
     }
-    if (params->mirostat < 0 || params->mirostat > 2 || !isfinite(params->mirostat_tau + params->mirostat_eta)) {
+    if (params->mirostat < 0 || params->mirostat > 2 ||
+        !isfinite(params->mirostat_tau + params->mirostat_eta)) {
         return cl_fail(error, CL_BAD_ARGUMENT, "mirostat must be 0, 1 or 2, with a finite tau and eta");
     }
     return CL_OK;

@@ -20,7 +20,8 @@ static const cl_candidate *whole_block(const cl_field *field, size_t block, cl_c
         return field->candidates + start;
     }
     for (size_t at = start; at < start + CL_BLOCK; at++) {
-        padded[at - start] = at < field->count ? field->candidates[at] : (cl_candidate){(int32_t)at, -INFINITY, 0};
+        padded[at - start] =
+            at < field->count ? field->candidates[at] : (cl_candidate){(int32_t)at, -INFINITY, 0};
     }
     return padded;
 }
@@ -80,9 +81,10 @@ void cl_field_mask(cl_field *field) {
     }
     cl_workspace *work = field->work;
     uint32_t size = (uint32_t)cursor->owned->size;
-    field->status = cl_reserve(&work->mask, &work->mask_capacity, cl_bit_words((int32_t)size + 1), sizeof(uint64_t))
-                        ? cl_state_mask(&cursor->rules, &cursor->state, work->mask)
-                        : CL_OUT_OF_MEMORY;
+    field->status =
+        cl_reserve(&work->mask, &work->mask_capacity, cl_bit_words((int32_t)size + 1), sizeof(uint64_t))
+            ? cl_state_mask(&cursor->rules, &cursor->state, work->mask)
+            : CL_OUT_OF_MEMORY;
     if (field->status) {
         return;
     }

@@ -35,7 +35,8 @@ const cl_kernels *cl_best_kernels(void);
 #define CL_LOG2_E 1.44269504F
 #define CL_ROUNDER 12582912.0F /* adding it leaves the nearest integer in the low bits */
 /* The Taylor series of 2^x, highest power first; within 2e-7 on [-0.5, 0.5]. */
-#define CL_EXP2_TERMS {1.5403530e-4F, 1.3333558e-3F, 9.6181291e-3F, 5.5504109e-2F, 0.24022651F, 0.69314718F, 1.0F}
+#define CL_EXP2_TERMS \
+    {1.5403530e-4F, 1.3333558e-3F, 9.6181291e-3F, 5.5504109e-2F, 0.24022651F, 0.69314718F, 1.0F}
 
 /* exp(logit - top), for a logit that is at most `top`. */
 static inline float cl_weight(float logit, float top) {

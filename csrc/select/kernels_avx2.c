@@ -34,7 +34,8 @@ AVX2 static inline fields load(const cl_candidate *candidates) {
 }
 
 AVX2 static unsigned survey(const cl_candidate *candidates, size_t blocks, int32_t first_id, float *maxima) {
-    __m256i expected = _mm256_add_epi32(_mm256_setr_epi32(0, 3, 6, 1, 4, 7, 2, 5), _mm256_set1_epi32(first_id));
+    __m256i expected =
+        _mm256_add_epi32(_mm256_setr_epi32(0, 3, 6, 1, 4, 7, 2, 5), _mm256_set1_epi32(first_id));
     __m256i misplaced = _mm256_setzero_si256();
     __m256 nans = _mm256_setzero_ps();
     for (size_t block = 0; block < blocks; block++) {
@@ -43,7 +44,8 @@ AVX2 static unsigned survey(const cl_candidate *candidates, size_t blocks, int32
             fields eight = load(candidates);
             highest = _mm256_max_ps(highest, eight.logits);
             nans = _mm256_or_ps(nans, _mm256_cmp_ps(eight.logits, eight.logits, _CMP_UNORD_Q));
-            misplaced = _mm256_or_si256(misplaced, _mm256_xor_si256(_mm256_castps_si256(eight.ids), expected));
+            misplaced =
+                _mm256_or_si256(misplaced, _mm256_xor_si256(_mm256_castps_si256(eight.ids), expected));
             expected = _mm256_add_epi32(expected, _mm256_set1_epi32(8));
         }
         __m128 four = _mm_max_ps(_mm256_castps256_ps128(highest), _mm256_extractf128_ps(highest, 1));
@@ -57,7 +59,8 @@ AVX2 static unsigned survey(const cl_candidate *candidates, size_t blocks, int32
 AVX2 static inline __m256 weights(__m256 logits, float top) {
     static const float terms[] = CL_EXP2_TERMS;
     __m256 rounder = _mm256_set1_ps(CL_ROUNDER);
-    __m256 gap = _mm256_max_ps(_mm256_sub_ps(logits, _mm256_set1_ps(top)), _mm256_set1_ps(CL_LOWEST_EXPONENT));
+    __m256 gap =
+        _mm256_max_ps(_mm256_sub_ps(logits, _mm256_set1_ps(top)), _mm256_set1_ps(CL_LOWEST_EXPONENT));
     __m256 power = _mm256_mul_ps(gap, _mm256_set1_ps(CL_LOG2_E));
     __m256 rounded = _mm256_add_ps(power, rounder);
     __m256 fraction = _mm256_sub_ps(power, _mm256_sub_ps(rounded, rounder));

@@ -121,7 +121,8 @@ size_t cl_field_rank(cl_field *field, size_t count) {
     while (field->ranked < count && !field->status) {
         if (field->unchecked < field->gathered) {
             uint64_t key = field->work->order[field->unchecked++];
-            if (field->candidates[(uint32_t)key].logit != -INFINITY && cl_field_check(field, (uint32_t)key, PATIENCE)) {
+            if (field->candidates[(uint32_t)key].logit != -INFINITY &&
+                cl_field_check(field, (uint32_t)key, PATIENCE)) {
                 field->work->order[field->ranked++] = key;
             }
         } else if (field->batch && field->gathered_down_to == -INFINITY) {

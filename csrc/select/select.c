@@ -3,7 +3,7 @@
 #include "select/noise.h"
 #include "select/truncation.h"
 
-#define PATIENCE 16 /* each rejection costs another pass over the blocks */
+#define PATIENCE 8 /* each rejection costs another pass over the blocks */
 #define WATCH_RANKS 128
 
 /* The streams of noise. The device path needs draws that are independent of the first. */
@@ -91,7 +91,8 @@ static void run(draw *d, const cl_selector *selector, cl_choice *choice) {
     if (is_greedy(params)) {
         draw_from_ranks(d, (cl_ranks){0, cl_field_rank(field, 1)});
     } else if (params->mirostat) {
-        cl_ranks kept = cl_truncate_mirostat(field, params->mirostat, selector->mu, selector->vocabulary_size);
+        cl_ranks kept =
+            cl_truncate_mirostat(field, params->mirostat, selector->mu, selector->vocabulary_size);
         draw_from_ranks(d, kept);
         if (d->index != CL_NO_CANDIDATE) {
             double weight = cl_weight(field->candidates[d->index].logit, cl_ranked_logit(field, 0));
@@ -127,7 +128,8 @@ static void list_rejected(const draw *d, bool greedy, cl_choice *choice) {
 static bool is_mostly_rejected(cl_field *field, double total, double unseen) {
     double allowed = unseen;
     for (size_t rank = 0; !field->masked && rank < WATCH_RANKS; rank++) {
-        if (allowed >= total / 2 || field->struck_mass > total / 2 || cl_field_rank(field, rank + 1) <= rank) {
+        if (allowed >= total / 2 || field->struck_mass > total / 2 ||
+            cl_field_rank(field, rank + 1) <= rank) {
             break;
         }
         allowed += cl_weight(cl_ranked_logit(field, rank), field->top);
@@ -135,7 +137,8 @@ static bool is_mostly_rejected(cl_field *field, double total, double unseen) {
     if (allowed < total / 2 && field->struck_mass <= total / 2) {
         cl_field_mask(field);
     }
-    return field->masked ? cl_field_weigh(field, field->top) + unseen < total / 2 : field->struck_mass > allowed;
+    return field->masked ? cl_field_weigh(field, field->top) + unseen < total / 2
+                         : field->struck_mass > allowed;
 }
 
 static size_t likeliest(const cl_field *field) {
@@ -186,8 +189,8 @@ cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate
 
 /* The remainder won as a whole. Its tokens were not checked, so one of them is drawn unconstrained,
  * and a rejection starts over; drawing among its allowed ones would favour them. */
-static cl_choice draw_from_remainder(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading,
-                                     cl_candidate *all) {
+static cl_choice draw_from_remainder(cl_selector *selector, const cl_cursor *cursor,
+                                     const cl_leading *leading, cl_candidate *all) {
     size_t count = (size_t)selector->vocabulary_size;
     for (size_t i = 0; i < leading->count; i++) {
         all[leading->candidates[i].id].logit = -INFINITY;
@@ -215,7 +218,8 @@ cl_choice cl_select_leading(cl_selector *selector, const cl_cursor *cursor, cons
     bool suffices = by_rank ? is_greedy(params) || d.field.ranked >= (size_t)params->top_k
                             : by_score && d.lowest > leading->ceiling;
     if (untruncated) {
-        double noise = cl_noise_above(cl_noise_key(params->seed, selector->step, REMAINDER_NOISE), 0, -INFINITY);
+        double noise =
+            cl_noise_above(cl_noise_key(params->seed, selector->step, REMAINDER_NOISE), 0, -INFINITY);
         suffices = d.score > leading->log_mass - d.field.top * d.scale + noise;
     }
     if (!choice.status && suffices) {

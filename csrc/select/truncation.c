@@ -31,8 +31,9 @@ static cl_ranks typical(const cl_field *field, size_t count, double share) {
         kept.begin = ++kept.end;
     }
     for (double sum = 0; sum <= share * total && kept.end - kept.begin < count;) {
-        bool upward = kept.end == count || (kept.begin && cl_ranked_logit(field, kept.begin - 1) - mean_logit <
-                                                              mean_logit - cl_ranked_logit(field, kept.end));
+        bool upward =
+            kept.end == count || (kept.begin && cl_ranked_logit(field, kept.begin - 1) - mean_logit <
+                                                    mean_logit - cl_ranked_logit(field, kept.end));
         sum += cl_ranked_weight(field, upward ? --kept.begin : kept.end++);
     }
     return kept;
@@ -86,7 +87,8 @@ static size_t mirostat_2(cl_field *field, double mu) {
     if (!count) {
         return 0;
     }
-    double lightest = exp2(-mu) * (lazy ? cl_field_mass(field) : cl_ranks_weight(field, (cl_ranks){0, count}));
+    double lightest =
+        exp2(-mu) * (lazy ? cl_field_mass(field) : cl_ranks_weight(field, (cl_ranks){0, count}));
     size_t kept = 1;
     while (cl_field_rank(field, kept + 1) > kept && cl_ranked_weight(field, kept) >= lightest) {
         kept++;

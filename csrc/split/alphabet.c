@@ -52,7 +52,8 @@ cl_status cl_alphabet_build(cl_alphabet *alphabet, const cl_interner *sets, cl_e
             first = end;
         }
     }
-    return fits ? CL_OK : cl_fail(error, CL_UNSUPPORTED, "the split patterns have too many character classes");
+    return fits ? CL_OK
+                : cl_fail(error, CL_UNSUPPORTED, "the split patterns have too many character classes");
 }
 
 uint64_t cl_alphabet_outlook(const cl_alphabet *alphabet, cl_utf8 unfinished) {

@@ -4,7 +4,8 @@
 #include "walk.h"
 
 static void read_line(toy *t, const uint8_t *line, size_t size) {
-    static const int attributes[] = {TOY_NORMAL, TOY_CONTROL, TOY_USER_DEFINED | TOY_RSTRIP, TOY_USER_DEFINED | TOY_LSTRIP};
+    static const int attributes[] = {TOY_NORMAL, TOY_CONTROL, TOY_USER_DEFINED | TOY_RSTRIP,
+                                     TOY_USER_DEFINED | TOY_LSTRIP};
     char text[TOY_TEXT] = {0};
     size_t length = line[0] == '*' && size > 1 ? CL_MAX_PIECE - 4 + size % 8 : CL_MIN(size - 1, 40);
     for (size_t at = 0; at < length; at++) {
@@ -49,7 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         }
     }
     cl_error error = {0};
-    cl_vocab *vocab = toy_load(t, false, &error);
+    cl_vocab *vocab = size % 64 == 63 ? toy_load(t, false, &error) : toy_load_untested(t, &error);
     EXPECT(vocab || (error.status == CL_UNSUPPORTED && *error.message));
     if (vocab) {
         exercise(vocab, data, size);

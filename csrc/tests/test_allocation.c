@@ -26,7 +26,8 @@ static cl_status use_cursor(cl_vocab *vocab) {
     cl_ids out = {0};
     cl_status status = cursor ? cl_cursor_mask(cursor, mask) : CL_OUT_OF_MEMORY;
     status = status ? status : cl_openers(&cursor->rules, &cursor->state, cl_string("a"), 9, true, &out);
-    status = status ? status : cl_respell(&cursor->rules, &cursor->state, (int32_t[]){0, 1, 0}, 3, false, &out);
+    status =
+        status ? status : cl_respell(&cursor->rules, &cursor->state, (int32_t[]){0, 1, 0}, 3, false, &out);
     free(out.ids);
     cl_cursor_free(cursor);
     return status;

@@ -2,7 +2,8 @@
 #include "walk.h"
 
 static void test_intricate_patterns_compile(void) {
-    static const char *const names[] = {"gpt-2", "deepseek-llm", "chameleon", "afmoe", "tekken-num3", "kimi-k2"};
+    static const char *const names[] = {"gpt-2", "deepseek-llm", "chameleon",
+                                        "afmoe", "tekken-num3",  "kimi-k2"};
     for (size_t i = 0; i < CL_LENGTH(names); i++) {
         cl_splitter splitter = {0};
         EXPECT(cl_splitter_build(&splitter, cl_family_find(names[i], NULL)->patterns, NULL) == CL_OK);

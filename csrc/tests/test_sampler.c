@@ -4,7 +4,16 @@
 static void test_what_ends_is_canonical(const toy *t, cl_vocab *vocab) {
     int endings = 0;
     for (uint32_t seed = 0; seed < 48; seed++) {
-        cl_sampler_params params = {seed, seed & 1, 1, seed & 2 ? 9 : 0, seed & 4 ? 0.9F : 1, seed & 8 ? 0.95F : 1, 0, (int32_t)seed / 16, 5, 0.1F};
+        cl_sampler_params params = {seed,
+                                    seed & 1,
+                                    1,
+                                    seed & 2 ? 9 : 0,
+                                    seed & 4 ? 0.9F : 1,
+                                    seed & 8 ? 0.95F : 1,
+                                    0,
+                                    (int32_t)seed / 16,
+                                    5,
+                                    0.1F};
         struct llama_sampler *sampler = cl_sampler_new(vocab, &params, NULL);
         int32_t ids[60];
         for (size_t count = 0; count < CL_LENGTH(ids); count++) {

@@ -40,13 +40,15 @@ static void test_kernels_agree(const cl_kernels *kernels, cl_candidate *candidat
 
 /* Skipping noise that cannot win must never change the winner. */
 static void test_lazy_noise_finds_the_maximum(cl_candidate *candidates) {
-    cl_selector selector = {.params = {.seed = 7, .temperature = 1, .typical_p = 1, .top_p = 1}, .kernels = cl_best_kernels()};
+    cl_selector selector = {.params = {.seed = 7, .temperature = 1, .typical_p = 1, .top_p = 1},
+                            .kernels = cl_best_kernels()};
     for (; selector.step < 100; selector.step++) {
         fill(candidates, selector.step);
         size_t best = 0;
         double best_score = -INFINITY;
         for (uint32_t id = 0; id < COUNT; id++) {
-            double score = candidates[id].logit + cl_noise_above(cl_noise_key(7, selector.step, 0), id, -INFINITY);
+            double score =
+                candidates[id].logit + cl_noise_above(cl_noise_key(7, selector.step, 0), id, -INFINITY);
             best = score > best_score ? id : best;
             best_score = CL_MAX(score, best_score);
         }
@@ -60,9 +62,13 @@ static uint64_t digest_of_draws(const cl_kernels *kernels, cl_candidate *candida
     cl_selector selector = {.kernels = kernels, .vocabulary_size = COUNT, .mu = 6};
     for (; selector.step < 192; selector.step++) {
         uint64_t step = selector.step;
-        selector.params = (cl_sampler_params){.seed = 3, .temperature = 0.9F, .top_k = step & 1 ? 40 : 0,
-                                              .typical_p = step & 2 ? 0.8F : 1, .top_p = step & 4 ? 0.9F : 1,
-                                              .min_p = step & 8 ? 0.05F : 0, .mirostat = (int32_t)(step / 64)};
+        selector.params = (cl_sampler_params){.seed = 3,
+                                              .temperature = 0.9F,
+                                              .top_k = step & 1 ? 40 : 0,
+                                              .typical_p = step & 2 ? 0.8F : 1,
+                                              .top_p = step & 4 ? 0.9F : 1,
+                                              .min_p = step & 8 ? 0.05F : 0,
+                                              .mirostat = (int32_t)(step / 64)};
         fill(candidates, step);
         cl_choice choice = cl_select(&selector, NULL, candidates, COUNT);
         EXPECT(choice.status == CL_OK);

@@ -13,7 +13,7 @@ void *__real_calloc(size_t count, size_t size);
 /* ---- Spelling ---- */
 
 static const char *spelling_of(const toy *t, char byte) {
-    return byte == ' ' ? (t->sentencepiece ? "\xE2\x96\x81" : "\xC4\xA0")
+    return byte == ' '                         ? (t->sentencepiece ? "\xE2\x96\x81" : "\xC4\xA0")
            : byte == '\n' && !t->sentencepiece ? "\xC4\x8A"
                                                : NULL;
 }
@@ -92,7 +92,8 @@ static void merge_word(const toy *t, const char *word, size_t size, output *out)
         double best_rank = INFINITY;
         best = 0;
         for (size_t i = 1; i < size; i++) {
-            double rank = rank_of(t, text + starts[i - 1], starts[i] - starts[i - 1], starts[i + 1] - starts[i]);
+            double rank =
+                rank_of(t, text + starts[i - 1], starts[i] - starts[i - 1], starts[i + 1] - starts[i]);
             best = rank < best_rank ? i : best;
             best_rank = CL_MIN(rank, best_rank);
         }
@@ -144,7 +145,8 @@ static void encode(const toy *t, const char *text, size_t size, output *out) {
     size_t end = 0;
     for (int32_t token = 0; token < t->token_count; token++) {
         size_t length = strlen(t->tokens[token].text);
-        for (size_t at = 0; is_special(t, token) && length && length >= end - start && at + length <= size; at++) {
+        for (size_t at = 0; is_special(t, token) && length && length >= end - start && at + length <= size;
+             at++) {
             if (memcmp(text + at, t->tokens[token].text, length) == 0) {
                 best = token;
                 start = at;
@@ -170,8 +172,8 @@ static void encode(const toy *t, const char *text, size_t size, output *out) {
     encode(t, text + end, size - end, out);
 }
 
-static int32_t tokenize(const toy *t, const char *text, int32_t size, int32_t *ids, int32_t capacity, bool add_bos,
-                        bool parse_special) {
+static int32_t tokenize(const toy *t, const char *text, int32_t size, int32_t *ids, int32_t capacity,
+                        bool add_bos, bool parse_special) {
     output *out = calloc(1, sizeof *out);
     if (!out || add_bos || !parse_special || size >= MAX_INPUT) {
         abort();
@@ -190,7 +192,8 @@ bool toy_is_canonical(const toy *t, const int32_t *ids, size_t count) {
     for (size_t i = 0; i < count; i++) {
         char piece[TOY_TEXT];
         size_t length = piece_of(t, ids[i], piece);
-        size_t added = t->sentencepiece && (!i || is_special(t, ids[i - 1])) && !is_special(t, ids[i]) && piece[0] == ' ';
+        size_t added = t->sentencepiece && (!i || is_special(t, ids[i - 1])) && !is_special(t, ids[i]) &&
+                       piece[0] == ' ';
         memcpy(text + size, piece + added, length - added);
         size += length - added;
     }
@@ -224,7 +227,8 @@ static bool is_last(const toy *t, int32_t token) {
     return token == t->token_count - 1;
 }
 
-static int32_t to_piece(const toy *t, int32_t token, char *out, int32_t capacity, int32_t strip, bool special) {
+static int32_t to_piece(const toy *t, int32_t token, char *out, int32_t capacity, int32_t strip,
+                        bool special) {
     char piece[TOY_TEXT];
     int32_t size = strip || !special ? 0 : (int32_t)piece_of(t, token, piece);
     memcpy(out, piece, (size_t)CL_MIN(size, capacity));
@@ -268,7 +272,10 @@ static void close_file(const toy *t) {
 
 static int64_t find_key(const toy *t, const char *key) {
     (void)t;
-    return strstr(key, "model") ? KEY_MODEL : strstr(key, "pre") ? KEY_PRE : strstr(key, "merges") ? KEY_MERGES : KEY_TOKENS;
+    return strstr(key, "model")    ? KEY_MODEL
+           : strstr(key, "pre")    ? KEY_PRE
+           : strstr(key, "merges") ? KEY_MERGES
+                                   : KEY_TOKENS;
 }
 
 static int key_type(const toy *t, int64_t key) {
@@ -309,6 +316,56 @@ cl_vocab *toy_load(const toy *t, bool force_fallback, cl_error *error) {
     return cl_vocab_load(toy_symbols, (const void *)t, (const char *)t, NULL, force_fallback, error);
 }
 
+static cl_bytes source_text(void *t, int32_t token) {
+    return cl_string(token_text(t, token));
+}
+
+static size_t source_piece(void *t, int32_t token, uint8_t *out) {
+    return (size_t)abs(to_piece(t, token, (char *)out, CL_MAX_PIECE, 0, true));
+}
+
+static uint16_t source_flags(void *t, int32_t token) {
+    int attributes = token_attributes(t, token);
+    return (uint16_t)((is_special(t, token) ? CL_SPECIAL : 0) |
+                      (attributes & TOY_LSTRIP ? CL_STRIPS_LEFT : 0) |
+                      (attributes & TOY_RSTRIP ? CL_STRIPS_RIGHT : 0) | (is_last(t, token) ? CL_ENDS : 0));
+}
+
+static float source_score(void *t, int32_t token) {
+    return token_score(t, token);
+}
+
+static cl_bytes source_merge(void *t, size_t rank) {
+    return cl_string(item(t, KEY_MERGES, rank));
+}
+
+static int32_t source_tokenize(void *t, cl_bytes text, int32_t *ids, int32_t capacity) {
+    return tokenize(t, (const char *)text.data, (int32_t)text.size, ids, capacity, false, true);
+}
+
+cl_vocab *toy_load_untested(toy *t, cl_error *error) {
+    cl_source source = {t->sentencepiece ? CL_MODEL_SENTENCEPIECE : CL_MODEL_BPE,
+                        "toy",
+                        "",
+                        false,
+                        t->token_count,
+                        (size_t)t->merge_count,
+                        t,
+                        source_text,
+                        source_piece,
+                        source_flags,
+                        source_score,
+                        source_merge,
+                        {t, source_tokenize, NULL}};
+    cl_vocab *vocab = cl_tables_new(&source, error);
+    const cl_family *family = t->sentencepiece ? &cl_sentencepiece : cl_family_find("gpt-2", NULL);
+    if (vocab && cl_native_build(vocab, &source, family, error)) {
+        cl_vocab_free(vocab);
+        return NULL;
+    }
+    return vocab;
+}
+
 /* ---- Making one up ---- */
 
 void toy_add(toy *t, const char *text, int attributes) {
@@ -340,7 +397,8 @@ toy *toy_random(uint64_t seed) {
     }
     for (size_t i = 0; i < CL_LENGTH(specials); i++) {
         if ((draw = cl_mix(draw + 1)) % 5 == 0) {
-            toy_add(t, specials[i], TOY_USER_DEFINED | (i < 3 ? 0 : (int)(draw >> 8) & (TOY_LSTRIP | TOY_RSTRIP)));
+            toy_add(t, specials[i],
+                    TOY_USER_DEFINED | (i < 3 ? 0 : (int)(draw >> 8) & (TOY_LSTRIP | TOY_RSTRIP)));
         }
     }
     for (int i = 0; i < 40; i++) {

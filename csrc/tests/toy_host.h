@@ -33,6 +33,8 @@ extern const cl_symbol toy_symbols[];
 toy *toy_random(uint64_t seed);
 void toy_add(toy *t, const char *text, int attributes);
 cl_vocab *toy_load(const toy *t, bool force_fallback, cl_error *error);
+/* Native tables without the self-test, which is slow and would turn odd vocabularies away. */
+cl_vocab *toy_load_untested(toy *t, cl_error *error);
 bool toy_is_canonical(const toy *t, const int32_t *ids, size_t count);
 
 static inline const cl_llama_interface *toy_interface(const struct llama_sampler *sampler) {

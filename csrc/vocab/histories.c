@@ -16,7 +16,8 @@ typedef struct {
     cl_interner texts; /* a text's id is its symbol */
     size_t capacity;
     cl_groups by_size;
-    cl_groups listed; /* each token's ranks, for BPE */
+    cl_groups listed;     /* each token's ranks, for BPE */
+    int32_t (*halves)[2]; /* by rank */
 } builder;
 
 /* The code point, if the text is exactly one. */
@@ -43,29 +44,30 @@ static cl_status add_symbol(builder *b, cl_bytes text) {
     return CL_OK;
 }
 
-/* Sets `symbol` to the reachable symbol with this text, or CL_NONE. */
+/* Sets `symbol` to the one with this text, or CL_NONE. Any single character is a symbol. */
 static cl_status find_half(builder *b, cl_bytes text, int32_t *symbol) {
     *symbol = cl_interner_find(&b->texts, text);
     if (*symbol == CL_NONE && only_character(text) != CL_NONE) {
         *symbol = b->merges->symbol_count;
         return add_symbol(b, text);
     }
-    if (*symbol != CL_NONE && !cl_reachable(b->merges, *symbol)) {
-        *symbol = CL_NONE;
-    }
     return CL_OK;
 }
 
-static cl_status try_merge(builder *b, int32_t token, cl_bytes first, cl_bytes second, uint32_t rank) {
+/* Sets both halves, or at least halves[1] to CL_NONE. */
+static cl_status find_halves(builder *b, cl_bytes left, cl_bytes right, int32_t halves[2]) {
+    halves[1] = CL_NONE;
+    cl_status status = find_half(b, left, &halves[0]);
+    return status || halves[0] == CL_NONE ? status : find_half(b, right, &halves[1]);
+}
+
+static cl_status try_merge(builder *b, int32_t token, const int32_t halves[2], uint32_t rank) {
     cl_merges *merges = b->merges;
-    int32_t left = CL_NONE;
-    int32_t right = CL_NONE;
-    cl_status status = find_half(b, first, &left);
-    if (!status && left != CL_NONE) {
-        status = find_half(b, second, &right);
-    }
-    if (status || right == CL_NONE || !cl_seam_holds(merges, left, right, CL_NEVER)) {
-        return status;
+    int32_t left = halves[0];
+    int32_t right = halves[1];
+    if (right == CL_NONE || !cl_reachable(merges, left) || !cl_reachable(merges, right) ||
+        !cl_seam_holds(merges, left, right, CL_NEVER)) {
+        return CL_OK;
     }
     /* The half that is ready first waits for the other. Between equal ranks the left one goes first. */
     uint32_t left_born = merges->symbols[left].born;
@@ -95,7 +97,8 @@ static bool halves_of(cl_bytes merge, cl_bytes *left, cl_bytes *right) {
 static cl_status list_merges(builder *b) {
     const cl_source *source = b->source;
     int32_t *results = cl_allocate(source->merge_count, sizeof *results);
-    cl_status status = results ? CL_OK : cl_out_of_memory(b->error);
+    b->halves = cl_allocate(source->merge_count, sizeof *b->halves);
+    cl_status status = results && b->halves ? CL_OK : cl_out_of_memory(b->error);
     for (size_t rank = 0; !status && rank < source->merge_count; rank++) {
         cl_bytes left;
         cl_bytes right;
@@ -104,15 +107,16 @@ static cl_status list_merges(builder *b) {
         if (!halves_of(source->merge(source->context, rank), &left, &right)) {
             continue;
         }
+        status = find_halves(b, left, right, b->halves[rank]);
+        if (status || b->halves[rank][1] == CL_NONE) {
+            continue; /* a merge of halves that never form is harmless */
+        }
         if (left.size + right.size <= sizeof joined) {
             memcpy(joined, left.data, left.size);
             memcpy(joined + left.size, right.data, right.size);
             results[rank] = cl_interner_find(&b->texts, (cl_bytes){joined, left.size + right.size});
         }
-        /* A merge of halves that never form is harmless. */
-        if (results[rank] == CL_NONE &&
-            (cl_interner_find(&b->texts, left) != CL_NONE || only_character(left) != CL_NONE) &&
-            (cl_interner_find(&b->texts, right) != CL_NONE || only_character(right) != CL_NONE)) {
+        if (results[rank] == CL_NONE || results[rank] >= source->token_count) {
             status = cl_fail(b->error, CL_UNSUPPORTED, "merge %d makes a text that is no token", (int)rank);
         }
     }
@@ -128,11 +132,7 @@ static cl_status derive_from_list(builder *b, int32_t token) {
     cl_status status = CL_OK;
     for (const int32_t *rank = ranks.begin; !status && rank < ranks.end && !cl_reachable(b->merges, token);
          rank++) {
-        cl_bytes left;
-        cl_bytes right;
-        if (halves_of(b->source->merge(b->source->context, (size_t)*rank), &left, &right)) {
-            status = try_merge(b, token, left, right, (uint32_t)*rank + 1);
-        }
+        status = try_merge(b, token, b->halves[*rank], (uint32_t)*rank + 1);
     }
     return status;
 }
@@ -150,7 +150,9 @@ static cl_status derive_from_score(builder *b, int32_t token) {
     cl_status status = CL_OK;
     for (size_t at = text.size; !status && at-- > 1 && !cl_reachable(b->merges, token);) {
         if (!cl_is_continuation(text.data[at])) {
-            status = try_merge(b, token, cl_slice(text, 0, at), cl_slice(text, at, text.size), rank);
+            int32_t halves[2];
+            status = find_halves(b, cl_slice(text, 0, at), cl_slice(text, at, text.size), halves);
+            status = status ? status : try_merge(b, token, halves, rank);
         }
     }
     return status;
@@ -198,7 +200,8 @@ static cl_status plant_forest(builder *b) {
         int32_t symbol = i < count ? (int32_t)i : tokens.begin[i - count];
         const cl_symbol_history *history = &merges->symbols[symbol];
         if ((history->left == CL_NONE) == (i < count)) {
-            int32_t *next = i < count ? &roots_end : &merges->forest[merges->forest_position[history->left]].end;
+            int32_t *next =
+                i < count ? &roots_end : &merges->forest[merges->forest_position[history->left]].end;
             int32_t at = merges->forest_position[symbol] = *next;
             merges->forest[at] = (cl_forest_node){symbol, at + 1, history->born, history->left_limit};
             *next += below[symbol] + 1;
@@ -224,5 +227,6 @@ cl_status cl_merges_build(cl_merges *merges, const cl_source *source, cl_error *
     cl_interner_free(&b.texts);
     cl_groups_free(&b.by_size);
     cl_groups_free(&b.listed);
+    free(b.halves);
     return status;
 }

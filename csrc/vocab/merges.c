@@ -28,7 +28,8 @@ static void clear_exposed(const cl_merges *merges, edge_life edge, int32_t right
     }
     for (int32_t at = root + 1; at < merges->forest[root].end; at = merges->forest[at].end) {
         const cl_forest_node *larger = &merges->forest[at];
-        if (larger->born >= edge.born && rank < (larger->born < edge.dies ? larger->left_limit : edge.limit)) {
+        if (larger->born >= edge.born &&
+            rank < (larger->born < edge.dies ? larger->left_limit : edge.limit)) {
             clear_range(merges, at, larger->end, tokens);
         }
     }

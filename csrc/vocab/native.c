@@ -15,7 +15,8 @@ static cl_status add_shape(shaper *s, const uint16_t *effect, int32_t *shape) {
     size_t size = (size_t)s->native->splitter.automaton.state_count * sizeof *effect;
     int32_t known = shapes->count;
     *shape = cl_intern(shapes, effect, size);
-    if (*shape == CL_NONE || !cl_reserve(&s->extended, &s->capacity, (size_t)*shape + 1, sizeof *s->extended)) {
+    if (*shape == CL_NONE ||
+        !cl_reserve(&s->extended, &s->capacity, (size_t)*shape + 1, sizeof *s->extended)) {
         return cl_out_of_memory(s->error);
     }
     if (*shape == known) {
@@ -139,7 +140,8 @@ static size_t row_count(const cl_native *native) {
     return (size_t)native->splitter.automaton.state_count * CL_ROW_KINDS;
 }
 
-cl_status cl_native_build(cl_vocab *vocab, const cl_source *source, const cl_family *family, cl_error *error) {
+cl_status cl_native_build(cl_vocab *vocab, const cl_source *source, const cl_family *family,
+                          cl_error *error) {
     cl_native *native = vocab->native = cl_allocate(1, sizeof *native);
     if (!native) {
         return cl_out_of_memory(error);

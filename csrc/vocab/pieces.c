@@ -17,7 +17,8 @@ bool cl_can_encode(const cl_vocab *vocab, cl_bytes text) {
 int32_t cl_encode(const cl_vocab *vocab, cl_bytes text, int32_t *ids, int32_t capacity) {
     const cl_tokenizer *host = &vocab->tokenizer;
     cl_utf8 reader = {0};
-    if (!host->tokenize || !cl_utf8_read_all(&reader, text) || reader.missing || !cl_can_encode(vocab, text)) {
+    if (!host->tokenize || !cl_utf8_read_all(&reader, text) || reader.missing ||
+        !cl_can_encode(vocab, text)) {
         return CL_NONE;
     }
     int32_t count = host->tokenize(host->context, text, ids, capacity);
@@ -119,8 +120,9 @@ cl_status cl_pieces_build(cl_vocab *vocab, const cl_source *source, cl_error *er
     int32_t *prefixes = cl_allocate(count, sizeof *prefixes);
     bool ok = vocab->tokens && pieces->piece_of && prefixes && cl_interner_expect(&pieces->bytes, count);
     cl_status status = ok ? read_pieces(vocab, source, prefixes, error) : cl_out_of_memory(error);
-    if (!status && !(cl_groups_build(&pieces->tokens_of, pieces->piece_of, vocab->size, pieces->bytes.count) &&
-                     cl_groups_build(&pieces->by_prefix, prefixes, vocab->size, 1 << 16))) {
+    if (!status &&
+        !(cl_groups_build(&pieces->tokens_of, pieces->piece_of, vocab->size, pieces->bytes.count) &&
+          cl_groups_build(&pieces->by_prefix, prefixes, vocab->size, 1 << 16))) {
         status = cl_out_of_memory(error);
     }
     free(prefixes);

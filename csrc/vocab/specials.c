@@ -15,7 +15,8 @@ static void classify(cl_vocab *vocab, int32_t token) {
         vocab->tokens[token].flags |= CL_BLANK;
     }
     cl_utf8 reader = {0};
-    cl_bit_put(vocab->specials.valid, token, piece.size && cl_utf8_read_all(&reader, piece) && !reader.missing);
+    cl_bit_put(vocab->specials.valid, token,
+               piece.size && cl_utf8_read_all(&reader, piece) && !reader.missing);
 }
 
 static cl_status insert(cl_vocab *vocab, int32_t token, cl_error *error) {
@@ -71,7 +72,8 @@ static bool settle_tie(cl_vocab *vocab, int32_t first, int32_t second, size_t ov
     memcpy(text + size - overlap, cl_piece(vocab, second).data, size);
     int32_t count = cl_encode(vocab, (cl_bytes){text, 2 * size - overlap}, ids, CL_LENGTH(ids));
     if (count > 0 && (ids[0] == first) != (ids[count - 1] == second)) {
-        return ids[0] == first ? cl_pair_map_add(wins, first, second, 0) : cl_pair_map_add(wins, second, first, 0);
+        return ids[0] == first ? cl_pair_map_add(wins, first, second, 0)
+                               : cl_pair_map_add(wins, second, first, 0);
     }
     return true;
 }

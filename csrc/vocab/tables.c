@@ -14,9 +14,11 @@ cl_vocab *cl_tables_new(const cl_source *source, cl_error *error) {
     vocab->tokenizer = source->tokenizer;
     vocab->lead = CL_NONE;
     cl_status status = CL_OK;
-    if (source->token_count < 1 || source->token_count > CL_MAX_TOKENS || source->merge_count > CL_MAX_MERGES) {
-        status = cl_fail(error, CL_UNSUPPORTED, "%d tokens and %.0f merges are outside the limits of %d and %d",
-                         source->token_count, (double)source->merge_count, CL_MAX_TOKENS, CL_MAX_MERGES);
+    if (source->token_count < 1 || source->token_count > CL_MAX_TOKENS ||
+        source->merge_count > CL_MAX_MERGES) {
+        status =
+            cl_fail(error, CL_UNSUPPORTED, "%d tokens and %.0f merges are outside the limits of %d and %d",
+                    source->token_count, (double)source->merge_count, CL_MAX_TOKENS, CL_MAX_MERGES);
     }
     if (status || cl_pieces_build(vocab, source, error) || cl_specials_build(vocab, error)) {
         cl_vocab_free(vocab);

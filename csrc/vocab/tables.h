@@ -14,10 +14,10 @@ enum {
     CL_CONTROL = 1 << 6,       /* a special token that could forge a turn */
     CL_HOLDS_SPECIAL = 1 << 7, /* an ordinary token whose piece contains a special one */
     /* The rest are set for the native checker only. */
-    CL_MERGED = 1 << 8,      /* the merges can produce it */
-    CL_WHOLE_WORD = 1 << 9,  /* they cannot, but a pre-token that spells it is looked up */
-    CL_BYTE = 1 << 10,       /* stands for one byte of a character that is no token */
-    CL_PLAIN = 1 << 11,      /* merged, of whole characters, and nothing else to consider */
+    CL_MERGED = 1 << 8,     /* the merges can produce it */
+    CL_WHOLE_WORD = 1 << 9, /* they cannot, but a pre-token that spells it is looked up */
+    CL_BYTE = 1 << 10,      /* stands for one byte of a character that is no token */
+    CL_PLAIN = 1 << 11,     /* merged, of whole characters, and nothing else to consider */
     CL_NATIVE_FLAGS = CL_MERGED | CL_WHOLE_WORD | CL_BYTE | CL_PLAIN
 };
 
@@ -31,8 +31,8 @@ typedef struct {
 typedef struct {
     cl_interner bytes;
     int32_t *piece_of;
-    cl_groups tokens_of; /* several tokens can share a piece */
-    cl_groups by_prefix; /* see cl_tokens_starting */
+    cl_groups tokens_of;   /* several tokens can share a piece */
+    cl_groups by_prefix;   /* see cl_tokens_starting */
     uint16_t longest[256]; /* by first byte */
 } cl_pieces;
 
