@@ -30,6 +30,16 @@ DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
 REPEATS = 7
 
 
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles):
+    print()
+    print_row(*titles)
+    print("|---" * len(titles) + "|")
+
+
 def timed(function, *arguments):
     start = time.perf_counter_ns()
     function(*arguments)
@@ -186,21 +196,16 @@ def sampler_table(path, source, texts, rows):
         ("baseline: the paper's algorithm in NumPy", "`dist`", paper, dist, None),
         ("floor: a bare pass", "`dist`", np.median([timed(*survey) for _ in range(200)]), dist, None),
     ]
-    print(
-        f"\n{path.stem}, {len(vocab):,} tokens\n\n| Work | µs | Beside | µs | Ratio | Target |\n|---|--:|---|--:|--:|--:|"
-    )
+    print(f"\n{path.stem}, {len(vocab):,} tokens")
+    print_header("Work", "µs", "Beside", "µs", "Ratio", "Target")
     for work, beside, own, theirs, target in lines:
         own_text, their_text = (f"{value:,.0f}" if value >= 10 else f"{value:.3g}" for value in (own, theirs))
         verdict = "" if target is None else f"{target}" + " (missed)" * bool(own / theirs > target)
-        print(
-            f"| {work} | {own_text} | {beside} | {their_text} | {own / theirs:.3f} | {verdict} |", flush=True
-        )
+        print_row(work, own_text, beside, their_text, f"{own / theirs:.3f}", verdict)
 
 
 def throughput(path, rounds):
-    print(
-        "\n| Context | Detached, tokens/s | Attached | Ratio | On the device | Ratio |\n|--:|--:|--:|--:|--:|--:|"
-    )
+    print_header("Context", "Detached, tokens/s", "Attached", "Ratio", "With `device=True`", "Ratio")
     with open_llama(path, n_ctx=4200, n_gpu_layers=-1) as llm:
         source = llm.tokenize(inspect.getsource(textwrap).encode() * 2)
         for size in (400, 4000):
@@ -211,18 +216,15 @@ def throughput(path, rounds):
                 for way in np.roll(range(3), seed):
                     with cl.attach(llm, device=way == 2) if way else contextlib.nullcontext():
                         start = time.perf_counter()
-                        count = llm(prompt, max_tokens=96, seed=seed)["usage"]["completion_tokens"]
+                        count = llm(prompt, max_tokens=192, seed=seed)["usage"]["completion_tokens"]
                         rates[-1][way] = count / (time.perf_counter() - start)
             stock, attached, device = np.median(rates, axis=0)
-            print(
-                f"| {size:,} | {stock:.1f} | {attached:.1f} | {attached / stock:.3f} | {device:.1f} | {device / stock:.3f} |"
-            )
+            others = (cell for rate in (attached, device) for cell in (f"{rate:.1f}", f"{rate / stock:.3f}"))
+            print_row(f"{size:,}", f"{stock:.1f}", *others)
 
 
 def long_runs():
-    print(
-        "\n| 100,000 tokens of | Path | First tenth, µs a token | Last tenth | Heap growth, bytes |\n|---|---|--:|--:|--:|"
-    )
+    print_header("100,000 tokens of", "Path", "First tenth, µs a token", "Last tenth", "Heap growth, bytes")
     path = assets.vocabulary("llama-bpe")
     oracle = Tokenizer.load(path)
     runs = {
@@ -242,14 +244,14 @@ def long_runs():
                 "fallback" if fallback else "native",
                 *(f"{t.mean():.1f}" for t in (times[:10_000], times[-10_000:])),
             ]
-            print("|", " | ".join(row), f"| {heap_bytes() - before} |", flush=True)
+            print_row(*row, heap_bytes() - before)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", "--model", type=Path, help="use this model's own logits and vocabulary")
     parser.add_argument("--only", choices=["sampler", "throughput", "long-runs"])
-    parser.add_argument("--rounds", type=int, default=9, help="of the throughput test")
+    parser.add_argument("--rounds", type=int, default=7, help="of the throughput test")
     arguments = parser.parse_args()
     model = arguments.model or assets.smollm()
     host.silence()

@@ -1,4 +1,4 @@
-"""Repeats the experiment of Chatzi et al. (arXiv 2506.06446) at laptop size, and prints docs/study.md's tables."""
+"""Repeats the experiment of Chatzi et al. (arXiv 2506.06446) at laptop size, for docs/study.md."""
 
 import argparse
 import contextlib
@@ -27,8 +27,12 @@ from canonical_llama._native.host import Engine
 MODELS = {"GPT-2": assets.gpt2, "SmolLM2-135M": assets.smollm, "SmolLM2-360M": lambda: assets.smollm("360M")}
 WAYS = ["stock", "sample", "rewrite"]
 LENGTH = 32
-LOWERCASING = "UPPER: HELLO\nlower: hello\nUPPER: WINDOW\nlower: window\nUPPER: TARVOK\nlower: tarvok\nUPPER: {}\nlower:"
-SYLLABLES = ["ka", "zu", "mbe", "ok", "ta", "vi", "han", "zi", "yil", "dir", "nke", "lu", "sho", "gra", "wen", "tsu", "bri", "qua", "xel", "dor"]
+LOWERCASING = "".join(f"UPPER: {word.upper()}\nlower: {word}\n" for word in ("hello", "window", "tarvok"))
+LOWERCASING += "UPPER: {}\nlower:"
+SYLLABLES = [
+    *("ka", "zu", "mbe", "ok", "ta", "vi", "han", "zi", "yil", "dir"),
+    *("nke", "lu", "sho", "gra", "wen", "tsu", "bri", "qua", "xel", "dor"),
+]
 
 
 def made_up_names(count):
@@ -122,7 +126,8 @@ def foreign(counts):
 
 def print_tables(results):
     print(
-        "| Model | Sampler | Non-canonical, not English | Equal texts, other counts | Evaluated again a turn | Names copied | Gained, lost |"
+        "| Model | Sampler | Non-canonical, not English | Equal texts, other counts "
+        "| Evaluated again a turn | Names copied | Gained, lost |"
     )
     print("|---" * 7 + "|")
     for (model, way), each in results.items():

@@ -63,10 +63,8 @@ def _describe(verdict: Audit) -> str:
     if verdict.first_divergence is None:
         return "" if verdict.canonical else ": more tokens could still make it canonical"
     expected = f"\n  expected  {terminal.quoted(verdict.expected)}" if verdict.expected else ""
-    return (
-        f" at token {verdict.first_divergence}, {verdict.excess_tokens:+} tokens: {_CAUSES[verdict.cause or '']}"
-        f"\n  found     {terminal.quoted(verdict.found)}{expected}"
-    )
+    where = f" at token {verdict.first_divergence}, {verdict.excess_tokens:+} tokens"
+    return f"{where}: {_CAUSES[verdict.cause or '']}\n  found     {terminal.quoted(verdict.found)}{expected}"
 
 
 def _as_json(number: int, verdict: Audit, count: int) -> dict[str, Any]:
@@ -83,7 +81,8 @@ def audit(
 ) -> None:
     """Check other people's tokens. Needs no weights.
 
-    A line is an array of ids, an object with ids and perhaps prompt_ids, or an OpenAI-style response with logprobs.
+    A line is an array of ids, an object with ids and perhaps prompt_ids, or an OpenAI-style
+    response with logprobs.
     The exit status is 0 if all are canonical, 1 if not, and 2 if any line is bad.
 
     Example: canonical-llama audit -m model.gguf --json replies.jsonl

@@ -30,13 +30,15 @@ def _fit(llm: Llama, system: list[_Message], turns: list[_Message], room: int) -
     engine = Engine(llm)
     for dropped in range(0, len(turns), 2):
         needed = room if dropped + 1 < len(turns) else 1
-        if len(engine.chat_prompt(system + turns[dropped:])) + needed <= engine.capacity:
+        if len(engine.chat_prompt(system + turns[dropped:])) + needed <= llm.context_params.n_ctx:
             return turns[dropped:]
     return None
 
 
 def _take_turn(llm: Llama, handle: Handle, messages: list[_Message], settings: dict[str, Any]) -> str:
     answer, finish_reason, size = "", None, len(Engine(llm).chat_prompt(messages))
+    room = llm.context_params.n_ctx - size  # llama.cpp may have rounded the context up
+    settings = {**settings, "max_tokens": min(settings["max_tokens"] or room, room)}
     try:
         for text, finish_reason in options.reply(llm, messages, **settings):  # noqa: B007
             terminal.write(text)
@@ -85,7 +87,7 @@ def chat(
     with options.opened(model, gpu_layers, ctx) as llm, attach(llm, mode=mode.value) as handle:
         if not options.has_chat_template(llm):
             terminal.note("[this model has no chat template, so Llama 2's is used]")
-        room = min(max_tokens or 512, len(llm.input_ids) // 4)
+        room = min(max_tokens or 512, llm.context_params.n_ctx // 4)
         for number, question in enumerate(_questions()):
             kept = _fit(llm, opening, [*turns, {"role": "user", "content": question}], room)
             if kept is None:

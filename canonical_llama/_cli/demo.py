@@ -18,8 +18,8 @@ from canonical_llama._native.host import Engine
 DEFAULT_PROMPT = "Erzähle mir auf Deutsch von einer Reise durch die Berge."
 
 _INTRODUCTION = (
-    "A tokenizer writes each text in one way, and a model is trained on that way alone. But a model can still "
-    "generate other tokens for the same text, and then the prompt cache misses and the token count is off."
+    "A tokenizer writes each text in one way, and a model is trained on that way alone. But a model can "
+    "still generate other tokens for the same text; then the prompt cache misses and the count is off."
 )
 _STEP = (
     "Each candidate gets random noise, and the highest wins. Here the winner was a token that the tokenizer "
@@ -31,7 +31,8 @@ _VERDICT_STYLES = {"rejected": "bold red", "not allowed": "red", "chosen": "bold
 
 def _tally(stretches: list[Stretch]) -> str:
     splits = sum(stretch.instead is not None for stretch in stretches)
-    return f"{sum(len(stretch.pieces) for stretch in stretches)} tokens, {splits} non-canonical split{'s' * (splits != 1)}"
+    tokens = sum(len(stretch.pieces) for stretch in stretches)
+    return f"{tokens} tokens, {splits} non-canonical split{'s' * (splits != 1)}"
 
 
 def _painted(stretches: list[Stretch], screen: Console) -> Text:

@@ -78,7 +78,7 @@ class Judge:
 
     @cached_property
     def _by_piece(self) -> dict[bytes, int]:
-        """Where tokens share a piece, the one that the tokenizer writes: special, then ordinary, then byte."""
+        """Of tokens that share a piece, the tokenizer prefers special to ordinary to byte ones."""
         tables = self._tables
         order = sorted(range(tables.size), key=lambda token: tables.is_special(token) - tables.is_byte(token))
         return {tables.pieces[token]: token for token in order if tables.pieces[token]}

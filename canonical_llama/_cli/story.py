@@ -106,12 +106,12 @@ def tell(
     length: int,
     tick: Callable[[], None],
 ) -> Story:
-    """Without a seed, take the first one at which a token is rejected."""
+    """Without a seed, take the first one at which one of the likeliest tokens is rejected."""
     engine = Engine(llm)
     tables = Tables.from_engine(engine)
 
     def generate(mode: Mode, seed: int) -> Report:
-        llm.reset()  # the same evaluation both times gives the same logits
+        engine.trim(0)  # the same evaluation both times gives the same logits
         with attach(llm, mode=mode) as handle:
             llm.create_completion(
                 prompt, max_tokens=length, seed=seed, temperature=1, top_k=0, top_p=1, min_p=0
@@ -122,13 +122,12 @@ def tell(
 
     for used in range(1, MOST_SEEDS + 1) if seed is None else [seed]:
         canonical = generate("sample", used)
-        steps = [event for event in canonical.rejections if event.index < len(canonical.ids)]
-        if steps:
+        ids, before, candidates = list(canonical.ids), [], []
+        if step := next((event for event in canonical.rejections if event.index < len(ids)), None):
+            before = ids[: step.index]
+            candidates = _candidates(engine, tables, prompt + before, step.tokens[0], ids[step.index])
+        if any(candidate.verdict == "rejected" for candidate in candidates[:_CANDIDATES]):
             break
-    ids, before, candidates = list(canonical.ids), [], []
-    if steps:
-        before = ids[: steps[0].index]
-        candidates = _candidates(engine, tables, prompt + before, steps[0].tokens[0], ids[steps[0].index])
     return Story(
         name,
         text,

@@ -35,7 +35,8 @@ def add_logprob(
     logits: Logits | None,
 ) -> None:
     """`logits` are those that predicted the token, if anything did."""
-    own = leading = None
+    own = None
+    leading: dict[str, float] | None = None
     if logits is not None:
         values = log_softmax(logits)
         count = max(0, min(top, len(values)))

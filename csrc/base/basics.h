@@ -42,11 +42,11 @@ static inline bool cl_reserve(void *address, size_t *capacity, size_t needed, si
     size_t grown = CL_MAX(needed, *capacity * 2 + 16);
     void *items;
     memcpy(&items, address, sizeof items);
-    items = realloc(items, grown * size);
-    if (!items) {
+    void *moved = realloc(items, grown * size);
+    if (!moved) {
         return false;
     }
-    memcpy(address, &items, sizeof items);
+    memcpy(address, &moved, sizeof moved);
     *capacity = grown;
     return true;
 }

@@ -3,7 +3,7 @@
 #include "cursor/state.h"
 #include "split/unicode.h"
 
-#define MAX_TEXT (4 * CL_MAX_PIECE) /* std::regex recurses for each character */
+#define MAX_TEXT ((size_t)4 * CL_MAX_PIECE) /* std::regex recurses for each character */
 #define SLIDE_AT_TOKENS 16
 #define SLIDE_AT_BYTES ((size_t)CL_MAX_PIECE)
 #define KEEP_TOKENS 8
@@ -122,8 +122,11 @@ static bool agrees_on_a_completion(question *q, cl_utf8 character) {
     for (size_t run = 0; run < cl_unicode_run_count && cl_run_start(run) <= last; run++) {
         uint8_t *times = &tried[cl_run_category(run)];
         bool overlaps = run + 1 == cl_unicode_run_count || cl_run_start(run + 1) > first;
-        if (overlaps && *times < 8 &&
-            agrees_on_character(q, character, CL_MAX(cl_run_start(run), first), (*times)++ ? 0 : 6)) {
+        if (!overlaps || *times == 8) {
+            continue;
+        }
+        size_t tries = (*times)++ ? 0 : 6;
+        if (agrees_on_character(q, character, CL_MAX(cl_run_start(run), first), tries)) {
             return true;
         }
     }

@@ -47,7 +47,7 @@ typedef struct {
 } cl_llama_shell;
 
 static inline void *cl_context_of(const struct llama_sampler *sampler) {
-    return ((const cl_llama_shell *)(const void *)sampler)->context;
+    return ((const cl_llama_shell *)sampler)->context;
 }
 
 /* gguf_init_params */
@@ -57,9 +57,11 @@ typedef struct {
 } cl_gguf_params;
 
 /* A list of functions is a macro that applies F to each one's result, name and parameters. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are parts of a type */
 #define CL_DECLARE_FUNCTION(result, name, parameters) result(*name) parameters;
 #define CL_BIND_FUNCTION(result, name, parameters) \
     api->name = (result(*) parameters)cl_find_symbol(symbols, #name, &missing);
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Sets `missing` to the name if it is not there. */
 void (*cl_find_symbol(const cl_symbol *symbols, const char *name, const char **missing))(void);

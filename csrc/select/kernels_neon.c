@@ -6,7 +6,7 @@
 
 /* Four candidates, as their ids, logits and probabilities. */
 static inline float32x4x3_t load(const cl_candidate *candidates) {
-    return vld3q_f32((const float *)(const void *)candidates);
+    return vld3q_f32((const float *)candidates);
 }
 
 static unsigned survey(const cl_candidate *candidates, size_t blocks, int32_t first_id, float *maxima) {

@@ -159,10 +159,11 @@ static cl_status minimize(cl_automaton *automaton, cl_error *error) {
             }
             refined[state] = (uint16_t)id;
         }
-        bool stable = rows.count == block_count;
+        bool stable = rows.count == block_count && rows.bytes;
         block_count = rows.count;
         if (stable) {
-            memcpy(automaton->rows, rows.bytes, rows.ends[block_count - 1]);
+            memcpy(automaton->rows, rows.bytes,
+                   (size_t)block_count * (size_t)automaton->width * sizeof(uint16_t));
             automaton->state_count = block_count;
         }
         cl_interner_free(&rows);

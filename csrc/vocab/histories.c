@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-#define MAX_TEXT (3 * CL_MAX_PIECE) /* a space is spelled with three bytes */
+enum { MAX_TEXT = 3 * CL_MAX_PIECE }; /* a space is spelled with three bytes */
 
 typedef struct {
     cl_merges *merges;

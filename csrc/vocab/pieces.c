@@ -53,7 +53,7 @@ size_t cl_decode(const cl_vocab *vocab, const int32_t *ids, size_t count, bool o
 /* Whether the tokenizer puts a space before the text, as SentencePiece does. */
 static bool adds_space(const cl_vocab *vocab) {
     int32_t ids[8];
-    uint8_t text[8];
+    uint8_t text[8] = {0};
     for (const char *letter = "ab1"; *letter; letter++) {
         int32_t count = cl_encode(vocab, (cl_bytes){(const uint8_t *)letter, 1}, ids, CL_LENGTH(ids));
         if (count > 0) {
@@ -85,8 +85,8 @@ int32_t cl_byte_named(cl_bytes text) {
     if (text.size != 6 || !cl_starts_with(text, cl_string("<0x")) || text.data[5] != '>') {
         return CL_NONE;
     }
-    const char *high = memchr(digits, text.data[3], 16);
-    const char *low = memchr(digits, text.data[4], 16);
+    const char *high = text.data[3] ? strchr(digits, text.data[3]) : NULL;
+    const char *low = text.data[4] ? strchr(digits, text.data[4]) : NULL;
     return high && low ? (int32_t)((high - digits) * 16 + (low - digits)) : CL_NONE;
 }
 
