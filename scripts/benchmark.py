@@ -257,9 +257,8 @@ def main():
     host.silence()
     if arguments.only in (None, "sampler"):
         with open_llama(model, n_gpu_layers=-1) as llm:
-            print(
-                f"llama-cpp-python {llama_cpp.__version__}, {Tables.from_engine(host.Engine(llm)).kernels} kernels"
-            )
+            kernels = Tables.from_engine(host.Engine(llm)).kernels
+            print(f"llama-cpp-python {llama_cpp.__version__}, {kernels} kernels")
             source = Tokenizer(llm)
             texts, rows = record_logits(llm, source)
             large = [] if arguments.model else map(assets.vocabulary, ["llama-bpe", "qwen2", "gemma-4"])

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import sys
 from collections import defaultdict
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -35,19 +35,20 @@ SYLLABLES = [
 ]
 
 
-def made_up_names(count):
+def made_up_names(size):
     rng = np.random.default_rng(0)
-    return ["".join(rng.choice(SYLLABLES, rng.integers(2, 4), replace=False)) for _ in range(count)]
+    return ["".join(rng.choice(SYLLABLES, rng.integers(2, 4), replace=False)) for _ in range(size)]
 
 
 class Subject:
     def __init__(self, llm):
         self.llm, self.host = llm, Tokenizer(llm)
         self.vocab = cl.Vocabulary.from_llama(llm)
+        self.seeds = count(1)  # a seed that served two prompts would make their outputs dependent
 
-    def continuation(self, prompt, seed, length, temperature=1.0):
+    def continuation(self, prompt, length, temperature=1.0):
         """Ids up to the end of generation. Stock and attached runs both go through `Llama.generate`."""
-        self.llm.set_seed(seed)
+        self.llm.set_seed(next(self.seeds))
         tokens = self.llm.generate(prompt, temp=temperature, top_k=0, top_p=1, min_p=0)
         with contextlib.closing(tokens):
             yield from takewhile(lambda token: token not in self.host.specials, islice(tokens, length))
@@ -61,25 +62,25 @@ class Subject:
     def languages(self, samples):
         counts = {}
         for language, openings in OPENINGS.items():
-            prompts = [self.host.encode(openings[2 * seed // samples]) for seed in range(samples)]
-            outputs = [list(self.continuation(prompt, seed, LENGTH)) for seed, prompt in enumerate(prompts)]
+            prompts = [self.host.encode(openings[2 * at // samples]) for at in range(samples)]
+            outputs = [list(self.continuation(prompt, LENGTH)) for prompt in prompts]
             counts[language] = (sum(map(self.is_split, prompts, outputs)), samples)
         return counts
 
-    def lowercased(self, name, seed, temperature):
+    def lowercased(self, name, temperature):
         prompt = self.host.encode(LOWERCASING.format(name.upper()))
-        tokens = self.continuation(prompt, seed, 10, temperature)
+        tokens = self.continuation(prompt, 10, temperature)
         return list(takewhile(lambda token: b"\n" not in self.host.pieces[token], tokens))
 
     def copying(self, names):
-        return [self.host.join(self.lowercased(name, 0, 0)) == f" {name}".encode() for name in names]
+        return [self.host.join(self.lowercased(name, 0)) == f" {name}".encode() for name in names]
 
     def token_counts(self, names, samples):
         """Of the texts that came more than once, how many came with different numbers of tokens."""
         lengths = defaultdict(list)
         for name in names:
-            for seed in range(samples):
-                ids = self.lowercased(name, seed, 1)
+            for _ in range(samples):
+                ids = self.lowercased(name, 1)
                 lengths[self.host.join(ids)].append(len(ids))
         repeated = [each for each in lengths.values() if len(each) > 1]
         return sum(len(set(each)) > 1 for each in repeated), len(repeated)
@@ -121,7 +122,7 @@ def mean(values):
 
 
 def foreign(counts):
-    return np.sum([count for language, count in counts.items() if language != "English"], axis=0).tolist()
+    return np.sum([pair for language, pair in counts.items() if language != "English"], axis=0).tolist()
 
 
 def print_tables(results):
@@ -144,7 +145,7 @@ def print_tables(results):
     for (model, way), each in results.items():
         print(
             "|",
-            " | ".join([model, way, *("{}/{}".format(*count) for count in each["languages"].values())]),
+            " | ".join([model, way, *("{}/{}".format(*pair) for pair in each["languages"].values())]),
             "|",
         )
 
@@ -159,7 +160,7 @@ def plot(results, path):
         for offset, (way, colour) in enumerate(zip(WAYS, ["#888888", "#2a6fbb", "#1e7d45"], strict=True), -1):
             counts = [measure(results[model, way]) for model in MODELS]
             values = np.array([100 * hits / total for hits, total in counts])
-            errors = np.abs(100 * np.array([interval(*count) for count in counts]).T - values)
+            errors = np.abs(100 * np.array([interval(*pair) for pair in counts]).T - values)
             axis.errorbar(
                 np.arange(len(MODELS)) + offset / 6,
                 values,
@@ -198,7 +199,7 @@ def main():
             results[model, way] = {
                 "languages": subject.languages(arguments.samples),
                 "copying": subject.copying(names),
-                "counts": subject.token_counts(names[:10], 8),
+                "counts": subject.token_counts(names[:8], 16),
                 "again": subject.evaluated_again(arguments.chats * (model != "GPT-2")),
             }
     print_tables(results)

@@ -71,6 +71,14 @@ def test_responses(record, expected):
     assert expected or verdict.cause
 
 
+def test_the_worst_of_several_choices_is_shown():
+    short, split = chat_response(b"a", b"\n", b"\n"), chat_response(b"a", b" west", b"ern")
+    verdict, count = Judge(real_vocabulary("gpt-2")[0]).judge(
+        {"choices": short["choices"] + split["choices"]}
+    )
+    assert (verdict.cause, verdict.excess_tokens, count) == ("split", 2, 6)
+
+
 LINES = ["[1169, 8830]", '{"ids": [1169, 7421, 1142]}', '{"ids": [1142], "prompt_ids": [7421]}']
 
 

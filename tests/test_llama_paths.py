@@ -272,3 +272,21 @@ def test_image_positions_are_taken_as_given(gpt2):
         gpt2(cached(gpt2), max_tokens=1, logits_processor=script(*gpt2.oracle.ids("ern")))
     assert handle.last.rejections[0].tokens[0] == gpt2.oracle.ids("ern")[0]
     gpt2.reset()
+
+
+def test_generate_says_so_if_it_is_stopped_inside_a_character(tiny):
+    with cl.attach(tiny) as handle:
+        tokens = tiny.generate(
+            [64], logits_processor=script(11737), stopping_criteria=lambda ids, _: len(ids) > 1
+        )
+        assert list(tokens) == [11737]
+    assert kinds(handle.last.exceptions) == ["cut_short"]
+
+
+def test_echoed_logprobs_cover_special_tokens_and_are_plain(smollm_with_logits):
+    with cl.attach(smollm_with_logits):
+        choice = smollm_with_logits("<|im_start|>a<|im_end|>b.", max_tokens=1, echo=True, logprobs=1)[
+            "choices"
+        ][0]
+    assert "".join(choice["logprobs"]["tokens"]) == choice["text"]
+    assert set(map(type, choice["logprobs"]["tokens"])) == {str}

@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+import numpy as np
 import pytest
 from support.loading import cached, kinds, script, text_of
 
@@ -148,3 +149,44 @@ def test_the_added_space_after_a_special_token_is_not_text(tiny_spm):
         )
     assert text_of(response) == "Hello world"
     assert not handle.last.exceptions
+
+
+@pytest.mark.parametrize("mode", ["sample", "rewrite"])
+@pytest.mark.parametrize(
+    ("prompt", "answer"), [("Is the sky green?\nAnswer: ", "No"), ("I really do", " No")]
+)
+def test_a_forced_choice_survives_healing(smollm, prompt, answer, mode):
+    (token,) = smollm.oracle.ids(answer)
+    only = [lambda _ids, logits: np.where(np.arange(len(logits)) == token, logits, -np.inf)]
+    with cl.attach(smollm, mode=mode):
+        for steering in ({"logit_bias": {token: 100}}, {"logits_processor": only}):
+            response = smollm(prompt, max_tokens=1, temperature=0, **steering)
+            assert text_of(response) == answer
+            assert response["usage"]["total_tokens"] == len(smollm.oracle.encode(prompt + answer))
+
+
+def test_stopping_criteria_are_asked_before_a_healed_token(smollm):
+    with cl.attach(smollm):
+        assert text_of(smollm(DAYS, temperature=0, stopping_criteria=lambda _ids, _logits: True)) == ""
+
+
+def test_no_look_ahead_is_left_in_the_cache(tiny):
+    with cl.attach(tiny):
+        for seed in range(60):
+            whole = tiny.oracle.encode(
+                "Hello wor" + text_of(tiny("Hello wor", max_tokens=1, temperature=1, seed=seed))
+            )
+            assert cached(tiny) == whole[: tiny.n_tokens]
+
+
+def test_the_prompt_policy_covers_ids_that_continue_a_context(tiny):
+    west, ern = tiny.oracle.ids(" west", "ern")
+    with cl.attach(tiny, prompts="reject"):
+        tokens = tiny.generate([262])
+        next(tokens)
+        with pytest.raises(ValueError, match="not canonical"):
+            tokens.send([west, ern])
+        tiny.reset()
+        tiny.eval([west])
+        with pytest.raises(ValueError, match="not canonical"):
+            next(tiny.generate([ern], reset=False))

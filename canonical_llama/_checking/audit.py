@@ -59,14 +59,16 @@ def _judge(tables: Tables, start: Position, context: list[int], ids: list[int], 
     position = start.copy()
     given = position.feed(context)
     fault = position.follow(ids)
-    if fault == len(ids):
-        return Audit(True) if position.can_end() or not ids else Audit(False, cause="cut_short")
+    if fault == len(ids) and (position.can_end() or not ids):
+        return Audit(True)
 
     # The tokenizer may split the end of the context differently once it sees what follows.
     back = max(given, len(context) - _SEAM_REACH)
     start.feed(context[:back])
     written, seam = context[back:] + ids, len(context) - back
     proper = start.respell(written, strip=True)
+    if fault == len(ids):
+        return Audit(False, None, len(written) - len(proper or written), "cut_short")
     if proper is None:
         return Audit(False, offset + fault, 0, "not_text", (tables.piece(ids[fault]),))
     at = shared_prefix(written, proper)

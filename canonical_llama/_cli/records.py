@@ -1,6 +1,7 @@
 """The kinds of record that `audit` reads, and getting back from a response's logprobs to ids."""
 
 import codecs
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -50,6 +51,10 @@ def _listed_tokens(choice: dict[str, Any]) -> list[bytes]:
     return pieces
 
 
+def _gravity(verdict: Audit) -> tuple[bool, ...]:
+    return verdict.first_divergence is not None, verdict.canonical is False, verdict.canonical is None
+
+
 class Judge:
     def __init__(self, vocab: Vocabulary) -> None:
         self._vocab, self._tables = vocab, tables_of(vocab)
@@ -69,11 +74,8 @@ class Judge:
             verdicts = [self._judge_choice(choice) for choice in record["choices"]]
         except (AttributeError, TypeError) as error:
             raise ValueError("the response's choices are malformed") from error
-        rank = {False: 0, None: 1, True: 2}
-        no_choice = Audit(None, cause="the response has no choices")
-        worst = min(
-            (verdict for verdict, _ in verdicts), key=lambda each: rank[each.canonical], default=no_choice
-        )
+        audits = [verdict for verdict, _ in verdicts] or [Audit(None, cause="the response has no choices")]
+        worst = replace(max(audits, key=_gravity), excess_tokens=sum(each.excess_tokens for each in audits))
         return worst, sum(count for _, count in verdicts)
 
     @cached_property
@@ -108,7 +110,7 @@ class Judge:
         """The first token may have begun in the prompt, if that was healed. A template ends in no letter."""
         token = self._by_piece.get(first or b" " * self._tables.adds_space)
         verdict = None if token is None else audit(self._vocab, [token, *rest])
-        if first and (verdict is None or verdict.first_divergence == 0):
+        if first and (verdict is None or not (verdict.canonical or verdict.first_divergence)):
             longer = (
                 other
                 for piece, other in self._by_piece.items()
@@ -116,7 +118,9 @@ class Judge:
             )
             for other in islice(longer, _MOST_HEALINGS):
                 if audit(self._vocab, [other, *rest[:8]]).first_divergence != 0:
-                    return audit(self._vocab, [other, *rest])
+                    verdict = audit(self._vocab, [other, *rest])
+                    if verdict.cause != "cut_short" or len(rest) > 8:
+                        break
         if verdict is None:
             raise _Unrecoverable(f"token 0, {first!r}, is not in this vocabulary")
         return verdict

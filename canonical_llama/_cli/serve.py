@@ -47,6 +47,7 @@ def prepare(llm: Llama, mode: Any, prompts: Any) -> Llama:
     attach(llm, mode=mode, prompts=prompts)
     hooks, handler, complete = hooks_of(llm), host.Engine(llm).chat_handler(), llm.create_completion
     assert hooks
+    hooks.keeps_bytes = True
 
     def handle_chat(**request: Any) -> Any:
         request["top_logprobs"] = request.get("top_logprobs") or 0  # the host drops logprobs without it

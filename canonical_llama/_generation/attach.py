@@ -62,6 +62,7 @@ class Hooks:
         self.logs: list[Log] | None = None  # of the last outermost call
         self._chat_logs: list[Log] | None = None  # set while a chat handler runs
         self._chat_prompt: list[int] | None = None
+        self.keeps_bytes = False  # whether logprobs list TokenText, for the server
         self._run: Run | None = None
         self._bare = BareSampler(self.engine, self._tables, options)
 
@@ -131,13 +132,12 @@ class Hooks:
 
     # ---- Generating ----
 
-    def _admit(self, ids: Sequence[int], *, continues: bool = False) -> list[int]:
+    def _admit(self, ids: Sequence[int], earlier: Sequence[int] = ()) -> list[int]:
         """Apply the `prompts` policy to ids that the caller supplied."""
         if self._options.prompts == "keep":
             return list(ids)
         checked, position = self._tables.ids(ids), Position(self._tables, self._options.flags)
-        if continues:
-            position.open_for(checked)
+        position.feed(earlier)
         if self._options.prompts == "canonicalize":
             return canonicalize(position, checked)
         viable = position.follow(checked)
@@ -185,7 +185,7 @@ class Hooks:
             with self._running(
                 self.engine.prepare_completion(stock, request), sampling, logs, heal=heal
             ) as run:
-                completion = Completion(run, request)
+                completion = Completion(run, request, keeps_bytes=self.keeps_bytes)
                 if request["stream"]:
                     yield from completion.chunks()
                     return
@@ -197,9 +197,9 @@ class Hooks:
     def _generate(self, request: dict[str, Any]) -> Generator[int, Sequence[int] | None, None]:
         logs = self._own_logs()
         earlier = [] if request["reset"] else self.engine.cached.tolist()
-        prompt = earlier + self._admit(request["tokens"], continues=bool(earlier))
+        prompt = earlier + self._admit(request["tokens"], earlier)
         with self._running(prompt, Sampling.among(request), logs, heal=False) as run:
-            yield from yield_tokens(run, is_current=lambda: self._run is run)
+            yield from yield_tokens(run, self._admit, is_current=lambda: self._run is run)
 
     def _sample(self, request: dict[str, Any]) -> int:
         logs = self._own_logs()

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
-from canonical_llama._generation.logprobs import TokenText, add_logprob, empty_logprobs
+from canonical_llama._checking.position import shared_prefix
+from canonical_llama._generation.logprobs import TokenText, add_logprob, empty_logprobs, without_bytes
 from canonical_llama._generation.run import Run
 
 
 class Completion:
-    def __init__(self, run: Run, request: dict[str, Any]) -> None:
-        self._run, self._request = run, request
+    def __init__(self, run: Run, request: dict[str, Any], *, keeps_bytes: bool) -> None:
+        self._run, self._request, self._keeps_bytes = run, request, keeps_bytes
         self._transcript, self._tables = run.transcript, run.tables
         stops = request["stop"] or []
         self._stops = [stop.encode() for stop in ([stops] if isinstance(stops, str) else stops) if stop]
@@ -64,11 +65,6 @@ class Completion:
             texts[0] = texts[0][transcript.skip :]
         return texts
 
-    def _last_ending(self, most: int) -> int:
-        return (
-            min(most, len(self._transcript.ids)) if self._run.observes else self._transcript.last_ending(most)
-        )
-
     def _safe_end(self, texts: list[bytes]) -> int:
         """Tokens before it cannot be rewritten, cut back, or reached by a stop string."""
         text = b"".join(texts)
@@ -77,7 +73,7 @@ class Completion:
             default=0,
         )
         clear = sum(end <= len(text) - held for end in accumulate(map(len, texts)))
-        return self._last_ending(min(self._transcript.start + self._released + clear, self._run.final))
+        return self._run.last_ending(min(self._transcript.start + self._released + clear, self._run.final))
 
     def _release(self, texts: list[bytes], overhang: int = 0) -> Iterator[tuple[int, TokenText]]:
         """`overhang` bytes of the last text belong to a stop string."""
@@ -120,14 +116,14 @@ class Completion:
         count = sum(start < position for start in accumulate(map(len, texts), initial=0))
         overhang = sum(map(len, texts[:count])) - position
         length = self._transcript.start + self._released + count
-        if overhang or length != self._last_ending(length):
+        if overhang or length != self._run.last_ending(length):
             detail = "a stop string ended the text where the tokenizer would write it otherwise"
             self._run.log.note(length - 1, "stop_string", detail, self._transcript.ids[length - 1 : length])
         self._end(length, evaluated=length - 1)
         yield from self._release(texts[:count], overhang)
 
     def _cut_back(self, most: int) -> None:
-        length, ids = self._last_ending(most), self._transcript.ids
+        length, ids = self._run.last_ending(most), self._transcript.ids
         if length < len(ids):
             self._run.log.note(length, "cut_back", "the output was cut back to end canonical", ids[length:])
         self._end(length, evaluated=length - 1)
@@ -138,7 +134,7 @@ class Completion:
         transcript.cut(length)
         ids = transcript.ids
         run.context.include(ids[: max(evaluated, transcript.start)])
-        if not run.engine.trim(len(ids)):
+        if not run.engine.trim(shared_prefix(run.engine.cached, ids)):
             run.log.note(
                 len(ids), "untrimmable_cache", "this model's cache still holds tokens past the output"
             )
@@ -151,7 +147,8 @@ class Completion:
         logits = self._run.engine.llm.scores[index - 1] if index else None
         add_logprob(logprobs, self._tables, self._request["logprobs"], ids[index], text, offset, logits)
 
-    def _response(self, text: str, logprobs: object, finish_reason: str | None) -> dict[str, Any]:
+    def _response(self, text: str, logprobs: Any, finish_reason: str | None) -> dict[str, Any]:
+        logprobs = without_bytes(logprobs) if logprobs and not self._keeps_bytes else logprobs
         choice = {"text": text, "index": 0, "logprobs": logprobs, "finish_reason": finish_reason}
         return {**self._header, "choices": [choice]}
 
@@ -196,8 +193,14 @@ class Completion:
     def _echoed(self, entries: list[tuple[int, TokenText]]) -> Iterator[tuple[int, TokenText]]:
         transcript = self._transcript
         decoder = codecs.getincrementaldecoder("utf-8")("ignore")
-        for index in range(transcript.ids[0] == self._run.engine.llm.token_bos(), transcript.start):
-            data = self._visible(index)
+        bos = self._run.engine.llm.token_bos()
+        added = transcript.ids[0] == bos and not self._prompt_text.encode().startswith(
+            self._tables.piece(bos)
+        )
+        for index in range(added, transcript.start):
+            token = transcript.ids[index]
+            typed = isinstance(self._request["prompt"], str) and self._tables.is_hidden(token)
+            data = self._tables.piece(token) if typed else self._visible(index)
             yield index, TokenText.of(decoder.decode(data), data)
         for index, text in entries:
             healed = self._visible(index)[: transcript.skip] if index == transcript.start else b""

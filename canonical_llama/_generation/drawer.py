@@ -30,6 +30,7 @@ class Drawer:
         bias = sampling.logit_bias or {}
         self._biased = tables.ids(map(int, bias))
         self._bias = np.array(list(bias.values()), np.float32)
+        self._ahead: tuple[list[int], Logits] | None = None
         self._penalties = self._grammar = None
         if sampling.penalties:
             self._penalties = Chain().add_penalties(
@@ -46,8 +47,11 @@ class Drawer:
     def adjusts(self) -> bool:
         return bool(self._processors or self._biased)
 
-    def adjusted(self, ids: Sequence[int], logits: Logits) -> Logits:
+    def _adjusted(self, ids: Sequence[int], logits: Logits) -> Logits:
         """The logits after the user's processors and bias."""
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead[0] == list(ids):
+            return ahead[1]
         if self.adjusts:
             logits = logits.copy()
             for processor in self._processors:
@@ -55,10 +59,17 @@ class Drawer:
             logits[self._biased] += self._bias
         return logits
 
+    def adjust_ahead(self, ids: Sequence[int], logits: Logits) -> Logits:
+        """Keeps the result for the next `load`, since a processor may count its calls."""
+        self._ahead = list(ids), self._adjusted(ids, logits)
+        if not self._ahead[1].max() > -np.inf:
+            check(lib.CL_BAD_LOGITS)
+        return self._ahead[1]
+
     def load(self, ids: Sequence[int], logits: Logits) -> None:
         """Prepare the candidates for one or more draws."""
         scores = self._candidates["logit"]
-        scores[:] = self.adjusted(ids, logits)
+        scores[:] = self._adjusted(ids, logits)
         if self._penalties:
             self._penalties.apply(self._candidates)
         if self._grammar:

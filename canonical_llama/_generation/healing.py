@@ -2,9 +2,13 @@
 
 A token that writes only part of the tail is weighed by how likely the model is to write the rest
 after it. Otherwise ` z`, which opens many words, would beat a prompt's own ` zebra`.
+
+Processors and bias see the prompt as it was given, once. What they do to the first token there is
+done to each token that runs on past the prompt, and their effect on the total to stopping at its end.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -20,18 +24,19 @@ _MOST_LOOKAHEADS = 24
 _FIRST_STEP = 1 << 48  # apart from the output's steps, whose noise then matches `observe`
 
 
+def log_sum(values: npt.NDArray[np.floating[Any]]) -> float:
+    top = float(values.max(initial=-np.inf))
+    return top if np.isinf(top) else top + float(np.log(np.exp(values.astype(np.float64) - top).sum()))
+
+
 def log_softmax(logits: Logits) -> npt.NDArray[np.float64]:
-    shifted = logits.astype(np.float64) - logits.max()
-    result: npt.NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum())
-    return result
+    return logits.astype(np.float64) - log_sum(logits)
 
 
 @dataclass
 class _Fork:
     tokens: npt.NDArray[np.intp]
-    overshoots: npt.NDArray[np.bool_]
     weights: npt.NDArray[np.float64]  # log-probability of the token and then the rest of the tail
-    logits: Logits
 
 
 class Healer:
@@ -41,6 +46,12 @@ class Healer:
         self._forks: dict[tuple[int, ...], _Fork] = {}
         # Going back to try another branch would make a recurrent model read the whole prompt again.
         self._lookaheads = 0 if context.engine.is_recurrent else _MOST_LOOKAHEADS
+        self._going_on, self._stopping = np.zeros(self._tables.size, np.float32), 0.0
+        if drawer.adjusts:
+            context.advance(transcript.prompt)
+            logits = context.logits(len(transcript.prompt))
+            adjusted = drawer.adjust_ahead(transcript.prompt, logits).clip(max=1e30)
+            self._going_on, self._stopping = adjusted - logits, log_sum(adjusted) - log_sum(logits)
 
     def tail(self) -> list[int] | None:
         """Tokens in place of the prompt's unsettled ones. The last may run on into the output."""
@@ -61,31 +72,24 @@ class Healer:
         return ids[transcript.base :]
 
     def _choose(self, ids: list[int], position: Position, text: bytes) -> int | None:
-        fork, step = self._fork(ids, position, text), _FIRST_STEP + len(ids)
-        token = self._drawer.draw_among(position, step, fork.tokens, fork.weights)
-        # Processors and bias see a step only if it would write some of the output.
-        if token in fork.tokens[fork.overshoots] and self._drawer.adjusts:
-            change = (self._drawer.adjusted(ids, fork.logits) - fork.logits)[fork.tokens]
-            weights = fork.weights + np.where(fork.overshoots, change, 0)
-            token = self._drawer.draw_among(position, step, fork.tokens, weights)
-        return token
+        fork = self._fork(ids, position, text)
+        return self._drawer.draw_among(position, _FIRST_STEP + len(ids), fork.tokens, fork.weights)
 
     def _fork(self, ids: list[int], position: Position, text: bytes) -> _Fork:
         key = tuple(ids[self._transcript.base :])
         if key not in self._forks:
             self._context.advance(ids)
-            logits = self._context.logits(len(ids)).copy()
             tokens = np.array(position.openers(text), np.intp)
             sizes = self._tables.sizes_after(ids[-1], tokens)
-            fork = self._forks[key] = _Fork(tokens, sizes > len(text), log_softmax(logits)[tokens], logits)
+            fork = self._forks[key] = _Fork(tokens, log_softmax(self._context.logits(len(ids)))[tokens])
+            fork.weights += np.where(sizes > len(text), self._going_on[tokens], self._stopping)
             best = fork.weights[sizes >= len(text)].max(initial=-np.inf)
             for at in sorted(np.flatnonzero(sizes < len(text)), key=lambda at: -fork.weights[at]):
                 if fork.weights[at] < best - _NEGLIGIBLE:
-                    fork.weights[at] -= (
-                        _NEGLIGIBLE  # a guess that leaves it possible, should bias ban the rest
-                    )
+                    fork.weights[at] -= _NEGLIGIBLE
                 else:
-                    fork.weights[at] += self._log_mass(ids, int(tokens[at]), position, text[sizes[at] :])
+                    rest = self._log_mass(ids, int(tokens[at]), position, text[sizes[at] :])
+                    fork.weights[at] += rest - self._stopping
                     best = max(best, fork.weights[at])
         return self._forks[key]
 
@@ -93,8 +97,8 @@ class Healer:
         """Of the ways to write `rest` after `token`. Without a look, only the prompt's own way counts."""
         ids = [*ids, token]
         if not self._lookaheads or len(ids) >= self._context.engine.capacity:
-            return 0 if ids == self._transcript.prompt[: len(ids)].tolist() else -_NEGLIGIBLE
+            return self._stopping - _NEGLIGIBLE * (ids != self._transcript.prompt[: len(ids)].tolist())
         self._lookaheads -= 1
         position = position.copy()
         position.push(token)
-        return float(np.logaddexp.reduce(self._fork(ids, position, rest).weights))
+        return log_sum(self._fork(ids, position, rest).weights)

@@ -25,6 +25,12 @@ def empty_logprobs() -> dict[str, list[Any]]:
     return {"tokens": [], "text_offset": [], "token_logprobs": [], "top_logprobs": []}
 
 
+def without_bytes(logprobs: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """With plain strings, which any serializer takes."""
+    tops = [top and {str(text): value for text, value in top.items()} for top in logprobs["top_logprobs"]]
+    return {**logprobs, "tokens": list(map(str, logprobs["tokens"])), "top_logprobs": tops}
+
+
 def add_logprob(
     logprobs: dict[str, list[Any]],
     tables: Tables,

@@ -2,7 +2,7 @@
 
 import codecs
 
-from canonical_llama._checking.position import shared_prefix
+from canonical_llama._checking.position import SPELL_CONTROL, shared_prefix
 from canonical_llama._generation.report import Event, Log
 from canonical_llama._generation.settings import REACH
 from canonical_llama._generation.transcript import Transcript
@@ -43,7 +43,9 @@ def mend(transcript: Transcript, drawn: list[int], engine: Engine, log: Log) -> 
     before = transcript.ids[max(settled - 1, 0) : settled].tolist()
     old = [*transcript.ids[settled:], *drawn]
     ending = drawn[-1:] if tables.ends_generation(drawn[-1]) else []
-    new = transcript.anchor.respell(old[: len(old) - len(ending)])
+    new = transcript.anchor.copy(transcript.anchor.flags | SPELL_CONTROL).respell(
+        old[: len(old) - len(ending)]
+    )
     text = b"".join(tables.texts(before + old, len(before)))
 
     trial = transcript.anchor.copy()

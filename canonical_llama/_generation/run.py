@@ -13,7 +13,7 @@ from canonical_llama._generation.healing import Healer
 from canonical_llama._generation.report import Event, Log
 from canonical_llama._generation.settings import Options, Sampling
 from canonical_llama._generation.transcript import Transcript
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Engine, Logits
 from canonical_llama._native.library import NothingAllowedError
 
 
@@ -49,20 +49,29 @@ class Run:
     def begin(self) -> None:
         if self._wants_device:
             self._use_device()
+        if self.transcript.prompt_tail and not self._has_grammar:
+            self._heal()
+
+    def _heal(self) -> None:
         transcript = self.transcript
-        if transcript.prompt_tail and not self._has_grammar:
-            old = transcript.ids[transcript.base :].tolist()
-            new = Healer(transcript, self.context, self._drawer).tail() or old
-            if new != old:
-                kept = shared_prefix(old, new)
-                transcript.replace(transcript.base, new)
-                event = Event(
-                    transcript.base + kept, "healed", "the prompt's end in other tokens", tuple(old[kept:])
-                )
-                self.log.rewrites.append(event)
-                for token in transcript.output:
-                    self._drawer.accept(token)
-            self.log.cached_tokens = self.context.reused or 0
+        old = transcript.ids[transcript.base :].tolist()
+        new = Healer(transcript, self.context, self._drawer).tail() or old
+        self.log.cached_tokens = self.context.reused or 0
+        if new == old:
+            return
+        transcript.replace(transcript.base, new)
+        if transcript.output and self._should_stop(transcript.prompt, self.engine.llm.scores[0]):
+            transcript.replace(transcript.base, old)
+            return
+        kept = shared_prefix(old, new)
+        detail = "the prompt's end in other tokens"
+        self.log.rewrites.append(Event(transcript.base + kept, "healed", detail, tuple(old[kept:])))
+        for token in transcript.output:
+            self._drawer.accept(token)
+
+    def _should_stop(self, ids: Sequence[int], logits: Logits) -> bool:
+        criteria = self._sampling.stopping_criteria
+        return bool(criteria and criteria(np.array(ids, np.intc), logits))
 
     def _use_device(self) -> None:
         obstacle = device.obstacle(self.engine, self._sampling)
@@ -78,6 +87,10 @@ class Run:
         """How many of the transcript's ids will not be rewritten."""
         return self.transcript.settled if self.rewrites else len(self.transcript.ids)
 
+    def last_ending(self, most: int) -> int:
+        """The greatest length up to `most` at which the output may end."""
+        return min(most, len(self.transcript.ids)) if self.observes else self.transcript.last_ending(most)
+
     def step(self) -> int | None:
         """Draw a token and add its text. Returns it, or None if the stopping criteria are met."""
         transcript, context = self.transcript, self.context
@@ -86,16 +99,17 @@ class Run:
         self.log.cached_tokens = context.reused or 0
         # Stock Llama has no logits for stopping criteria either, without logits_all.
         logits = self.engine.llm.scores[0] if context.device else context.logits(len(ids))
-        if self._sampling.stopping_criteria and self._sampling.stopping_criteria(
-            np.array(ids, np.intc), logits
-        ):
+        if self._should_stop(ids, logits):
             return None
         if not context.device:
             self._drawer.load(ids, logits)
-        token = self._draw(masked=not self.rewrites and not self.observes)
+        # A bias towards "No" means that text, even if the prompt ends in a space that has to join it.
+        at_seam = bool(transcript.prompt_tail) and len(ids) == transcript.start
+        keeps_text = self.rewrites or (at_seam and self._drawer.adjusts)
+        token = self._draw(masked=not keeps_text and not self.observes)
         if self.observes:
             self._observe(token)
-        elif self.rewrites:
+        elif keeps_text:
             token = self._keep_text(token)
         else:
             self._append(token)
@@ -144,7 +158,7 @@ class Run:
             return None
         obstacle = rewriting.mend(transcript, drawn, self.engine, self.log)
         can_mend_later = self._has_grammar or not (self.engine.is_recurrent or transcript.head.flags & STRICT)
-        if obstacle and can_mend_later and rewriting.awaits_character(transcript, drawn):
+        if obstacle and self.rewrites and can_mend_later and rewriting.awaits_character(transcript, drawn):
             transcript.dangle(drawn)
             return None
         return obstacle
@@ -191,6 +205,8 @@ class Run:
         if length < len(old.ids):
             self._drawer.rewind_grammar(self.log.ids)
             self._drawer.recount_penalties(self.log.ids)
-        start, position = self.log.start, Position(self.tables, old.head.flags)
-        self.transcript = Transcript([*old.ids[:length], *sent], position, Log(), free=False, movable=False)
+        start, given = self.log.start, Log()
+        position = Position(self.tables, old.head.flags)
+        self.transcript = Transcript([*old.ids[:length], *sent], position, given, free=False, movable=False)
+        self.log.exceptions += [event for event in given.exceptions if event.index >= length]
         self.log.start = start + len(sent)

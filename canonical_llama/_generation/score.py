@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import numpy.typing as npt
 from llama_cpp import Llama
 
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.attach import hooks_of
 from canonical_llama._generation.context import Context
-from canonical_llama._generation.healing import log_softmax
+from canonical_llama._generation.healing import log_softmax, log_sum
 from canonical_llama._native.host import Engine
 
 
@@ -53,11 +52,6 @@ def _context_ids(llm: Llama, tables: Tables, context: str | Iterable[int] | None
     return ids or tables.ids([llm.token_bos() if llm.token_bos() >= 0 else llm.token_eos()])
 
 
-def _log_sum(logprobs: npt.NDArray[np.float64]) -> float:
-    top = logprobs.max(initial=-np.inf)
-    return float(top if np.isinf(top) else top + np.log(np.exp(logprobs - top).sum()))
-
-
 def score_with_progress(
     llm: Llama,
     text: str,
@@ -91,12 +85,12 @@ def score_with_progress(
         if np.isnan(logprobs).any():
             raise ValueError("the logits contain NaN or are all -inf")
         allowed[tables.enders] = position.can_end()
-        log_z.append(min(_log_sum(logprobs[allowed]), 0.0))
+        log_z.append(min(log_sum(logprobs[allowed]), 0.0))
         if step < len(ids):
             unconstrained += float(logprobs[ids[step]])
             position.push(ids[step])
         elif position.can_end():
-            unconstrained += _log_sum(logprobs[tables.enders])
+            unconstrained += log_sum(logprobs[tables.enders])
         else:
             raise ValueError("generation cannot end after this text and context, so that has probability 0")
         progress(step + 1, steps)

@@ -12,7 +12,9 @@ from canonical_llama._generation.settings import Options, Sampling
 from canonical_llama._native.host import Engine
 
 
-def yield_tokens(run: Run, is_current: Callable[[], bool]) -> Generator[int, Sequence[int] | None, None]:
+def yield_tokens(
+    run: Run, admit: Callable[[Sequence[int], Sequence[int]], list[int]], is_current: Callable[[], bool]
+) -> Generator[int, Sequence[int] | None, None]:
     """Yield each token once it is final. Tokens that the caller sends follow the last one yielded."""
     engine = run.engine
     run.begin()
@@ -21,7 +23,7 @@ def yield_tokens(run: Run, is_current: Callable[[], bool]) -> Generator[int, Seq
     while going:
         full = len(run.transcript.ids) > engine.capacity
         going = not full and run.step() is not None
-        while position < (run.final if going else len(run.transcript.ids)):
+        while position < (run.final if going else run.last_ending(len(run.transcript.ids))):
             token = run.transcript.ids[position]
             run.log.ids.append(token)
             position += 1
@@ -34,8 +36,10 @@ def yield_tokens(run: Run, is_current: Callable[[], bool]) -> Generator[int, Seq
                     engine.trim(position - 1)
                 raise
             if sent is not None and len(sent):
-                run.insert(position, run.tables.ids(sent))
+                run.insert(position, admit(run.tables.ids(sent), run.transcript.ids[:position]))
                 position = len(run.transcript.ids)
+        if not going and run.last_ending(position) < position:
+            run.log.note(position - 1, "cut_short", "generation was stopped where the sequence cannot end")
         if full:
             raise ValueError(f"the context window of {engine.capacity} tokens is full")
 
