@@ -164,6 +164,7 @@ def test_random_weights_generate_only_canonical_output(vocabulary, mode):
             assert host.is_canonical([*prompt, *handle.last.ids]), handle.last
 
 
-def test_an_unknown_pre_tokenizer_is_named(tmp_path):
-    with pytest.raises(ValueError, match="from-the-future"):
-        cl.Vocabulary.from_gguf(files.relabel("gpt-2", "from-the-future", tmp_path))
+@pytest.mark.parametrize("pre_name", ["from-the-future", "whitespace"])
+def test_a_pre_tokenizer_that_cannot_be_served_is_named(tmp_path, pre_name):
+    with pytest.raises(ValueError, match=f"'{pre_name}'"):
+        cl.Vocabulary.from_gguf(files.relabel("gpt-2", pre_name, tmp_path))

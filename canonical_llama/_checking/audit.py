@@ -27,12 +27,18 @@ class Audit:
     expected: tuple[bytes, ...] = ()
 
 
+_CANONICAL = Audit(True)
+
+
 def audit(vocab: Vocabulary, ids: Iterable[int], *, context: Iterable[int] | None = None) -> Audit:
     """Judge `ids`. Without a `context`, anything may have come before them; `[]` means nothing did."""
     tables = tables_of(vocab)
     checked = tables.ids(ids)
-    if context is not None:
-        return _judge(tables, Position(tables), tables.ids(context), checked)
+    before = None if context is None else tables.ids(context)
+    if tables.is_canonical(before + checked if before else checked):
+        return _CANONICAL
+    if before is not None:
+        return _judge(tables, Position(tables), before, checked)
     skipped = _inside_opening_character(tables, checked)
     start = Position(tables)
     start.open_for(checked[skipped : skipped + 32])
@@ -60,7 +66,7 @@ def _judge(tables: Tables, start: Position, context: list[int], ids: list[int], 
     given = position.feed(context)
     fault = position.follow(ids)
     if fault == len(ids) and (position.can_end() or not ids):
-        return Audit(True)
+        return _CANONICAL
 
     # The tokenizer may split the end of the context differently once it sees what follows.
     back = max(given, len(context) - _SEAM_REACH)
@@ -86,9 +92,13 @@ def _judge(tables: Tables, start: Position, context: list[int], ids: list[int], 
 def _until_they_meet(
     tables: Tables, written: list[int], proper: list[int]
 ) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
-    found, expected = tuple(map(tables.piece, written)), tuple(map(tables.piece, proper))
-    for i in range(1, len(found) + 1):
-        for j in range(1, len(expected) + 1):
-            if b"".join(found[:i]) == b"".join(expected[:j]):
-                return found[:i], expected[:j]
-    return found, expected
+    found, expected = (
+        [tables.piece(token) for token in written[:1]],
+        [tables.piece(token) for token in proper[:1]],
+    )
+    while (ahead := sum(map(len, found)) - sum(map(len, expected))) != 0:
+        pieces, ids = (expected, proper) if ahead > 0 else (found, written)
+        if len(pieces) == len(ids):
+            break
+        pieces.append(tables.piece(ids[len(pieces)]))
+    return tuple(found), tuple(expected)

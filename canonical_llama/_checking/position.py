@@ -56,17 +56,13 @@ class Position:
             raise MemoryError
         self.tables, self.flags = tables, flags
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_cursor_free)
-        self.check_usable()
-
-    def check_usable(self) -> None:
-        if not self.tables.native:
-            check(lib.clpy_vocab_status(self.tables.pointer))
+        self.tables.check_usable()
 
     def copy(self, flags: int | None = None) -> "Position":
         return Position(self.tables, self.flags if flags is None else flags, self)
 
     def allows(self, token: int) -> bool:
-        self.check_usable()
+        self.tables.check_usable()
         return bool(lib.cl_cursor_allows(self.pointer, token))
 
     def may_choose(self, token: int) -> bool:

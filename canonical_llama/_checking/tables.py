@@ -14,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from canonical_llama._native import host
-from canonical_llama._native.library import Pointer, create, ffi, lib, text_at
+from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
 
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
 
@@ -76,6 +76,10 @@ class Tables:
     def release_model(self) -> None:
         lib.cl_vocab_release_model(self.pointer)
 
+    def check_usable(self) -> None:
+        if not self.native:
+            check(lib.clpy_vocab_status(self.pointer))
+
     def token(self, token: int) -> int:
         token = operator.index(token)
         if not 0 <= token < self.size:
@@ -88,6 +92,10 @@ class Tables:
             self.token(min(checked))
             self.token(max(checked))
         return checked
+
+    def is_canonical(self, ids: list[int]) -> bool:
+        self.check_usable()
+        return bool(lib.cl_vocab_is_canonical(self.pointer, ids, len(ids)))
 
     def piece(self, token: int) -> bytes:
         size = ffi.new("size_t *")

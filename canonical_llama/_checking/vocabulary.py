@@ -71,8 +71,7 @@ class Vocabulary:
 
     def is_canonical(self, ids: Iterable[int]) -> bool:
         """Whether the tokenizer would write exactly these ids for their text."""
-        checked, position = self._tables.ids(ids), Position(self._tables)
-        return position.follow(checked) == len(checked) and position.can_end()
+        return self._tables.is_canonical(self._tables.ids(ids))
 
     def canonicalize(self, ids: Iterable[int]) -> list[int]:
         """The tokenizer's ids for the same text, except that ordinary pieces never become a control token.

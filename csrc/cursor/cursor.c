@@ -17,7 +17,13 @@ bool cl_vocab_is_canonical(const cl_vocab *vocab, const int32_t *ids, size_t cou
     cl_rules rules = cl_rules_from(vocab, 0);
     cl_state state;
     cl_state_start(vocab, &state);
-    return cl_state_follow(&rules, &state, ids, count) == count && cl_state_can_end(vocab, &state);
+    size_t done = vocab->native ? 0 : cl_state_follow(&rules, &state, ids, count);
+    /* Only the end matters, so there is no need to ask on the way whether it can be reached. */
+    while (vocab->native && done < count && cl_is_token(vocab, ids[done]) &&
+           cl_state_step(&rules, &state, ids[done])) {
+        done++;
+    }
+    return done == count && cl_state_can_end(vocab, &state);
 }
 
 cl_cursor *cl_cursor_new(cl_vocab *vocab, uint32_t flags) {

@@ -33,7 +33,8 @@ static void add_reading(cl_native_state *state, cl_reading reading) {
 }
 
 static bool cross_seam(const cl_native *native, cl_native_state *state, const unit *next, int seams) {
-    cl_native_state before = *state;
+    cl_native_state before;
+    memcpy(&before, state, offsetof(cl_native_state, readings) + (size_t)state->count * sizeof(cl_reading));
     state->count = 0;
     state->previous = next->whole_word ? CL_NONE : next->symbol;
     for (int32_t i = 0; i < before.count; i++) {

@@ -19,9 +19,11 @@ typedef struct {
 } prefixes;
 
 static prefixes prefixes_of(const cl_vocab *vocab, const cl_state *state, cl_bytes text) {
-    size_t longest = state->opening ? CL_MAX(vocab->pieces.longest[' '], vocab->pieces.longest[text.data[0]])
-                                    : vocab->pieces.longest[text.data[0]];
-    return (prefixes){.size = CL_MIN(longest, text.size + state->opening) + 1};
+    const uint16_t *longest = vocab->pieces.longest;
+    size_t plain = text.size > 1 ? longest[text.data[0] << 8 | text.data[1]] : 0;
+    size_t spaced = state->opening ? longest[' ' << 8 | text.data[0]] : 0;
+    size_t size = CL_MAX(CL_MAX(plain, spaced), 1);
+    return (prefixes){.size = CL_MIN(size, text.size + state->opening) + 1};
 }
 
 static cl_span tokens_with_piece(const cl_vocab *vocab, cl_bytes text, size_t size, bool spaced) {

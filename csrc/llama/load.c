@@ -91,6 +91,10 @@ static cl_vocab *assemble(cl_host *host, reader *r, bool force_fallback, cl_erro
     if (type == VOCAB_NONE || type == VOCAB_WPM) {
         cl_fail(error, CL_UNSUPPORTED, "the '%s' tokenizer cannot be served: %s", host->model_name,
                 type == VOCAB_NONE ? "the model has no vocabulary" : "WordPiece does not preserve text");
+    } else if (!strcmp(host->pre_name, "whitespace")) {
+        /* It drops whitespace, or under another tokenizer makes llama.cpp abort on two spaces. */
+        cl_fail(error, CL_UNSUPPORTED,
+                "the 'whitespace' pre-tokenizer cannot be served: it does not preserve text");
     } else if (count_strings(r, r->api->gguf_find_key(r->file, "tokenizer.ggml.tokens")) != (size_t)count) {
         cl_fail(error, CL_BAD_FILE, "the file does not hold the vocabulary that was loaded");
     } else {

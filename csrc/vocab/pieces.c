@@ -106,7 +106,7 @@ static cl_status read_pieces(cl_vocab *vocab, const cl_source *source, int32_t *
         vocab->tokens[token].flags = source->flags(source->context, token);
         prefixes[token] = size ? piece[0] << 8 | (size > 1 ? piece[1] : 0) : CL_NONE;
         if (size) {
-            pieces->longest[piece[0]] = (uint16_t)CL_MAX(pieces->longest[piece[0]], size);
+            pieces->longest[prefixes[token]] = (uint16_t)CL_MAX(pieces->longest[prefixes[token]], size);
         }
     }
     return CL_OK;

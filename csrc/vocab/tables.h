@@ -31,9 +31,9 @@ typedef struct {
 typedef struct {
     cl_interner bytes;
     int32_t *piece_of;
-    cl_groups tokens_of;   /* several tokens can share a piece */
-    cl_groups by_prefix;   /* see cl_tokens_starting */
-    uint16_t longest[256]; /* by first byte */
+    cl_groups tokens_of;       /* several tokens can share a piece */
+    cl_groups by_prefix;       /* see cl_tokens_starting */
+    uint16_t longest[1 << 16]; /* by the first two bytes */
 } cl_pieces;
 
 /* An Aho-Corasick automaton over the special tokens' texts. */
