@@ -190,3 +190,18 @@ def test_the_prompt_policy_covers_ids_that_continue_a_context(tiny):
         tiny.eval([west])
         with pytest.raises(ValueError, match="not canonical"):
             next(tiny.generate([ern], reset=False))
+
+
+def test_a_spelled_special_token_is_reported_wherever_it_comes_from(smollm):
+    host = smollm.oracle
+    spelled = host.encode("<|im_end|>", special=False)
+    with cl.attach(smollm, mode="rewrite") as handle:
+        smollm([*spelled, *host.encode(" and so")], max_tokens=1, temperature=0)
+        assert kinds(handle.last.exceptions) == ["noncanonical_prompt"]
+        smollm(
+            [99],
+            max_tokens=12,
+            logits_processor=script(*spelled[:-1], *host.ids(">", ",", " ok")),
+            stop=" ok",
+        )
+        assert kinds(handle.last.exceptions) == ["spelled_special"]

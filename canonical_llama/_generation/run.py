@@ -35,9 +35,8 @@ class Run:
         self.rewrites = not self.observes and (options.mode == "rewrite" or self._has_grammar)
         self.context = Context(engine)
         self._drawer = Drawer(engine, tables, sampling, self.log)
-        flags = (
-            options.flags & ~STRICT if self._has_grammar else options.flags
-        )  # it may demand a split character
+        # A grammar may demand a split character, which the strict rule cannot write.
+        flags = options.flags & ~STRICT if self._has_grammar else options.flags
         position = Position(tables, flags | (SPELL_CONTROL if self.rewrites else 0))
         free = options.boundary == "free"
         self.transcript = Transcript(
@@ -114,10 +113,6 @@ class Run:
         else:
             self._append(token)
             self._drawer.accept(token)
-        if transcript.head.spelled_special:
-            self.log.note(len(ids) - 1, "spelled_special", "ordinary pieces spell out a special token")
-        if transcript.head.lost_its_place:
-            self.log.note(len(ids) - 1, "unverified", "the fallback found no place to resume tokenizing from")
         return token
 
     def _draw(self, *, masked: bool) -> int:

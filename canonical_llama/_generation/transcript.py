@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Sequence
 
-from canonical_llama._checking.position import Position
+from canonical_llama._checking.position import STRICT, Position
 from canonical_llama._generation.report import Log
 from canonical_llama._generation.settings import REACH
 
@@ -20,8 +20,10 @@ class Transcript:
         self.ids = self.prompt[:]
         self.head = position.copy()
         given = 0 if free else self.head.feed(prompt)
-        if given:
-            log.note(given - 1, "noncanonical_prompt", "the prompt is taken as given", [prompt[given - 1]])
+        # Rules that let text spell a special token do not make a prompt that does so canonical.
+        fault = Position(self.tables).feed(prompt) if position.flags & ~STRICT and not free else given
+        if fault:
+            log.note(fault - 1, "noncanonical_prompt", "the prompt is taken as given", [prompt[fault - 1]])
         self.base = self._reach_into_prompt(position, given) if movable else len(prompt)
         self.settled = self.base
         self.anchor = position if self.base < len(prompt) else self.head.copy()
@@ -86,12 +88,19 @@ class Transcript:
     def _record(self, token: int) -> None:
         self.ids.append(token)
         self._can_end.append(self.head.can_end())
+        if self.head.spelled_special:
+            self._log.note(len(self.ids) - 1, "spelled_special", "ordinary pieces spell out a special token")
+        if self.head.lost_its_place:
+            self._log.note(len(self.ids) - 1, "unverified", "the fallback found no place to tokenize from")
 
     def replace(self, index: int, tokens: Sequence[int]) -> None:
         """Put viable tokens in place of `ids[index:]`, which must be unsettled."""
         self.head, self.dangles = self.anchor.copy(), False
         self.head.feed(self.ids[self.settled : index])
         del self.ids[index:], self._can_end[index - self.base + 1 :]
+        self._log.exceptions = [
+            e for e in self._log.exceptions if e.index < index or e.kind != "spelled_special"
+        ]
         for token in tokens:
             self.head.feed([token])
             self._record(token)
