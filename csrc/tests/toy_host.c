@@ -414,7 +414,8 @@ toy *toy_random(uint64_t seed) {
         /* Any rank, so that merges come out of order. */
         size_t rank = (size_t)(draw >> 50) % (size_t)++t->merge_count;
         memmove(t->merges[t->merge_count - 1], t->merges[rank], TOY_TEXT);
-        (void)snprintf(t->merges[rank], TOY_TEXT, "%.20s %.20s", t->tokens[left].text, t->tokens[right].text);
+        (void)snprintf(text, sizeof text, "%.20s %.20s", t->tokens[left].text, t->tokens[right].text);
+        memcpy(t->merges[rank], text, sizeof text);
     }
     toy_add(t, "<end>", TOY_CONTROL);
     return t;
