@@ -34,7 +34,8 @@ def test_a_prompt_that_stops_inside_a_token_is_healed(request, model, prompt, ex
     whole = llm.oracle.encode(prompt + text)
     assert cached(llm) in (whole, whole[:-1])
     assert list(handle.last.ids) == whole[usage["prompt_tokens"] :]
-    assert usage["completion_tokens"] == 6
+    cut = sum(len(event.tokens) for event in handle.last.exceptions if event.kind == "cut_back")
+    assert usage["completion_tokens"] + cut == 6
 
 
 def test_healing_does_not_lengthen_a_finished_rare_word(gpt2):
