@@ -4,12 +4,15 @@ import argparse
 import contextlib
 import ctypes
 import inspect
+import json
 import platform
+import subprocess
 import sys
 import textwrap
 import time
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -204,23 +207,61 @@ def sampler_table(path, source, texts, rows):
         print_row(work, own_text, beside, their_text, f"{own / theirs:.3f}", verdict)
 
 
+def time_completion(llm, prompt, seed):
+    """Tokens a second, and two steadier figures: time outside the model, and passes through it."""
+    passes, evaluate = [], llm.eval
+    with mock.patch.object(llm, "eval", lambda ids: passes.append(timed(evaluate, ids))):
+        start = time.perf_counter()
+        count = llm(prompt, max_tokens=192, seed=seed)["usage"]["completion_tokens"]
+        seconds = time.perf_counter() - start
+    return count / seconds, (seconds * 1e6 - sum(passes)) / count, len(passes) / count
+
+
 def throughput(path, rounds):
-    print_header("Context", "Detached, tokens/s", "Attached", "Ratio", "With `device=True`", "Ratio")
+    print_header(
+        "Context",
+        "`Llama`",
+        "Tokens/s",
+        "Ratio (quartiles)",
+        "µs a token outside the model",
+        "Passes a token",
+    )
+    ways = ["detached", "attached", "`device=True`"]
     with open_llama(path, n_ctx=4200, n_gpu_layers=-1) as llm:
         source = llm.tokenize(inspect.getsource(textwrap).encode() * 2)
         for size in (400, 4000):
-            prompt, rates = llm.detokenize(source[:size]).decode(), []
+            prompt, results = llm.detokenize(source[:size]).decode(), np.zeros((len(ways), rounds, 3))
             llm(prompt, max_tokens=1)
             for seed in range(rounds):
-                rates.append([0, 0, 0])
-                for way in np.roll(range(3), seed):
+                for way in np.roll(range(len(ways)), seed):
                     with cl.attach(llm, device=way == 2) if way else contextlib.nullcontext():
-                        start = time.perf_counter()
-                        count = llm(prompt, max_tokens=192, seed=seed)["usage"]["completion_tokens"]
-                        rates[-1][way] = count / (time.perf_counter() - start)
-            stock, attached, device = np.median(rates, axis=0)
-            others = (cell for rate in (attached, device) for cell in (f"{rate:.1f}", f"{rate / stock:.3f}"))
-            print_row(f"{size:,}", f"{stock:.1f}", *others)
+                        results[way, seed] = time_completion(llm, prompt, seed)
+            for name, own in zip(ways, results, strict=True):
+                low, ratio, high = np.percentile(own[:, 0] / results[0, :, 0], [25, 50, 75])
+                rate, outside, passes = np.median(own, axis=0)
+                spread = "" if name == "detached" else f"{ratio:.3f} ({low:.2f} to {high:.2f})"
+                print_row(f"{size:,}", name, f"{rate:.1f}", spread, f"{outside:.0f}", f"{passes:.3f}")
+
+
+def audit_speed():
+    print_header("Records of 1,000 tokens", "Million tokens/s")
+    path = assets.vocabulary("llama-bpe")
+    oracle = Tokenizer.load(path)
+    text = inspect.getsource(textwrap)[:6000]
+    canonical = oracle.encode(text)[:1000]
+    split = canonical[:498] + oracle.encode(" west") + oracle.encode("ern") + canonical[500:]
+
+    def seconds(records):
+        command = [sys.executable, "-m", "canonical_llama", "audit", "--json", "-m", path, "-"]
+        lines = "".join(json.dumps(ids) + "\n" for ids in records).encode()
+        start = time.perf_counter()
+        done = subprocess.run(command, input=lines, capture_output=True, check=False)
+        assert done.stdout.count(b"\n") == len(records), done.stderr
+        return time.perf_counter() - start
+
+    start_up = seconds([canonical])
+    for name, ids in [("canonical", canonical), ("each with a split", split)]:
+        print_row(name, f"{10 / (seconds([ids] * 10_000) - start_up):.2f}")
 
 
 def long_runs():
@@ -250,8 +291,8 @@ def long_runs():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", "--model", type=Path, help="use this model's own logits and vocabulary")
-    parser.add_argument("--only", choices=["sampler", "throughput", "long-runs"])
-    parser.add_argument("--rounds", type=int, default=7, help="of the throughput test")
+    parser.add_argument("--only", choices=["sampler", "throughput", "long-runs", "audit"])
+    parser.add_argument("--rounds", type=int, default=15, help="of the throughput test")
     arguments = parser.parse_args()
     model = arguments.model or assets.smollm()
     host.silence()
@@ -268,6 +309,8 @@ def main():
         throughput(model, arguments.rounds)
     if arguments.only == "long-runs":
         long_runs()
+    if arguments.only == "audit":
+        audit_speed()
 
 
 if __name__ == "__main__":
