@@ -67,12 +67,13 @@ class Completion:
 
     def _safe_end(self, texts: list[bytes]) -> int:
         """Tokens before it cannot be rewritten, cut back, or reached by a stop string."""
-        text = b"".join(texts)
-        held = max(
-            (size for stop in self._stops for size in range(1, len(stop)) if text.endswith(stop[:size])),
-            default=0,
-        )
-        clear = sum(end <= len(text) - held for end in accumulate(map(len, texts)))
+        clear = len(texts)
+        if self._stops:
+            text = b"".join(texts)
+            held = max(
+                size for stop in self._stops for size in range(len(stop)) if text.endswith(stop[:size])
+            )
+            clear = sum(end <= len(text) - held for end in accumulate(map(len, texts)))
         return self._run.last_ending(min(self._transcript.start + self._released + clear, self._run.final))
 
     def _release(self, texts: list[bytes], overhang: int = 0) -> Iterator[tuple[int, TokenText]]:
@@ -99,7 +100,8 @@ class Completion:
             if len(transcript.ids) >= self._limit:
                 self._cut_back(self._limit)
                 break
-            yield from self._release(self._pending(self._safe_end(texts)))
+            safe = self._safe_end(texts) - transcript.start - self._released
+            yield from self._release(texts[: max(safe, 0)])
             token = run.step()
             if token is None or self._tables.ends_generation(token):
                 self._finish_reason = "stop"

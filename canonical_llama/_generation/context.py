@@ -1,5 +1,6 @@
 """Keeps a `Llama`'s cache in step with a token sequence that may be rewritten."""
 
+from array import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,10 +31,15 @@ class Context:
         self.engine.evaluate([*ids[keep:], *drafts])
         self._has_evaluated = True
 
+    def _cached_part(self, ids: Sequence[int]) -> int:
+        cached = self.engine.cached
+        extends = array("i", ids).tobytes().startswith(cached.tobytes())  # true of nearly every step
+        return len(cached) if extends else shared_prefix(cached, ids)
+
     def include(self, ids: Sequence[int]) -> None:
         """Make the cache start with `ids`."""
         self.engine.check_open()
-        keep = shared_prefix(self.engine.cached, ids)
+        keep = self._cached_part(ids)
         if keep < len(ids):
             self._evaluate(ids, keep)
 
@@ -41,14 +47,15 @@ class Context:
         """Get ready to predict what follows `ids`."""
         engine = self.engine
         engine.check_open()
-        keep, drafter = shared_prefix(engine.cached, ids), engine.llm.draft_model
-        fresh = len(engine.cached) == keep and engine.logits_are_fresh(if_unknown=self._has_evaluated)
-        drafted = drafter is not None and self._has_evaluated and len(engine.cached) > keep
-        if keep == len(ids) and (fresh or drafted):
-            self.reused = keep if self.reused is None else self.reused
-            return
+        keep = self._cached_part(ids)
+        drafter = engine.llm.draft_model if self._has_evaluated else None
+        if keep == len(ids):
+            fresh = len(engine.cached) == keep and engine.logits_are_fresh(if_unknown=self._has_evaluated)
+            if fresh or (drafter is not None and len(engine.cached) > keep):
+                self.reused = keep if self.reused is None else self.reused
+                return
         drafts: list[int] = []
-        if drafter is not None and self._has_evaluated:
+        if drafter is not None:
             room = min(engine.capacity, len(engine.llm.scores)) - len(ids)
             drafts = np.asarray(drafter(np.array(ids, np.intc)), int)[: max(room, 0)].tolist()
         self._evaluate(ids, min(keep, len(ids) - 1), drafts)

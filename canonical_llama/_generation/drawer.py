@@ -1,7 +1,6 @@
 """One request's sampler chain: processors, bias, penalties and grammar, then the C plugin."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -13,14 +12,8 @@ from canonical_llama._generation.device import Device
 from canonical_llama._generation.report import Event, Log
 from canonical_llama._generation.settings import Sampling
 from canonical_llama._native import host
-from canonical_llama._native.host import CANDIDATE, Chain, Logits
+from canonical_llama._native.host import Candidates, Chain, Logits
 from canonical_llama._native.library import check, ffi, lib
-
-
-def candidates_of(ids: npt.ArrayLike, logits: npt.ArrayLike) -> npt.NDArray[Any]:
-    candidates = np.zeros(np.size(ids), CANDIDATE)
-    candidates["id"], candidates["logit"] = ids, logits
-    return candidates
 
 
 class Drawer:
@@ -41,7 +34,7 @@ class Drawer:
         self._sampler = new_sampler(tables, engine.seed, **sampling.selection())
         self._plugin = Chain().add(host.as_host_sampler(self._sampler))
         self._learns = bool(sampling.selection()["mirostat"])
-        self._candidates = candidates_of(np.arange(tables.size), 0)
+        self._candidates = Candidates(np.arange(tables.size), 0)
 
     @property
     def adjusts(self) -> bool:
@@ -68,7 +61,7 @@ class Drawer:
 
     def load(self, ids: Sequence[int], logits: Logits) -> None:
         """Prepare the candidates for one or more draws."""
-        scores = self._candidates["logit"]
+        scores = self._candidates.logits
         scores[:] = self._adjusted(ids, logits)
         if self._penalties:
             self._penalties.apply(self._candidates)
@@ -83,7 +76,7 @@ class Drawer:
         """Draw the token at `index` from what was loaded, or from the device. No position allows all."""
         lib.clpy_sampler_aim(self._sampler, position.pointer if position else ffi.NULL, step, True)
         if device:
-            device.draw(self._sampler, ffi.from_buffer(self._candidates))
+            device.draw(self._sampler, self._candidates.data)
         else:
             self._plugin.apply(self._candidates)
         outcome = lib.clpy_sampler_outcome(self._sampler)
@@ -101,7 +94,7 @@ class Drawer:
     ) -> int | None:
         """Draw from a few tokens, with nothing adjusted or reported. None if none of them can be."""
         lib.clpy_sampler_aim(self._sampler, position.pointer, step, False)
-        self._plugin.apply(candidates_of(tokens, logits))
+        self._plugin.apply(Candidates(tokens, logits))
         outcome = lib.clpy_sampler_outcome(self._sampler)
         return None if outcome.status else int(outcome.token)
 
@@ -122,8 +115,8 @@ class Drawer:
         if self._grammar:
             self._grammar.reset()
             for token in output:
-                candidate = candidates_of([token], 0)
+                candidate = Candidates([token], 0)
                 self._grammar.apply(candidate)
-                if candidate["logit"][0] < 0:  # accepting it would abort the process
+                if candidate.logits[0] < 0:  # accepting it would abort the process
                     raise ValueError("the grammar cannot resume after tokens were sent")
                 self._grammar.accept(token)

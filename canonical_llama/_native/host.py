@@ -134,6 +134,19 @@ def silence() -> None:
     _logger.logger.setLevel(logging.CRITICAL + 1)
 
 
+class Candidates:
+    """A `llama_token_data_array` for samplers that neither sort nor shorten it."""
+
+    def __init__(self, ids: npt.ArrayLike, logits: npt.ArrayLike) -> None:
+        data = np.zeros(np.size(ids), CANDIDATE)
+        data["id"], data["logit"] = ids, logits
+        self.logits: Logits = data["logit"]
+        self.data: Pointer = ffi.from_buffer(data)
+        self.pointer = ctypes.pointer(
+            api.llama_token_data_array(data.ctypes.data_as(api.llama_token_data_p), len(data), -1, False)
+        )
+
+
 class Chain:
     """A llama.cpp sampler chain that frees itself."""
 
@@ -152,10 +165,8 @@ class Chain:
         self._owner.add_penalties(*[size][:takes_size], last, repeat, frequency, presence)
         return self
 
-    def apply(self, candidates: npt.NDArray[Any]) -> None:
-        data = ctypes.cast(candidates.ctypes.data, api.llama_token_data_p)
-        array = api.llama_token_data_array(data, len(candidates), -1, False)
-        api.llama_sampler_apply(self.pointer, ctypes.byref(array))
+    def apply(self, candidates: Candidates) -> None:
+        api.llama_sampler_apply(self.pointer, candidates.pointer)
 
     def accept(self, token: int) -> None:
         api.llama_sampler_accept(self.pointer, token)
@@ -187,6 +198,7 @@ class Engine:
         self.check_open()
         self.capacity = len(llm.input_ids)
         self.vocabulary_size = llm.n_vocab()
+        self._row_address, self._row = 0, np.empty(0, np.float32)
 
     def check_open(self) -> None:
         if self.llm._model.model is None or self.llm._ctx.ctx is None:
@@ -249,7 +261,11 @@ class Engine:
         row = api.llama_get_logits_ith(self.llm.ctx, offset)
         if not row:
             raise ValueError("the Llama has no logits for that position")
-        return np.frombuffer(ffi.buffer(pointer_to(row), 4 * self.vocabulary_size), np.float32)
+        address = ctypes.addressof(row.contents)
+        if address != self._row_address:  # it rarely moves, and making a view costs as much as a draw
+            self._row = np.frombuffer(ffi.buffer(pointer_to(row), 4 * self.vocabulary_size), np.float32)
+            self._row_address = address
+        return self._row
 
     def logits_after_each(self, ids: Sequence[int], batch_size: int = 64) -> Iterator[Logits]:
         """Evaluate more tokens, with logits for all of them even without `logits_all`."""
