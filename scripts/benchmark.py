@@ -10,9 +10,8 @@ import subprocess
 import sys
 import textwrap
 import time
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
-from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -207,40 +206,46 @@ def sampler_table(path, source, texts, rows):
         print_row(work, own_text, beside, their_text, f"{own / theirs:.3f}", verdict)
 
 
-def time_completion(llm, prompt, seed):
-    """Tokens a second, and two steadier figures: time outside the model, and passes through it."""
-    passes, evaluate = [], llm.eval
-    with mock.patch.object(llm, "eval", lambda ids: passes.append(timed(evaluate, ids))):
-        start = time.perf_counter()
-        count = llm(prompt, max_tokens=192, seed=seed)["usage"]["completion_tokens"]
-        seconds = time.perf_counter() - start
-    return count / seconds, (seconds * 1e6 - sum(passes)) / count, len(passes) / count
+class Racer:
+    """One `Llama`, with the time that its streams take and the part of that inside the model."""
+
+    def __init__(self, llm, **options):
+        self.llm, self.handle = llm, cl.attach(llm, **options) if options else None
+        evaluate = llm.eval
+        llm.eval = lambda ids: self.passes.append(timed(evaluate, ids))
+        self.passes, self.time, self.tokens = [], 0, 0
+
+    def stream(self, prompt, seed):
+        chunks, ended = self.llm(prompt, max_tokens=192, seed=seed, stream=True), False
+        while not ended:
+            start = time.perf_counter_ns()
+            ended = next(chunks, None) is None
+            self.time += (time.perf_counter_ns() - start) / 1000
+            yield
+        stock_count = self.llm.n_tokens + 1 - len(self.llm.tokenize(prompt.encode()))
+        self.tokens += len(self.handle.last.ids) if self.handle else stock_count
 
 
 def throughput(path, rounds):
-    print_header(
-        "Context",
-        "`Llama`",
-        "Tokens/s",
-        "Ratio (quartiles)",
-        "µs a token outside the model",
-        "Passes a token",
-    )
-    ways = ["detached", "attached", "`device=True`"]
-    with open_llama(path, n_ctx=4200, n_gpu_layers=-1) as llm:
-        source = llm.tokenize(inspect.getsource(textwrap).encode() * 2)
-        for size in (400, 4000):
-            prompt, results = llm.detokenize(source[:size]).decode(), np.zeros((len(ways), rounds, 3))
-            llm(prompt, max_tokens=1)
+    print_header("Context", "`Llama`", "Tokens/s", "Ratio", "µs a token outside the model", "Passes a token")
+    ways = {"detached": {}, "`sample`": {"mode": "sample"}, "`rewrite`": {"mode": "rewrite"}}
+    ways["`device=True`"] = {"device": True}
+    for size in (400, 4000):
+        with contextlib.ExitStack() as stack:
+            llms = [stack.enter_context(open_llama(path, n_ctx=4200, n_gpu_layers=-1)) for _ in ways]
+            source = llms[0].tokenize(inspect.getsource(textwrap).encode() * 2)
+            prompt = llms[0].detokenize(source[:size]).decode()
+            for llm in llms:
+                llm(prompt, max_tokens=1)
+            racers = [Racer(llm, **options) for llm, options in zip(llms, ways.values(), strict=True)]
             for seed in range(rounds):
-                for way in np.roll(range(len(ways)), seed):
-                    with cl.attach(llm, device=way == 2) if way else contextlib.nullcontext():
-                        results[way, seed] = time_completion(llm, prompt, seed)
-            for name, own in zip(ways, results, strict=True):
-                low, ratio, high = np.percentile(own[:, 0] / results[0, :, 0], [25, 50, 75])
-                rate, outside, passes = np.median(own, axis=0)
-                spread = "" if name == "detached" else f"{ratio:.3f} ({low:.2f} to {high:.2f})"
-                print_row(f"{size:,}", name, f"{rate:.1f}", spread, f"{outside:.0f}", f"{passes:.3f}")
+                # A chunk from each in turn, so that a change in the machine's speed hits all alike.
+                list(zip_longest(*(racer.stream(prompt, seed) for racer in np.roll(racers, seed))))
+            rates = [1e6 * racer.tokens / racer.time for racer in racers]
+            for name, racer, rate in zip(ways, racers, rates, strict=True):
+                outside, passes = np.array([racer.time - sum(racer.passes), len(racer.passes)]) / racer.tokens
+                cells = f"{rate:.1f}", f"{rate / rates[0]:.3f}", f"{outside:.0f}", f"{passes:.3f}"
+                print_row(f"{size:,}", name, *cells)
 
 
 def audit_speed():
@@ -292,7 +297,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", "--model", type=Path, help="use this model's own logits and vocabulary")
     parser.add_argument("--only", choices=["sampler", "throughput", "long-runs", "audit"])
-    parser.add_argument("--rounds", type=int, default=15, help="of the throughput test")
+    parser.add_argument("--rounds", type=int, default=8, help="of the throughput test")
     arguments = parser.parse_args()
     model = arguments.model or assets.smollm()
     host.silence()

@@ -181,8 +181,8 @@ def plot(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=12, help="for each language")
-    parser.add_argument("--names", type=int, default=60)
+    parser.add_argument("--samples", type=int, default=20, help="for each language")
+    parser.add_argument("--names", type=int, default=100)
     parser.add_argument("--chats", type=int, default=4)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--plot", type=Path, default=Path(__file__).parents[1] / "docs/study.png")
