@@ -5,8 +5,10 @@ import json
 import pytest
 from llama_cpp import LlamaGrammar
 from support.loading import cached, kinds, script, text_of
+from support.sampling import UNTRUNCATED
 
 import canonical_llama as cl
+from canonical_llama._generation.grammars import join_surrogates
 
 DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
 
@@ -53,6 +55,35 @@ def test_output_is_valid_and_canonical(request, schema, model, count, mode):
             )
             assert_valid(json.loads(text_of(response), strict=False), schema)
             assert cached(llm) == llm.tokenize((prompt + text_of(response)).encode()), handle.last
+
+
+@pytest.mark.parametrize("model", ["tiny", "tiny_spm"])
+def test_emoji_in_keys_and_enums(request, model):
+    llm, schema = request.getfixturevalue(model), record(**{"a😀": {"enum": ["🐑", "x🐐"]}})
+    with cl.attach(llm) as handle:
+        text = text_of(llm("JSON:", max_tokens=99, seed=1, grammar=grammar_for(schema)))
+    assert_valid(json.loads(text), schema)
+    assert not handle.last.exceptions
+
+
+def test_only_surrogate_pairs_in_literals_are_joined():
+    kept = r"""a ::= [^"\ud800-\udbff\udc00-\udfff] "\\ud83d\udc11" # \"""" + "\n"
+    assert join_surrogates(kept + r'b ::= "\"\ud83d\udc11"') == kept + r'b ::= "\"🐑"'
+
+
+@pytest.mark.parametrize("mode", ["sample", "rewrite"])
+@pytest.mark.parametrize("model", ["tiny", "tiny_spm"])
+def test_a_grammar_that_lets_bytes_through_still_gives_text(request, model, mode):
+    """llama.cpp's grammars accept surrogates and overlong forms."""
+    llm = request.getfixturevalue(model)
+    leads = {b"\xc3", b"\xe0", b"\xe2", b"\xed", b"\xf0", b"\xf4", b"\xf5"}
+    bias = {token: 15.0 for token, piece in enumerate(llm.oracle.pieces) if piece in leads}
+    with cl.attach(llm, mode=mode) as handle:
+        for seed in range(15):
+            rules = grammar("root ::= [^a] [^a] [^a]")
+            text = text_of(llm("Say:", seed=seed, grammar=rules, logit_bias=bias, **UNTRUNCATED))
+            assert len(text) == 3, handle.last
+            assert cached(llm) == llm.tokenize(f"Say:{text}".encode()), handle.last
 
 
 def test_the_value_that_the_model_was_spelling_is_kept(gpt2):

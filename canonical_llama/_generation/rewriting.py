@@ -28,7 +28,9 @@ def _open_bytes(transcript: Transcript, drawn: list[int]) -> bytes | None:
         decoder.decode(b"".join(map(tables.piece, drawn)), final=tables.ends_generation(drawn[-1]))
     except UnicodeDecodeError:
         return None
-    return decoder.getstate()[0] if tables.piece(drawn[-1]) else None
+    rest = decoder.getstate()[0]
+    opens_surrogate = b"\xed\xa0" <= rest < b"\xee"  # Python objects only at its third byte
+    return rest if tables.piece(drawn[-1]) and not opens_surrogate else None
 
 
 def awaits_character(transcript: Transcript, drawn: list[int]) -> bool:

@@ -98,7 +98,8 @@ def loading(path: Path) -> Iterator[None]:
             yield
         except ValueError as error:
             cause = (errors[0] if errors else str(error)).split(": ", 1)[-1]
-            raise ValueError(f"cannot load {path}, which may be cut off or damaged: {cause}") from None
+            message = f"cannot load {path}, which may be cut off, damaged or newer than llama.cpp: {cause}"
+            raise ValueError(message) from None
         finally:
             api.llama_log_set(_logger.llama_log_callback, None)
 
@@ -282,9 +283,10 @@ class Engine:
             self.llm.n_tokens += len(batch)
             yield from map(self.logits, range(len(batch)))
 
-    def grammar_sampler(self, grammar: Any) -> Any:
+    def grammar_sampler(self, grammar: Any, repair: Callable[[str], str]) -> Any:
         vocab = api.llama_model_get_vocab(self.llm.model)
-        sampler = api.llama_sampler_init_grammar(vocab, grammar._grammar.encode(), grammar._root.encode())
+        rules = repair(grammar._grammar).encode()
+        sampler = api.llama_sampler_init_grammar(vocab, rules, grammar._root.encode())
         if not sampler:
             raise ValueError("llama.cpp cannot parse the grammar")
         return sampler
