@@ -86,6 +86,16 @@ def test_a_grammar_that_lets_bytes_through_still_gives_text(request, model, mode
             assert cached(llm) == llm.tokenize(f"Say:{text}".encode()), handle.last
 
 
+def test_an_overlong_character_gives_way_to_one_that_needs_a_rewrite(tiny):
+    lead, overlong = (tiny.oracle.pieces.index(piece) for piece in (b"\xf0", b"\x80"))
+    rules = grammar('root ::= "𝒜" | "ก"')
+    with cl.attach(tiny) as handle:
+        response = tiny("Say:", temperature=0, grammar=rules, logit_bias={lead: 50, overlong: 50})
+    assert text_of(response) == "𝒜"
+    assert cached(tiny) == tiny.tokenize("Say:𝒜".encode())
+    assert not handle.last.exceptions
+
+
 def test_the_value_that_the_model_was_spelling_is_kept(gpt2):
     pieces = gpt2.oracle.ids("w", "es", "ter", "n")
     with cl.attach(gpt2) as handle:

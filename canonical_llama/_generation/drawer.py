@@ -73,6 +73,11 @@ class Drawer:
             if np.count_nonzero(scores > -np.inf) > np.count_nonzero(scores[hidden] > -np.inf):
                 scores[hidden] = -np.inf
 
+    def strike(self, token: int) -> bool:
+        """Take a token out of what was loaded. Returns whether any is left."""
+        self._candidates.logits[token] = -np.inf
+        return bool(self._candidates.logits.max() > -np.inf)
+
     def draw(self, position: Position | None, step: int, index: int, device: Device | None = None) -> int:
         """Draw the token at `index` from what was loaded, or from the device. No position allows all."""
         lib.clpy_sampler_aim(self._sampler, position.pointer if position else ffi.NULL, step, True)

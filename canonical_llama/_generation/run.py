@@ -14,7 +14,6 @@ from canonical_llama._generation.report import Event, Log
 from canonical_llama._generation.settings import Options, Sampling
 from canonical_llama._generation.transcript import Transcript
 from canonical_llama._native.host import Engine, Logits
-from canonical_llama._native.library import NothingAllowedError
 
 
 class Run:
@@ -135,7 +134,7 @@ class Run:
 
     def _keep_text(self, token: int) -> int:
         transcript, rewrites = self.transcript, len(self.log.rewrites)
-        drawn = [*self._space_to_keep(token), token]
+        drawn = self._with_space(token)
         self.log.checks += 1
         if obstacle := self._place(drawn):
             token = self._overcome(obstacle, drawn)
@@ -158,29 +157,29 @@ class Run:
             return None
         return obstacle
 
-    def _space_to_keep(self, token: int) -> list[int]:
+    def _with_space(self, token: int) -> list[int]:
         """A space that a grammar has read must not pass for the one that SentencePiece adds."""
         previous, tables = self.transcript.ids[-1], self.tables
         if self._has_grammar and tables.text_after(previous, token) != tables.piece(token):
-            return (Position(tables).spell(b"\x01") or [])[:1]
-        return []
+            return [*(Position(tables).spell(b"\x01") or [])[:1], token]
+        return [token]
 
     def _overcome(self, obstacle: str, drawn: list[int]) -> int:
         """A grammar's text wins over canonicity, and canonicity over any other text."""
         transcript = self.transcript
         index = len(transcript.ids)
-        if obstacle == rewriting.NOT_TEXT or not (self._has_grammar or transcript.dangles):
-            try:
-                other = self._draw(masked=True)
-            except NothingAllowedError:
-                if not self._has_grammar:
-                    raise
-            else:
-                self.log.rejections.append(Event(index, "rejected", "could not be rewritten", tuple(drawn)))
-                if obstacle != rewriting.NOT_TEXT:
-                    self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was not kept", drawn)
-                drawn = [other]
+        if self._has_grammar:
+            # llama.cpp's grammars accept overlong UTF-8. A masked draw would miss text that needs a rewrite.
+            while obstacle == rewriting.NOT_TEXT and self._drawer.strike(drawn[-1]):
+                self.log.rejections.append(Event(index, "rejected", "is not text", tuple(drawn)))
+                drawn = self._with_space(self._draw(masked=False))
                 obstacle = self._place(drawn) or ""
+        elif obstacle == rewriting.NOT_TEXT or not transcript.dangles:
+            self.log.rejections.append(Event(index, "rejected", "could not be rewritten", tuple(drawn)))
+            if obstacle != rewriting.NOT_TEXT:
+                self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was not kept", drawn)
+            drawn = [self._draw(masked=True)]
+            obstacle = self._place(drawn) or ""
         if obstacle:
             self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was kept", drawn)
             self._insist(obstacle, drawn)

@@ -21,13 +21,9 @@ lib: Any = ffi.dlopen(str(_PACKAGE / f"canonical_llama.{_SUFFIX}"))
 HOST_SYMBOLS = re.findall(r"CL_SYMBOL\((\w\w+)\)", _PUBLIC_HEADER)
 
 
-class NothingAllowedError(RuntimeError):
-    """Every candidate was rejected."""
-
-
 _FAILURES: dict[int, tuple[type[Exception], str]] = {
     lib.CL_OUT_OF_MEMORY: (MemoryError, "out of memory"),
-    lib.CL_NOT_ALLOWED: (NothingAllowedError, "no token that the logits permit keeps the text canonical"),
+    lib.CL_NOT_ALLOWED: (RuntimeError, "no token that the logits permit keeps the text canonical"),
     lib.CL_BAD_LOGITS: (ValueError, "the logits contain NaN or are all -inf"),
     lib.CL_HOST_CLOSED: (ValueError, "the Llama is closed, and this vocabulary needs its tokenizer"),
 }
