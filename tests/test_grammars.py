@@ -8,7 +8,7 @@ from support.loading import cached, kinds, script, text_of
 from support.sampling import UNTRUNCATED
 
 import canonical_llama as cl
-from canonical_llama._generation.grammars import join_surrogates
+from canonical_llama._native.grammars import join_surrogates
 
 DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
 

@@ -65,8 +65,8 @@ class Completion:
             texts[0] = texts[0][transcript.skip :]
         return texts
 
-    def _safe_end(self, texts: list[bytes]) -> int:
-        """Tokens before it cannot be rewritten, cut back, or reached by a stop string."""
+    def _safe(self, texts: list[bytes]) -> list[bytes]:
+        """The leading texts that cannot be rewritten, cut back, or reached by a stop string."""
         clear = len(texts)
         if self._stops:
             text = b"".join(texts)
@@ -74,7 +74,9 @@ class Completion:
                 size for stop in self._stops for size in range(len(stop)) if text.endswith(stop[:size])
             )
             clear = sum(end <= len(text) - held for end in accumulate(map(len, texts)))
-        return self._run.last_ending(min(self._transcript.start + self._released + clear, self._run.final))
+        first = self._transcript.start + self._released
+        end = self._run.last_ending(min(first + clear, self._run.final))
+        return texts[: max(end - first, 0)]
 
     def _release(self, texts: list[bytes], overhang: int = 0) -> Iterator[tuple[int, TokenText]]:
         """`overhang` bytes of the last text belong to a stop string."""
@@ -100,8 +102,7 @@ class Completion:
             if len(transcript.ids) >= self._limit:
                 self._cut_back(self._limit)
                 break
-            safe = self._safe_end(texts) - transcript.start - self._released
-            yield from self._release(texts[: max(safe, 0)])
+            yield from self._release(self._safe(texts))
             token = run.step()
             if token is None or self._tables.ends_generation(token):
                 self._finish_reason = "stop"

@@ -9,7 +9,6 @@ from canonical_llama._checking.position import Position
 from canonical_llama._checking.sampler import new_sampler
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.device import Device
-from canonical_llama._generation.grammars import join_surrogates
 from canonical_llama._generation.report import Event, Log
 from canonical_llama._generation.settings import Sampling
 from canonical_llama._native import host
@@ -31,7 +30,7 @@ class Drawer:
                 tables.size, engine.llm.last_n_tokens_size, *sampling.penalties
             )
         if sampling.grammar is not None:
-            self._grammar = Chain().add(engine.grammar_sampler(sampling.grammar, join_surrogates))
+            self._grammar = Chain().add(engine.grammar_sampler(sampling.grammar))
         self._sampler = new_sampler(tables, engine.seed, **sampling.selection())
         self._plugin = Chain().add(host.as_host_sampler(self._sampler))
         self._learns = bool(sampling.selection()["mirostat"])

@@ -16,6 +16,7 @@ import numpy as np
 import numpy.typing as npt
 from llama_cpp import Llama, _ggml, _internals, _logger
 
+from canonical_llama._native.grammars import join_surrogates
 from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi
 
 Logits = npt.NDArray[np.float32]
@@ -283,9 +284,9 @@ class Engine:
             self.llm.n_tokens += len(batch)
             yield from map(self.logits, range(len(batch)))
 
-    def grammar_sampler(self, grammar: Any, repair: Callable[[str], str]) -> Any:
+    def grammar_sampler(self, grammar: Any) -> Any:
         vocab = api.llama_model_get_vocab(self.llm.model)
-        rules = repair(grammar._grammar).encode()
+        rules = join_surrogates(grammar._grammar).encode()
         sampler = api.llama_sampler_init_grammar(vocab, rules, grammar._root.encode())
         if not sampler:
             raise ValueError("llama.cpp cannot parse the grammar")
