@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(canonical_llama VERSION 0.1.0 LANGUAGES C)
+project(canonical_llama VERSION 0.2.0 LANGUAGES C)
 
 option(CL_WERROR "Treat warnings as errors" OFF)
 option(CL_TESTS "Build the C tests" OFF)
@@ -24,7 +24,7 @@ else()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS csrc/base/*.c csrc/split/*.c csrc/vocab/*.c csrc/cursor/*.c
-     csrc/select/*.c csrc/llama/*.c)
+     csrc/select/*.c csrc/sequence/*.c csrc/llama/*.c)
 add_library(cl_objects OBJECT ${sources})
 target_include_directories(cl_objects PUBLIC csrc csrc/include)
 target_compile_definitions(cl_objects PUBLIC CL_BUILDING)

@@ -25,7 +25,7 @@ from support.tokenizer import Tokenizer
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables
-from canonical_llama._native import host
+from canonical_llama._native import compat, host, loading
 from canonical_llama._native.library import ffi, lib
 
 DEFAULTS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05}
@@ -121,14 +121,14 @@ def build_times(path):
     loads, builds = [], []
     for _ in range(3):
         start = time.perf_counter()
-        model = host.load_without_weights(path)
+        model = loading.load_without_weights(path)
         loaded, before = time.perf_counter(), heap_bytes()
         tables = Tables(model, path)
         loads.append(loaded - start)
         builds.append(time.perf_counter() - loaded)
         size = heap_bytes() - before
         del tables
-        host.api.llama_model_free(model)
+        compat.api.llama_model_free(model)
     return np.median(builds) * 1e6, np.median(loads) * 1e6, size / 1e6
 
 
@@ -300,7 +300,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=8, help="of the throughput test")
     arguments = parser.parse_args()
     model = arguments.model or assets.smollm()
-    host.silence()
+    loading.silence()
     if arguments.only in (None, "sampler"):
         with open_llama(model, n_gpu_layers=-1) as llm:
             kernels = Tables.from_engine(host.Engine(llm)).kernels

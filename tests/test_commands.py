@@ -16,6 +16,7 @@ HOSTILE = "<script>alert(1)</script>\x1b[31m[bold]"
 
 
 def test_generate_uses_the_default_model_quietly():
+    assets.smollm()  # the first use says that it downloads
     result = run("generate", "-t", 0, "What is the capital of France?")
     assert (result.returncode, result.stderr) == (0, "")
     assert "Paris" in result.stdout

@@ -6,7 +6,7 @@ from typing import Any
 from canonical_llama._checking.position import Rule, SpelledSpecials, flags_for
 from canonical_llama._checking.tables import Tables
 from canonical_llama._checking.vocabulary import Vocabulary, tables_of
-from canonical_llama._native import host
+from canonical_llama._native import compat, host
 from canonical_llama._native.library import Pointer, create, ffi, lib
 
 
@@ -47,6 +47,6 @@ def sampler_chain(
         min_p=min_p,
         typical_p=typical_p,
     )
-    chain = host.api.llama_sampler_chain_init(host.api.llama_sampler_chain_default_params())
-    host.api.llama_sampler_chain_add(chain, host.as_host_sampler(sampler))
+    chain = compat.api.llama_sampler_chain_init(compat.api.llama_sampler_chain_default_params())
+    compat.api.llama_sampler_chain_add(chain, host.as_host_sampler(sampler))
     return chain

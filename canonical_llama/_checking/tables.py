@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from canonical_llama._native import host
+from canonical_llama._native import compat, host, loading
 from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
 
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
@@ -21,8 +21,8 @@ _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary(
 
 class Tables:
     def __init__(self, model: Any, path: Path, pre_name: str | None = None, fallback: bool = False) -> None:
-        symbols, _names = host.symbols()
-        vocab = host.pointer_to(host.api.llama_model_get_vocab(model))
+        symbols, _names = loading.symbols()
+        vocab = loading.pointer_to(compat.api.llama_model_get_vocab(model))
         name = pre_name.encode() if pre_name else ffi.NULL
         pointer = create(lib.clpy_vocab_new, symbols, vocab, os.fsencode(path), name, fallback)
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_vocab_free)
@@ -48,18 +48,18 @@ class Tables:
 
     @classmethod
     def from_file(cls, path: Path, *, fallback: bool = False) -> "Tables":
-        host.check_supported()
-        model = host.load_without_weights(path)
+        compat.check_supported()
+        model = loading.load_without_weights(path)
         try:
             tables = cls(model, path, fallback=fallback)
         except BaseException:
-            host.api.llama_model_free(model)
+            compat.api.llama_model_free(model)
             raise
         if tables.native:
             tables.release_model()
-            host.api.llama_model_free(model)
+            compat.api.llama_model_free(model)
         else:
-            lib.clpy_vocab_own_model(tables.pointer, host.pointer_to(model), host.model_destructor())
+            lib.clpy_vocab_own_model(tables.pointer, loading.pointer_to(model), loading.model_destructor())
         return tables
 
     @classmethod

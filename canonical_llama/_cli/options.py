@@ -10,7 +10,7 @@ import typer
 from llama_cpp import Llama
 
 from canonical_llama._models import store
-from canonical_llama._native import host
+from canonical_llama._native import compat, loading
 
 DEFAULT_CONTEXT = 4096
 
@@ -48,17 +48,17 @@ RepeatPenalty = Annotated[float, typer.Option(min=0.01, help="1 is off.")]
 
 
 def context_size(path: Path, wanted: int | None) -> int:
-    return wanted or min(host.trained_context(path) or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+    return wanted or min(loading.trained_context(path) or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
 
 
 @contextlib.contextmanager
 def opened(model: str | None, gpu_layers: int, ctx: int | None) -> Iterator[Llama]:
-    host.check_supported()
+    compat.check_supported()
     path = store.resolve(model)
     size = context_size(path, ctx)
-    with host.loading(path):
+    with loading.loading(path):
         llm = Llama(str(path), n_gpu_layers=gpu_layers, n_ctx=size, verbose=False)
-    host.silence()
+    loading.silence()
     with contextlib.closing(llm):
         yield llm
 

@@ -14,7 +14,7 @@ from canonical_llama._cli import options
 from canonical_llama._generation.attach import hooks_of
 from canonical_llama._generation.logprobs import TokenText
 from canonical_llama._models import store
-from canonical_llama._native import host
+from canonical_llama._native import compat, host
 
 
 class PromptsChoice(str, Enum):
@@ -75,7 +75,7 @@ def serve(
 
     Example: canonical-llama serve -m model.gguf --port 8080 --mode rewrite --n_threads 4
     """
-    host.check_supported()
+    compat.check_supported()
     try:
         from canonical_llama._native import server
     except ImportError as error:

@@ -24,7 +24,7 @@ from canonical_llama._generation.report import Log, Report, summarize
 from canonical_llama._generation.run import Run
 from canonical_llama._generation.settings import Boundary, Mode, Options, Prompts, Sampling
 from canonical_llama._generation.tokens import BareSampler, yield_tokens
-from canonical_llama._native import host
+from canonical_llama._native import compat, host
 
 _MARKER = "_canonical_llama"
 # The host itself ignores tfs_z and penalize_nl.
@@ -45,7 +45,7 @@ def _with_bound_arguments(
         bound = signature.bind(*args, **kwargs)
         for name in bound.arguments.keys() - _UNDERSTOOD:
             if bound.arguments[name] != signature.parameters[name].default:
-                host.refuse_host(f"its argument {name} is new")
+                compat.refuse_host(f"its argument {name} is new")
         bound.apply_defaults()
         return hook(bound.arguments)
 
@@ -58,7 +58,7 @@ class Hooks:
         if _MARKER in vars(llm):
             raise RuntimeError("this Llama is attached already; detach its handle first")
         self._tables = Tables.from_engine(self.engine)
-        self._options = options
+        self.options = options
         self.logs: list[Log] | None = None  # of the last outermost call
         self._chat_logs: list[Log] | None = None  # set while a chat handler runs
         self._chat_prompt: list[int] | None = None
@@ -67,12 +67,12 @@ class Hooks:
         self._bare = BareSampler(self.engine, self._tables, options)
 
         stock: Any = llm
-        completion, chat = getattr(llm, host.COMPLETION_HOOK), stock.create_chat_completion
+        completion, chat = getattr(llm, compat.COMPLETION_HOOK), stock.create_chat_completion
         hooks = {
             _MARKER: self,
             "generate": _with_bound_arguments(Llama.generate.__get__(llm), self._generate),
             "sample": _with_bound_arguments(Llama.sample.__get__(llm), self._sample),
-            host.COMPLETION_HOOK: _with_bound_arguments(
+            compat.COMPLETION_HOOK: _with_bound_arguments(
                 completion, functools.partial(self._complete, completion)
             ),
             "create_chat_completion": self.as_chat(chat),
@@ -134,11 +134,11 @@ class Hooks:
 
     def _admit(self, ids: Sequence[int], earlier: Sequence[int] = ()) -> list[int]:
         """Apply the `prompts` policy to ids that the caller supplied."""
-        if self._options.prompts == "keep":
+        if self.options.prompts == "keep":
             return list(ids)
-        checked, position = self._tables.ids(ids), Position(self._tables, self._options.flags)
+        checked, position = self._tables.ids(ids), Position(self._tables, self.options.flags)
         position.feed(earlier)
-        if self._options.prompts == "canonicalize":
+        if self.options.prompts == "canonicalize":
             return canonicalize(position, checked)
         viable = position.follow(checked)
         if viable < len(checked) or not position.can_end():
@@ -155,7 +155,7 @@ class Hooks:
         prompt = prompt or [self.engine.llm.token_bos()]
         if prompt == [-1]:
             raise ValueError("the prompt is empty, and this model has no BOS token to start from")
-        run = self._run = Run(self.engine, self._tables, self._options, sampling, prompt, heal)
+        run = self._run = Run(self.engine, self._tables, self.options, sampling, prompt, heal)
         logs.append(run.log)
         self.logs = logs
         try:
@@ -175,7 +175,7 @@ class Hooks:
         )
         if not isinstance(prompt, str) and self._chat_logs is None:
             request["prompt"] = self._admit(prompt)
-        boundary = self._options.boundary
+        boundary = self.options.boundary
         heal = request["suffix"] is None and (boundary == "heal" or (boundary == "auto" and began_as_text))
         sampling = Sampling.among({**request, "temp": request["temperature"]})
 

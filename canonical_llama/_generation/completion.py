@@ -105,7 +105,7 @@ class Completion:
             yield from self._release(self._safe(texts))
             token = run.step()
             if token is None or self._tables.ends_generation(token):
-                self._finish_reason = "stop"
+                self._finish_reason, run.log.end_token = "stop", token
                 length = len(transcript.ids) - (token is not None)
                 if token is None or length > self._limit:
                     self._cut_back(min(length, self._limit))
@@ -136,6 +136,7 @@ class Completion:
         run, transcript = self._run, self._transcript
         transcript.cut(length)
         ids = transcript.ids
+        run.log.prompt_ids = ids[: transcript.start].tolist()
         run.context.include(ids[: max(evaluated, transcript.start)])
         if not run.engine.trim(shared_prefix(run.engine.cached, ids)):
             run.log.note(

@@ -4,7 +4,7 @@ import numpy as np
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.settings import Sampling
-from canonical_llama._native import host
+from canonical_llama._native import host, loading
 from canonical_llama._native.library import Pointer, create, ffi, lib
 
 LEADING = 256  # logits that come back; top-k may ask for half as many
@@ -33,11 +33,11 @@ def obstacle(engine: host.Engine, sampling: Sampling) -> str | None:
 
 class Device:
     def __init__(self, engine: host.Engine, tables: Tables, temperature: float) -> None:
-        symbols, _names = host.symbols(device=True)
+        symbols, _names = loading.symbols(device=True)
         self._engine = engine
         self._sampler = create(lib.clpy_device_new, tables.pointer, symbols, LEADING, temperature)
         self._chain = host.Chain().add(host.as_host_sampler(self._sampler))
-        self._context = host.pointer_to(engine.llm.ctx)
+        self._context = loading.pointer_to(engine.llm.ctx)
 
     def install(self) -> bool:
         return self._engine.set_device_sampler(self._chain)

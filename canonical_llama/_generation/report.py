@@ -24,6 +24,12 @@ class Report:
     exceptions: tuple[Event, ...]
     cached_tokens: int
     """Prompt tokens that did not have to be evaluated."""
+    prompt_ids: tuple[int, ...] = ()
+    """As evaluated, so after healing. With `ids` they are the whole sequence."""
+    end_token: int | None = None
+    """The token that ended generation, if one did."""
+    canonical: bool = True
+    """Whether the guarantee held for the output."""
 
 
 @dataclass
@@ -32,6 +38,8 @@ class Log:
 
     start: int = 0
     ids: list[int] = field(default_factory=list)
+    prompt_ids: list[int] = field(default_factory=list)
+    end_token: int | None = None
     checks: int = 0
     cached_tokens: int = 0
     rejections: list[Event] = field(default_factory=list)
@@ -52,4 +60,6 @@ def summarize(logs: list[Log]) -> Report:
         ids += log.ids
     rejections, rewrites, exceptions = map(tuple, events)
     checks, cached = sum(log.checks for log in logs), sum(log.cached_tokens for log in logs)
-    return Report(tuple(ids), checks, rejections, rewrites, exceptions, cached)
+    notices = ("cut_back", "mostly_rejected", "host_path", "noncanonical_prompt")
+    canonical = all(event.kind in notices or event.index < 0 for event in exceptions)
+    return Report(tuple(ids), checks, rejections, rewrites, exceptions, cached, tuple(logs[0].prompt_ids), logs[-1].end_token, canonical)

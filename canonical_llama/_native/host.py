@@ -1,139 +1,29 @@
-"""All that depends on llama-cpp-python's private attributes or on its version."""
+"""A `Llama`'s model and context, and llama.cpp's samplers, by way of private attributes."""
 
 import contextlib
 import ctypes
 import inspect
-import logging
-import os
-import re
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-import llama_cpp
 import numpy as np
 import numpy.typing as npt
-from llama_cpp import Llama, _ggml, _internals, _logger
+from llama_cpp import Llama, _internals
 
+from canonical_llama._native import compat
+from canonical_llama._native.compat import api, refuse_host
 from canonical_llama._native.grammars import join_surrogates
-from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi
+from canonical_llama._native.library import Pointer, ffi
+from canonical_llama._native.loading import pointer_to
 
 Logits = npt.NDArray[np.float32]
 Ids = npt.NDArray[np.intc]
 
 CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
-COMPLETION_HOOK = "_create_completion"
-
-api: Any = llama_cpp  # its ctypes annotations do not survive strict checking
-
-_SAMPLER_FIELDS = ["name", "accept", "apply", "reset", "clone", "free"]
-_BACKEND_FIELDS = ["backend_init", "backend_accept", "backend_apply", "backend_set_input", "backend_reset"]
-_PRIVATE_ATTRIBUTES = ["_model", "_ctx", "_batch", "_seed", "_logits_all", COMPLETION_HOOK]
-_DEVICE_SYMBOLS = """
-    ggml_nelements ggml_set_output ggml_cont ggml_reshape_2d ggml_top_k ggml_get_rows ggml_argmax ggml_scale
-    ggml_sub ggml_relu ggml_exp ggml_sum_rows ggml_concat ggml_backend_tensor_get llama_synchronize
-    llama_get_sampled_logits_ith llama_get_sampled_probs_ith llama_get_sampled_candidates_ith"""
-_LOG_LOCK = threading.Lock()
-
-
-def _sampler_fields() -> list[str]:
-    return [field[0] for field in api.llama_sampler_i._fields_]
-
-
-def refuse_host(reason: str) -> NoReturn:
-    raise RuntimeError(f"llama-cpp-python {llama_cpp.__version__} is not supported: {reason}")
-
-
-def check_supported() -> None:
-    version = tuple(int(part) for part in re.findall(r"\d+", llama_cpp.__version__)[:3])
-    if not (0, 3, 16) <= version < (0, 4):
-        refuse_host("install 0.3.16 or a later 0.3 version")
-    if _sampler_fields()[:6] != _SAMPLER_FIELDS or ctypes.sizeof(api.llama_token_data) != CANDIDATE.itemsize:
-        refuse_host("its sampler interface has changed")
 
 
 def supports_device_sampling() -> bool:
-    return _sampler_fields()[6:11] == _BACKEND_FIELDS and hasattr(api, "llama_set_sampler")
-
-
-def pointer_to(value: Any, kind: str = "void *") -> Pointer:
-    """From ctypes to cffi."""
-    return ffi.cast(kind, ctypes.cast(value, ctypes.c_void_p).value or 0)
-
-
-def symbols(*, device: bool = False) -> tuple[Pointer, object]:
-    """A `cl_symbol` list from the loaded llama.cpp, and the names, which must outlive its use."""
-    libraries = [llama_cpp.llama_cpp._lib, _ggml.libggml]
-    if os.name == "nt":  # a DLL's handle does not reach the DLLs that it depends on
-        libraries.append(ctypes.CDLL("ggml-base.dll", winmode=0))
-    entries = [
-        (ffi.new("char[]", name.encode()), pointer_to(getattr(library, name), "void (*)(void)"))
-        for name in (_DEVICE_SYMBOLS.split() if device else HOST_SYMBOLS)
-        for library in libraries
-        if hasattr(library, name)
-    ]
-    return ffi.new("cl_symbol[]", [*entries, (ffi.NULL, ffi.NULL)]), entries
-
-
-def model_destructor() -> Pointer:
-    return pointer_to(llama_cpp.llama_cpp._lib.llama_model_free, "void (*)(void *)")
-
-
-@contextlib.contextmanager
-def loading(path: Path) -> Iterator[None]:
-    """Hide llama.cpp's log, and turn a failure to load `path` into an error that names the cause."""
-    with path.open("rb") as file:
-        if file.read(4) != b"GGUF":
-            raise ValueError(f"{path} is not a GGUF file")
-    errors: list[str] = []
-
-    def collect(_level: int, text: bytes, _data: object) -> None:
-        if b"error" in text or b"failed" in text:
-            errors.append(text.decode(errors="replace").strip())
-
-    callback = api.llama_log_callback(collect)
-    with _LOG_LOCK:
-        api.llama_log_set(callback, None)
-        try:
-            yield
-        except ValueError as error:
-            cause = (errors[0] if errors else str(error)).split(": ", 1)[-1]
-            message = f"cannot load {path}, which may be cut off, damaged or newer than llama.cpp: {cause}"
-            raise ValueError(message) from None
-        finally:
-            api.llama_log_set(_logger.llama_log_callback, None)
-
-
-def load_without_weights(path: Path) -> Any:
-    """A `llama_model` for the caller to free."""
-    params = api.llama_model_default_params()
-    params.vocab_only = True
-    params.n_gpu_layers = 0
-    with loading(path):
-        model = api.llama_model_load_from_file(os.fsencode(path), params)
-        if not model:
-            raise ValueError("llama.cpp gave no reason")
-    return model
-
-
-def trained_context(path: Path) -> int:
-    model = load_without_weights(path)
-
-    def metadata(key: bytes) -> bytes:
-        value = ctypes.create_string_buffer(256)
-        api.llama_model_meta_val_str(model, key, value, len(value))
-        return value.value
-
-    try:
-        return int(metadata(metadata(b"general.architecture") + b".context_length") or 0)
-    finally:
-        api.llama_model_free(model)
-
-
-def silence() -> None:
-    """Hide llama.cpp's log, including the warnings that `verbose=False` lets through."""
-    _logger.logger.setLevel(logging.CRITICAL + 1)
+    return compat.has_backend_samplers()
 
 
 class Candidates:
@@ -190,12 +80,7 @@ class Engine:
     """A `Llama`'s model and context."""
 
     def __init__(self, llm: Llama) -> None:
-        check_supported()
-        if not isinstance(llm, Llama):
-            raise TypeError(f"expected a llama_cpp.Llama, not {type(llm).__name__}")
-        for name in _PRIVATE_ATTRIBUTES:
-            if not hasattr(llm, name):
-                refuse_host(f"its Llama has no {name}")
+        compat.check_llama(llm)
         self.llm: Any = llm
         self.check_open()
         self.capacity = len(llm.input_ids)

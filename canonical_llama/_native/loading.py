@@ -1,0 +1,101 @@
+"""Handing llama.cpp's functions to the C library, and loading models quietly."""
+
+import contextlib
+import ctypes
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import llama_cpp
+from llama_cpp import _ggml, _logger
+
+from canonical_llama._native.compat import api
+from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi
+
+_DEVICE_SYMBOLS = """
+    ggml_nelements ggml_set_output ggml_cont ggml_reshape_2d ggml_top_k ggml_get_rows ggml_argmax ggml_scale
+    ggml_sub ggml_relu ggml_exp ggml_sum_rows ggml_concat ggml_backend_tensor_get llama_synchronize
+    llama_get_sampled_logits_ith llama_get_sampled_probs_ith llama_get_sampled_candidates_ith"""
+_LOG_LOCK = threading.Lock()
+
+
+def pointer_to(value: Any, kind: str = "void *") -> Pointer:
+    """From ctypes to cffi."""
+    return ffi.cast(kind, ctypes.cast(value, ctypes.c_void_p).value or 0)
+
+
+def symbols(*, device: bool = False) -> tuple[Pointer, object]:
+    """A `cl_symbol` list from the loaded llama.cpp, and the names, which must outlive its use."""
+    libraries = [llama_cpp.llama_cpp._lib, _ggml.libggml]
+    if os.name == "nt":  # a DLL's handle does not reach the DLLs that it depends on
+        libraries.append(ctypes.CDLL("ggml-base.dll", winmode=0))
+    entries = [
+        (ffi.new("char[]", name.encode()), pointer_to(getattr(library, name), "void (*)(void)"))
+        for name in (_DEVICE_SYMBOLS.split() if device else HOST_SYMBOLS)
+        for library in libraries
+        if hasattr(library, name)
+    ]
+    return ffi.new("cl_symbol[]", [*entries, (ffi.NULL, ffi.NULL)]), entries
+
+
+def model_destructor() -> Pointer:
+    return pointer_to(llama_cpp.llama_cpp._lib.llama_model_free, "void (*)(void *)")
+
+
+@contextlib.contextmanager
+def loading(path: Path) -> Iterator[None]:
+    """Hide llama.cpp's log, and turn a failure to load `path` into an error that names the cause."""
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise ValueError(f"{path} is not a GGUF file")
+    errors: list[str] = []
+
+    def collect(_level: int, text: bytes, _data: object) -> None:
+        if b"error" in text or b"failed" in text:
+            errors.append(text.decode(errors="replace").strip())
+
+    callback = api.llama_log_callback(collect)
+    with _LOG_LOCK:
+        api.llama_log_set(callback, None)
+        try:
+            yield
+        except ValueError as error:
+            cause = (errors[0] if errors else str(error)).split(": ", 1)[-1]
+            message = f"cannot load {path}, which may be cut off, damaged or newer than llama.cpp: {cause}"
+            raise ValueError(message) from None
+        finally:
+            api.llama_log_set(_logger.llama_log_callback, None)
+
+
+def load_without_weights(path: Path) -> Any:
+    """A `llama_model` for the caller to free."""
+    params = api.llama_model_default_params()
+    params.vocab_only = True
+    params.n_gpu_layers = 0
+    with loading(path):
+        model = api.llama_model_load_from_file(os.fsencode(path), params)
+        if not model:
+            raise ValueError("llama.cpp gave no reason")
+    return model
+
+
+def trained_context(path: Path) -> int:
+    model = load_without_weights(path)
+
+    def metadata(key: bytes) -> bytes:
+        value = ctypes.create_string_buffer(256)
+        api.llama_model_meta_val_str(model, key, value, len(value))
+        return value.value
+
+    try:
+        return int(metadata(metadata(b"general.architecture") + b".context_length") or 0)
+    finally:
+        api.llama_model_free(model)
+
+
+def silence() -> None:
+    """Hide llama.cpp's log, including the warnings that `verbose=False` lets through."""
+    _logger.logger.setLevel(logging.CRITICAL + 1)
