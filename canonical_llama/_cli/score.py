@@ -28,8 +28,7 @@ def score(
     Example: canonical-llama score --context "The capital of France is" " Paris."
     """
     if text == "-":
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)  # type: ignore[union-attr]
-        text = sys.stdin.read()
+        text = sys.stdin.buffer.read().decode("utf-8-sig")  # line ends are part of what is scored
     with options.opened(model, gpu_layers, ctx) as llm, terminal.progress_bar() as bar:
         task = bar.add_task("Scoring", total=None)
         result = score_with_progress(

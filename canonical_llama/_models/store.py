@@ -13,6 +13,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONVERTIBLE = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2")
 
 _HUB_FILE = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)[/:](.+\.gguf)")
+_SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 
 
 def cache_folder() -> Path:
@@ -45,6 +46,18 @@ def _download(repository: str, name: str) -> Path:
         raise OSError(f"cannot download {name} from {repository} on Hugging Face: {cause}") from error
 
 
+def _download_model(repository: str, name: str) -> Path:
+    """For a split model, whichever shard is named, all are fetched and the first is returned."""
+    split = _SHARD.fullmatch(name)
+    if not split or not int(split[2]):
+        return _download(repository, name)
+    shards = [f"{split[1]}-{number:05}-of-{split[2]}.gguf" for number in range(1, int(split[2]) + 1)]
+    paths = [_download(repository, shard) for shard in shards]
+    if len({path.parent for path in paths}) > 1:  # some were cached from an older revision
+        paths = [_download(repository, shard) for shard in shards]
+    return paths[0]
+
+
 def converted(repository: str, folder: Path) -> Path:
     def write(partial: Path) -> None:
         from canonical_llama._models.convert import FILES, convert
@@ -65,5 +78,5 @@ def resolve(model: str | None) -> Path:
         return converted(model, cache_folder())
     hub_file = _HUB_FILE.fullmatch(model)
     if hub_file and not path.parent.exists():
-        return _download(*hub_file.groups())
+        return _download_model(*hub_file.groups())
     raise FileNotFoundError(f"there is no file {model}; give a GGUF path or owner/repository/file.gguf")
