@@ -35,6 +35,29 @@ target_link_libraries(canonical_llama PRIVATE cl_objects)
 target_include_directories(canonical_llama INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include> $<INSTALL_INTERFACE:include>)
 
+# What `canonical-llama run` loads into llama.cpp's own programs.
+if(CMAKE_SYSTEM_NAME MATCHES "Linux|Darwin")
+  find_package(Threads REQUIRED)
+  file(GLOB preload_sources CONFIGURE_DEPENDS csrc/preload/*.c)
+  add_library(canonical_llama_preload SHARED ${preload_sources})
+  target_link_libraries(canonical_llama_preload PRIVATE cl_objects Threads::Threads ${CMAKE_DL_LIBS})
+  # llama.cpp throws C++ exceptions through the hooks.
+  target_compile_options(canonical_llama_preload PRIVATE -fexceptions)
+  target_compile_definitions(canonical_llama_preload PRIVATE _GNU_SOURCE)
+  if(APPLE)
+    target_link_options(canonical_llama_preload PRIVATE LINKER:-undefined,dynamic_lookup)
+  else()
+    target_link_options(canonical_llama_preload PRIVATE
+                        LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/preload/exports.map)
+  endif()
+  if(SKBUILD)
+    install(TARGETS canonical_llama_preload LIBRARY DESTINATION _canonical_llama)
+  else()
+    include(GNUInstallDirs)
+    install(TARGETS canonical_llama_preload)
+  endif()
+endif()
+
 if(SKBUILD)
   # A package of its own, so that a source checkout on sys.path does not hide the library.
   target_sources(canonical_llama PRIVATE csrc/binding/binding.c)

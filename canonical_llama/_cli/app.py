@@ -12,6 +12,7 @@ from canonical_llama._cli.chat import chat
 from canonical_llama._cli.demo import demo
 from canonical_llama._cli.doctor import doctor
 from canonical_llama._cli.generate import generate
+from canonical_llama._cli.run import run
 from canonical_llama._cli.score import score
 from canonical_llama._cli.serve import serve
 
@@ -24,6 +25,7 @@ app = typer.Typer(
 for command in (generate, demo, chat, audit, score, doctor):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(serve)
+app.command(context_settings={"allow_interspersed_args": False})(run)
 
 
 def _print_version(wanted: bool) -> None:

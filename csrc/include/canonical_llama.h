@@ -152,6 +152,10 @@ CL_API cl_sampler_params cl_sampler_defaults(void);
  * place of truncation, temperature and dist. Feed it the prompt with llama_sampler_accept. It may
  * set the logits of candidates that it rejects to -inf.
  *
+ * It never works out the whole distribution, so it leaves `p` at 1 for the selected candidate and
+ * at 0 for the others. Speculative decoding that reads `p` stays exact with that. For real
+ * probabilities, use cl_filter_new with llama.cpp's own samplers.
+ *
  * Free it with llama_sampler_free, or let its chain do so. Clone and copy carry over the position
  * and the noise; reset returns both to the start. llama_sampler_clone gives NULL when out of memory.
  * Returns NULL on failure. */
@@ -162,6 +166,44 @@ CL_API struct llama_sampler *cl_sampler_new(cl_vocab *vocab, const cl_sampler_pa
  * one all the same, unchecked; for CL_BAD_LOGITS, one that ends generation. `sampler` must come from
  * cl_sampler_new or be a clone of one that did. */
 CL_API cl_status cl_sampler_status(const struct llama_sampler *sampler);
+
+/* ---- Filter: a stage that masks, and leaves the draw to llama.cpp's samplers ---- */
+
+/* Why a sequence is not canonical at some place. */
+typedef enum cl_lapse_cause {
+    CL_LAPSE_PROMPT = 0,    /* the token was accepted with no apply before it; only the last is told */
+    CL_LAPSE_YIELDED = 1,   /* more than yield_above would have been rejected */
+    CL_LAPSE_GRAMMAR = 2,   /* a grammar was spelling something */
+    CL_LAPSE_FORCED = 3,    /* no candidate was allowed, or a masked one was accepted */
+    CL_LAPSE_UNCHECKED = 4, /* memory ran out, a logit was NaN, or the model was released */
+    CL_LAPSE_CUT_SHORT = 5  /* reset or freed where it cannot end; not told once it has been cloned */
+} cl_lapse_cause;
+
+typedef struct cl_lapse {
+    cl_lapse_cause cause;
+    size_t index; /* of the token, among all that were accepted since the last reset */
+    size_t drawn; /* how many tokens had been drawn before it */
+} cl_lapse;
+
+/* Start from cl_filter_defaults(). */
+typedef struct cl_filter_params {
+    uint32_t flags; /* the cursor's flags; default 0 */
+    /* From 0 to 1. A step is left unmasked if more than this share of its probability is not allowed,
+     * since masking there changes a word. Default 0.5; 1 masks wherever a token is allowed. */
+    float yield_above;
+    /* Default NULL. Called by the filter and its clones, on the thread that is using them. */
+    void (*on_lapse)(void *user, const cl_lapse *lapse);
+    void *user;
+} cl_filter_params;
+
+CL_API cl_filter_params cl_filter_defaults(void);
+
+/* A stage that sets the logits of tokens that are not allowed to -inf, and never all of them. Put it
+ * first in a chain: only bias and a grammar go before it, so that they win. Feed it the prompt with
+ * llama_sampler_accept. On the fallback it keeps only the 64 likeliest allowed tokens.
+ *
+ * It is freed, cloned, copied and reset as the sampler above is. Returns NULL on failure. */
+CL_API struct llama_sampler *cl_filter_new(cl_vocab *vocab, const cl_filter_params *params, cl_error *error);
 
 #ifdef __cplusplus
 }

@@ -45,6 +45,16 @@ static size_t way_out(const cl_vocab *vocab, const cl_llama_candidates *candidat
     return found;
 }
 
+/* Candidates come with `p` at 0 unless an earlier stage normalized them, so a pass is seldom needed. */
+static void mark_certain(cl_llama_candidates *candidates, size_t index) {
+    if (candidates->data[0].p != 0 || candidates->data[index].p != 0) {
+        for (size_t at = 0; at < candidates->size; at++) {
+            candidates->data[at].p = 0;
+        }
+    }
+    candidates->data[index].p = 1;
+}
+
 static void plugin_apply(struct llama_sampler *sampler, cl_llama_candidates *candidates) {
     cl_plugin *plugin = cl_context_of(sampler);
     const cl_vocab *vocab = plugin->cursor.owned;
@@ -59,6 +69,9 @@ static void plugin_apply(struct llama_sampler *sampler, cl_llama_candidates *can
     plugin->token = candidates->size ? candidates->data[index].id : CL_NONE;
     candidates->selected = candidates->size ? (int64_t)index : CL_NONE;
     candidates->sorted = false;
+    if (candidates->size) {
+        mark_certain(candidates, index);
+    }
 }
 
 static void plugin_reset(struct llama_sampler *sampler) {
