@@ -1,20 +1,15 @@
-"""`canonical-llama serve`: llama-cpp-python's own server, with every model that it loads attached."""
+"""`canonical-llama serve`: its flags, and the defaults that it shares with the other commands."""
 
-import sys
-from collections.abc import Iterator
 from enum import Enum
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from llama_cpp import Llama
 
-from canonical_llama import attach
 from canonical_llama._cli import options
-from canonical_llama._generation.attach import hooks_of
-from canonical_llama._generation.logprobs import TokenText
 from canonical_llama._models import store
-from canonical_llama._native import compat, host
+from canonical_llama._native import compat
+
+_ADDRESS = "127.0.0.1"
 
 
 class PromptsChoice(str, Enum):
@@ -23,69 +18,94 @@ class PromptsChoice(str, Enum):
     reject = "reject"
 
 
-def _fill_bytes(response: dict[str, Any]) -> dict[str, Any]:
-    """Make each token recoverable from the logprobs, so that the reply can be audited."""
-    for choice in response["choices"]:
-        logprobs = choice.get("logprobs") or {}
-        for entry in logprobs.get("content") or ():
-            for each in (entry, *entry["top_logprobs"]):
-                if isinstance(each["token"], TokenText):
-                    each["bytes"] = list(each["token"].data)
-        # A text completion has no field for bytes, so OpenAI writes them into the token.
-        for at, token in enumerate(logprobs.get("tokens") or ()):
-            if token.encode() != token.data:
-                logprobs["tokens"][at] = "bytes:" + "".join(f"\\x{byte:02x}" for byte in token.data)
-    return response
+class BoundaryChoice(str, Enum):
+    auto = "auto"
+    heal = "heal"
+    joint = "joint"
+    free = "free"
 
 
-def _with_bytes(result: Any) -> Any:
-    return map(_fill_bytes, result) if isinstance(result, Iterator) else _fill_bytes(result)
+class RuleChoice(str, Enum):
+    viable = "viable"
+    strict = "strict"
 
 
-def prepare(llm: Llama, mode: Any, prompts: Any) -> Llama:
-    """The server calls `Llama`'s public methods through the class, so this hooks what those call."""
-    attach(llm, mode=mode, prompts=prompts)
-    hooks, handler, complete = hooks_of(llm), host.Engine(llm).chat_handler(), llm.create_completion
-    assert hooks
-    hooks.keeps_bytes = True
+class SpecialsChoice(str, Enum):
+    refuse = "refuse"
+    allow = "allow"
 
-    def handle_chat(**request: Any) -> Any:
-        request["top_logprobs"] = request.get("top_logprobs") or 0  # the host drops logprobs without it
-        with host.replaced(llm, {"create_completion": complete}):
-            return _with_bytes(handler(**request))
 
-    llm.chat_handler = hooks.as_chat(handle_chat)
-    vars(llm)["create_completion"] = lambda *args, **kwargs: _with_bytes(complete(*args, **kwargs))
-    return llm
+def _located(model: dict[str, Any]) -> dict[str, Any]:
+    """Find a model that the config file does not name, and give it the defaults of the other commands."""
+    defaults: dict[str, Any] = {"n_gpu_layers": -1, "verbose": False}
+    if model.get("hf_model_repo_id"):  # the host fetches it
+        return defaults | {"model": "", "n_ctx": options.DEFAULT_CONTEXT} | model
+    path = store.resolve(model.get("model"))
+    size = model["n_ctx"] if "n_ctx" in model else options.context_size(path, None)
+    return defaults | model | {"model": str(path), "n_ctx": size}
 
 
 def serve(
     context: typer.Context,
     model: options.Model = None,
-    address: Annotated[str, typer.Option("--host", help="Where to listen.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    address: Annotated[
+        str | None, typer.Option("--host", help="Where to listen.", show_default=_ADDRESS)
+    ] = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, show_default="8000")] = None,
     mode: options.Mode = options.ModeChoice.sample,
+    boundary: Annotated[
+        BoundaryChoice, typer.Option(help="Whether the prompt's end may be respelled.")
+    ] = BoundaryChoice.auto,
+    rule: Annotated[
+        RuleChoice, typer.Option(help="strict is canonical right after every token.")
+    ] = RuleChoice.viable,
+    spelled_specials: Annotated[
+        SpecialsChoice,
+        typer.Option("--spelled-specials", "--spelled_specials", help="May pieces spell a special token?"),
+    ] = SpecialsChoice.refuse,
     prompts: Annotated[PromptsChoice, typer.Option(help="For prompts sent as ids.")] = PromptsChoice.keep,
-    gpu_layers: options.GpuLayers = -1,
+    device: Annotated[bool, typer.Option("--device", help="Sample inside ggml's graph.")] = False,
+    gpu_layers: Annotated[
+        int | None, typer.Option(min=-1, help="Layers to offload; -1 is all.", show_default="-1")
+    ] = None,
     ctx: options.Ctx = None,
+    threads: Annotated[int | None, typer.Option(min=1, help="Threads, for prompts and replies.")] = None,
 ) -> None:
-    """Run llama-cpp-python's OpenAI-compatible server with canonical sampling.
+    """Run an OpenAI-compatible server with canonical sampling.
 
-    Other options, such as --api_key or --config_file, go to that server.
+    It also takes the options of llama-cpp-python's server, such as --api_key and --config_file.
 
-    Example: canonical-llama serve -m model.gguf --port 8080 --mode rewrite --n_threads 4
+    Example: canonical-llama serve -m model.gguf --port 8080 --mode rewrite --threads 4
     """
     compat.check_supported()
     try:
-        from canonical_llama._native import server
+        from canonical_llama._server import app, settings
     except ImportError as error:
         raise RuntimeError(f'serve needs the server extra: pip install ".[server]" ({error})') from None
 
-    arguments = ["--host", address, "--port", str(port)]
-    if not server.uses_config_file(context.args):
-        from_hub = any(argument.startswith("--hf_model_repo_id") for argument in context.args)
-        path = Path(model or "") if from_hub else store.resolve(model)
-        size = (ctx or options.DEFAULT_CONTEXT) if from_hub else options.context_size(path, ctx)
-        arguments += ["--model", str(path), "--n_ctx", str(size), "--n_gpu_layers", str(gpu_layers)]
-    arguments += ["--verbose", "false", *context.args]
-    server.run([sys.argv[0], *arguments], lambda llm: prepare(llm, mode.value, prompts.value))
+    meanings: dict[str, dict[str, Any]] = {
+        "--model": {"model": model},
+        "--host": {"host": address},
+        "--port": {"port": port},
+        "--gpu-layers": {"n_gpu_layers": gpu_layers},
+        "--ctx": {"n_ctx": ctx},
+        "--threads": {"n_threads": threads, "n_threads_batch": threads},
+    }
+    given = {flag: meaning for flag, meaning in meanings.items() if None not in meaning.values()}
+    flags = settings.parse_flags(context.args, given)
+    if not flags.get("config_file"):
+        flags = {"host": _ADDRESS} | flags
+    server_values, model_values = settings.overlay(flags)
+    server = settings.server(server_values)
+    models = [
+        settings.model(_located(values) if "model" in flags or "model" not in values else values)
+        for values in model_values
+    ]
+    choices: dict[str, Enum] = {
+        "mode": mode,
+        "boundary": boundary,
+        "rule": rule,
+        "spelled_specials": spelled_specials,
+        "prompts": prompts,
+    }
+    app.run(server, models, {name: choice.value for name, choice in choices.items()} | {"device": device})

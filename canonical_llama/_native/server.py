@@ -1,56 +1,54 @@
-"""Runs llama-cpp-python's server, with a say in each model that it loads."""
+"""The inner parts of llama-cpp-python's server that ours is built on: its app, its models and their lock."""
 
-import importlib
+import contextlib
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
-import pydantic
+from fastapi import APIRouter, FastAPI
 from llama_cpp import Llama
-from llama_cpp.server import types
+from llama_cpp.server import app as _app
 from llama_cpp.server.model import LlamaProxy
+from llama_cpp.server.settings import ModelSettings, ServerSettings
 
-_CLIENT_MISTAKES = re.compile(
-    r"ids are not canonical|ids have no canonical form|token id -?\d+ is out of range"
-)
+stock: Any = _app  # its annotations do not survive strict checking
 
-
-class CreateCompletionRequest(types.CreateCompletionRequest):
-    """Also takes a prompt as ids, as OpenAI's API does."""
-
-    prompt: str | list[str] | list[list[int]] | list[int] = ""  # type: ignore[assignment]
-
-    @pydantic.field_validator("prompt")
-    @classmethod
-    def _as_batch_of_one(cls, prompt: Any) -> Any:
-        return [prompt] if prompt and isinstance(prompt[0], int) else prompt
+load_model = LlamaProxy.load_llama_from_model_settings
 
 
-def uses_config_file(arguments: list[str]) -> bool:
-    return "CONFIG_FILE" in os.environ or any(argument.startswith("--config_file") for argument in arguments)
-
-
-def _bad_request(_request: object, match: re.Match[str]) -> tuple[int, dict[str, str | None]]:
-    return 400, {"message": match.string, "type": "invalid_request_error", "param": None, "code": None}
-
-
-def run(argv: list[str], on_load: Callable[[Llama], Llama]) -> None:
-    load = LlamaProxy.load_llama_from_model_settings
-
-    def load_and_prepare(settings: Any) -> Llama:
-        return on_load(load(settings))
-
-    # The server lets these two override its settings, and some shells set HOST to the machine's name.
-    os.environ.pop("HOST", None)
-    os.environ.pop("PORT", None)
+@contextlib.contextmanager
+def application(
+    router: APIRouter,
+    settings: ServerSettings,
+    models: list[ModelSettings],
+    load: Callable[[ModelSettings], Llama],
+) -> Iterator[FastAPI]:
+    """The host's app, with `router` in place of its routes and `load` in place of `load_model`."""
+    os.environ.pop("CONFIG_FILE", None)  # the host would read it again, over the flags
     with (
-        mock.patch.object(LlamaProxy, "load_llama_from_model_settings", staticmethod(load_and_prepare)),
-        mock.patch.object(types, "CreateCompletionRequest", CreateCompletionRequest),
-        mock.patch("sys.argv", argv),
+        mock.patch.object(LlamaProxy, "load_llama_from_model_settings", staticmethod(load)),
+        mock.patch.object(stock, "router", router),
     ):
-        # Importing these builds the routes, so it has to wait for the request type.
-        errors = importlib.import_module("llama_cpp.server.errors")
-        errors.RouteErrorHandler.pattern_and_formatters[_CLIENT_MISTAKES] = _bad_request
-        importlib.import_module("llama_cpp.server.__main__").main()
+        yield stock.create_app(server_settings=settings, model_settings=models)
+
+
+def turn() -> contextlib.AbstractAsyncContextManager[LlamaProxy]:
+    """Waits until no other request is using the models."""
+    return contextlib.asynccontextmanager(stock.get_llama_proxy)()
+
+
+def should_give_way() -> bool:
+    """Whether a stream is to end because another request is waiting."""
+    return bool(next(stock.get_server_settings()).interrupt_requests and stock.llama_outer_lock.locked())
+
+
+def ping_factory() -> Any:
+    return stock._ping_message_factory
+
+
+def sampling_arguments(llm: Llama, body: object) -> dict[str, Any]:
+    """A request's `grammar`, `logit_bias` and `min_tokens` as `Llama` takes them, for one generation."""
+    arguments: dict[str, Any] = {}
+    stock.prepare_request_resources(body, lambda _name: llm, None, arguments)
+    return arguments

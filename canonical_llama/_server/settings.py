@@ -1,0 +1,97 @@
+"""The host's settings, from flags over a config file over the environment."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import pydantic
+import yaml  # type: ignore[import-untyped, unused-ignore]
+from llama_cpp.server.cli import add_args_from_model
+from llama_cpp.server.settings import ModelSettings, ServerSettings, Settings
+
+from canonical_llama._server.errors import describe
+
+Values = dict[str, Any]
+_Settings = TypeVar("_Settings", ServerSettings, ModelSettings)
+
+# The host passes over each of these unless the other is set.
+_NEEDS = {
+    "cache_type": "cache",
+    "cache_size": "cache",
+    "clip_model_path": "chat_format",
+    "draft_model_num_pred_tokens": "draft_model",
+    "hf_tokenizer_config_path": "chat_format",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def parse_flags(arguments: list[str], own: Mapping[str, Values]) -> Values:
+    """`arguments` are the host's flags. `own` maps those of ours that were given to their settings."""
+    parser = _Parser(add_help=False)
+    add_args_from_model(parser, Settings)
+    parser.add_argument("--config_file", default=os.environ.get("CONFIG_FILE"))
+    flags = {name: value for name, value in vars(parser.parse_args(arguments)).items() if value is not None}
+    for flag, meaning in own.items():
+        if all(flags.get(name, value) != value for name, value in meaning.items()):
+            raise ValueError(f"{flag} is contradicted by --{' and --'.join(meaning)}")
+        flags = meaning | flags
+    return flags
+
+
+def _read(path: Path) -> tuple[Values, list[Values]]:
+    try:
+        config = (yaml.safe_load if path.suffix in (".yaml", ".yml") else json.loads)(path.read_bytes())
+    except (ValueError, yaml.YAMLError) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+    models = config.pop("models", []) if isinstance(config, dict) else None
+    if not isinstance(models, list) or not all(isinstance(model, dict) for model in models):
+        raise ValueError(f"{path} must hold an object, with a list of objects under models")
+    return config, models
+
+
+def overlay(flags: Values) -> tuple[Values, list[Values]]:
+    """The values for the server and for each of the config file's models. A model's flag is for all."""
+    server, models = _read(Path(flags["config_file"])) if flags.get("config_file") else ({}, [])
+    for name in ("model", "model_alias"):
+        if name in flags and len(models) > 1:
+            raise ValueError(f"--{name} names one model, and the config file has {len(models)}")
+    server |= {name: flags[name] for name in flags.keys() & ServerSettings.model_fields}
+    shared = {name: flags[name] for name in flags.keys() & ModelSettings.model_fields}
+    if (
+        flags.get("config_file")
+        and "model" not in flags
+        and not (models and all("model" in each for each in models))
+    ):
+        raise ValueError(f"{flags['config_file']} lacks a model; add it under models, or give --model")
+    return server, [model | shared for model in models or [{}]]
+
+
+def _validated(kind: type[_Settings], values: Values) -> _Settings:
+    try:
+        return kind(**values)
+    except pydantic.ValidationError as error:
+        raise ValueError(describe(error.errors())[0]) from None
+
+
+def server(values: Values) -> ServerSettings:
+    # The environment has no say in these two: some shells set HOST to the machine's name.
+    settings = _validated(ServerSettings, {"host": "localhost", "port": 8000} | values)
+    if settings.ssl_keyfile and not settings.ssl_certfile:
+        raise ValueError("--ssl_keyfile needs --ssl_certfile")
+    return settings
+
+
+def model(values: Values) -> ModelSettings:
+    settings = _validated(ModelSettings, values)
+    for name, needed in _NEEDS.items():
+        if values.get(name) and not getattr(settings, needed):
+            print(f"canonical-llama: --{name} has no effect without --{needed}", file=sys.stderr)
+    return settings
