@@ -1,5 +1,5 @@
 /* One step's candidates, checked only as far as the draw needs. Rejected ones are struck out by
- * setting their logit to -inf. */
+ * setting their logit to -inf. A plain row is read where it lies, and copied only for that. */
 #pragma once
 
 #include "cursor/state.h"
@@ -10,18 +10,29 @@
 
 /* Memory that lasts from step to step. A zeroed one is empty. */
 typedef struct {
-    float *maxima;
+    float *maxima, *copy;
     uint64_t *order, *spare, *mask;
-    size_t maxima_capacity, order_capacity, spare_capacity, mask_capacity;
+    size_t maxima_capacity, copy_capacity, order_capacity, spare_capacity, mask_capacity;
 } cl_workspace;
 
 void cl_workspace_free(cl_workspace *work);
+
+/* A second constraint, on a row: a grammar. What it refuses is struck, but not reported. */
+typedef struct {
+    void *context;
+    bool (*allows)(void *context, int32_t token);
+    /* Writes a bit for each token that may be allowed, and returns whether all of those are. With
+     * `exactly`, they must be. */
+    bool (*narrow)(void *context, uint64_t *bits, bool exactly);
+} cl_gate;
 
 typedef struct {
     const cl_kernels *kernels;
     cl_workspace *work;
     const cl_cursor *cursor; /* NULL allows everything */
+    const cl_gate *gate;     /* the same; it is dropped once all that it refuses is struck */
     cl_candidate *candidates;
+    const float *row; /* in place of candidates: a logit for each token */
     size_t count;
 
     /* The rest starts zeroed. */
@@ -30,7 +41,7 @@ typedef struct {
     bool in_order;
     bool masked; /* all that is left is allowed */
     float top;   /* the highest logit before anything was struck */
-    uint32_t checks, struck_count;
+    uint32_t checks, struck_count, refusals;
     cl_candidate struck[CL_REMEMBERED]; /* the first ones */
     double struck_mass;                 /* relative to `top`; not kept up once masked */
 
@@ -41,6 +52,14 @@ typedef struct {
     double mass;
 } cl_field;
 
+static inline float cl_logit_at(const cl_field *field, size_t index) {
+    return field->row ? field->row[index] : field->candidates[index].logit;
+}
+
+static inline int32_t cl_id_at(const cl_field *field, size_t index) {
+    return field->row ? (int32_t)index : field->candidates[index].id;
+}
+
 /* ---- field.c ---- */
 
 /* Takes the one pass over all candidates. False if it sets `status`. */
@@ -50,10 +69,13 @@ bool cl_field_survey(cl_field *field);
 bool cl_may_choose(const cl_cursor *cursor, int32_t token);
 /* Checks a candidate and strikes it if need be. After `patience` strikes, a whole mask is cheaper. */
 bool cl_field_check(cl_field *field, size_t index, uint32_t patience);
-/* Strikes all that is not allowed, if the vocabulary is native. */
+/* Strikes all that is not allowed, but for what only the fallback could tell. */
 void cl_field_mask(cl_field *field);
-/* The sum of cl_weight over what has not been struck. `top` must be at least each such logit. */
-double cl_field_weigh(const cl_field *field, float top);
+/* The same on the fallback too, where it takes seconds. */
+void cl_field_mask_at_any_cost(cl_field *field);
+/* The sum of exp((logit - top) * scale) over what has not been struck. `top` must be at least each
+ * such logit. */
+double cl_field_weigh(const cl_field *field, float top, float scale);
 
 /* ---- ranking.c ---- */
 
@@ -73,7 +95,7 @@ static inline size_t cl_ranked(const cl_field *field, size_t rank) {
 }
 
 static inline float cl_ranked_logit(const cl_field *field, size_t rank) {
-    return field->candidates[cl_ranked(field, rank)].logit;
+    return cl_logit_at(field, cl_ranked(field, rank));
 }
 
 /* Relative to the best allowed candidate, like cl_field_mass. */

@@ -20,11 +20,24 @@ static unsigned survey(const cl_candidate *candidates, size_t blocks, int32_t fi
     return (saw_nan ? CL_SAW_NAN : 0U) | (misplaced ? CL_OUT_OF_ORDER : 0U);
 }
 
-static float weigh(const cl_candidate *block, float top) {
+static unsigned survey_row(const float *logits, size_t blocks, float *maxima) {
+    bool saw_nan = false;
+    for (size_t block = 0; block < blocks; block++) {
+        float highest = -INFINITY;
+        for (int at = 0; at < CL_BLOCK; at++, logits++) {
+            highest = CL_MAX(highest, *logits);
+            saw_nan |= isnan(*logits) != 0;
+        }
+        maxima[block] = highest;
+    }
+    return saw_nan ? CL_SAW_NAN : 0U;
+}
+
+static float weigh(const float *block, float top) {
     float sums[LANES] = {0};
     for (int at = 0; at < CL_BLOCK; at += LANES) {
         for (int lane = 0; lane < LANES; lane++) {
-            sums[lane] += cl_weight(block[at + lane].logit, top);
+            sums[lane] += cl_weight(block[at + lane], top);
         }
     }
     for (int half = LANES / 2; half; half /= 2) {
@@ -35,7 +48,7 @@ static float weigh(const cl_candidate *block, float top) {
     return sums[0];
 }
 
-const cl_kernels cl_portable_kernels = {"portable", survey, weigh};
+const cl_kernels cl_portable_kernels = {"portable", survey, survey_row, weigh};
 
 const cl_kernels *cl_best_kernels(void) {
     const cl_kernels *vector = cl_avx2_kernels();

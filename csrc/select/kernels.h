@@ -1,4 +1,4 @@
-/* The two loops that touch every candidate. All versions give bit-identical results, so a seed gives
+/* The loops that touch every candidate. All versions give bit-identical results, so a seed gives
  * the same tokens on each. That needs the compiler not to fuse multiplies and adds. */
 #pragma once
 
@@ -21,8 +21,10 @@ typedef struct {
     const char *name;
     /* Writes each block's highest logit, and returns the flags above. */
     unsigned (*survey)(const cl_candidate *candidates, size_t blocks, int32_t first_id, float *maxima);
+    /* The same for a plain row of logits. */
+    unsigned (*survey_row)(const float *logits, size_t blocks, float *maxima);
     /* The sum of cl_weight over one block: eight running sums, folded in halves. */
-    float (*weigh)(const cl_candidate *block, float top);
+    float (*weigh)(const float *block, float top);
 } cl_kernels;
 
 extern const cl_kernels cl_portable_kernels;

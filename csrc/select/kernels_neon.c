@@ -28,6 +28,19 @@ static unsigned survey(const cl_candidate *candidates, size_t blocks, int32_t fi
     return (saw_nan ? CL_SAW_NAN : 0U) | (vmaxvq_u32(misplaced) ? CL_OUT_OF_ORDER : 0U);
 }
 
+static unsigned survey_row(const float *logits, size_t blocks, float *maxima) {
+    bool saw_nan = false;
+    for (size_t block = 0; block < blocks; block++) {
+        float32x4_t highest = vdupq_n_f32(-INFINITY);
+        for (int at = 0; at < CL_BLOCK; at += 8, logits += 8) {
+            highest = vmaxq_f32(highest, vmaxq_f32(vld1q_f32(logits), vld1q_f32(logits + 4)));
+        }
+        maxima[block] = vmaxvq_f32(highest);
+        saw_nan |= isnan(maxima[block]) != 0;
+    }
+    return saw_nan ? CL_SAW_NAN : 0U;
+}
+
 static inline float32x4_t weights(float32x4_t logits, float top) {
     static const float terms[] = CL_EXP2_TERMS;
     float32x4_t rounder = vdupq_n_f32(CL_ROUNDER);
@@ -43,19 +56,19 @@ static inline float32x4_t weights(float32x4_t logits, float top) {
     return vreinterpretq_f32_u32(vaddq_u32(vreinterpretq_u32_f32(value), exponent));
 }
 
-static float weigh(const cl_candidate *block, float top) {
+static float weigh(const float *block, float top) {
     float32x4_t low = vdupq_n_f32(0);
     float32x4_t high = vdupq_n_f32(0);
     for (int at = 0; at < CL_BLOCK; at += 8) {
-        low = vaddq_f32(low, weights(load(block + at).val[1], top));
-        high = vaddq_f32(high, weights(load(block + at + 4).val[1], top));
+        low = vaddq_f32(low, weights(vld1q_f32(block + at), top));
+        high = vaddq_f32(high, weights(vld1q_f32(block + at + 4), top));
     }
     float32x4_t four = vaddq_f32(low, high);
     return vaddv_f32(vadd_f32(vget_low_f32(four), vget_high_f32(four)));
 }
 
 const cl_kernels *cl_neon_kernels(void) {
-    static const cl_kernels kernels = {"neon", survey, weigh};
+    static const cl_kernels kernels = {"neon", survey, survey_row, weigh};
     return &kernels;
 }
 

@@ -96,7 +96,7 @@ static bool gather(cl_field *field, size_t wanted) {
             return false;
         }
         for (size_t at = block * CL_BLOCK; at < CL_MIN((block + 1) * CL_BLOCK, field->count); at++) {
-            float logit = field->candidates[at].logit;
+            float logit = cl_logit_at(field, at);
             if (logit >= floor && logit < ceiling) {
                 work->order[end++] = cl_order_key(logit, at);
             }
@@ -121,7 +121,7 @@ size_t cl_field_rank(cl_field *field, size_t count) {
     while (field->ranked < count && !field->status) {
         if (field->unchecked < field->gathered) {
             uint64_t key = field->work->order[field->unchecked++];
-            if (field->candidates[(uint32_t)key].logit != -INFINITY &&
+            if (cl_logit_at(field, (uint32_t)key) != -INFINITY &&
                 cl_field_check(field, (uint32_t)key, PATIENCE)) {
                 field->work->order[field->ranked++] = key;
             }
@@ -136,7 +136,7 @@ size_t cl_field_rank(cl_field *field, size_t count) {
 
 double cl_field_mass(cl_field *field) {
     if (!field->knows_mass) {
-        field->mass = cl_field_weigh(field, cl_ranked_logit(field, 0));
+        field->mass = cl_field_weigh(field, cl_ranked_logit(field, 0), 1);
         field->knows_mass = true;
     }
     return field->mass;

@@ -17,10 +17,11 @@ typedef struct {
     float lowest;  /* its logit */
     size_t index;
     double score;
+    cl_ranks kept; /* if the draw was among ranks */
 } draw;
 
 static void consider(draw *d, size_t index, double noise_bound) {
-    cl_candidate candidate = d->field.candidates[index];
+    cl_candidate candidate = {cl_id_at(&d->field, index), cl_logit_at(&d->field, index), 0};
     double base = ((double)candidate.logit - d->field.top) * d->scale;
     if (base + noise_bound > d->score && cl_order_key(candidate.logit, index) <= d->last) {
         double score = base + cl_noise_above(d->key, (uint32_t)candidate.id, d->score - base);
@@ -68,13 +69,14 @@ static void draw_from_field(draw *d, const cl_sampler_params *params) {
             if (params->top_p >= 1 || cl_in_nucleus(field, d->index, params->top_p)) {
                 return;
             }
-            d->lowest = field->candidates[d->index].logit;
+            d->lowest = cl_logit_at(field, d->index);
             d->last = cl_order_key(d->lowest, d->index) - 1;
         }
     }
 }
 
 static void draw_from_ranks(draw *d, cl_ranks kept) {
+    d->kept = kept;
     for (size_t rank = kept.begin; rank < kept.end && !d->field.status; rank++) {
         consider(d, cl_ranked(&d->field, rank), MOST_NOISE);
     }
@@ -83,6 +85,17 @@ static void draw_from_ranks(draw *d, cl_ranks kept) {
 
 static bool is_greedy(const cl_sampler_params *params) {
     return params->temperature == 0;
+}
+
+/* Truncation by rank always keeps the best token. So if that wins without it, no more need be ranked. */
+static bool best_wins_anyway(draw *d, const cl_sampler_params *params) {
+    draw_from_field(d, &(cl_sampler_params){.top_p = 1, .min_p = params->min_p});
+    if (cl_field_rank(&d->field, 1) && d->index == cl_ranked(&d->field, 0)) {
+        return true;
+    }
+    d->last = UINT64_MAX;
+    forget_leader(d);
+    return false;
 }
 
 static void run(draw *d, const cl_selector *selector, cl_choice *choice) {
@@ -95,11 +108,14 @@ static void run(draw *d, const cl_selector *selector, cl_choice *choice) {
             cl_truncate_mirostat(field, params->mirostat, selector->mu, selector->vocabulary_size);
         draw_from_ranks(d, kept);
         if (d->index != CL_NO_CANDIDATE) {
-            double weight = cl_weight(field->candidates[d->index].logit, cl_ranked_logit(field, 0));
+            double weight = cl_weight(cl_logit_at(field, d->index), cl_ranked_logit(field, 0));
             choice->surprise = log2(cl_ranks_weight(field, kept) / weight);
         }
-    } else if (params->top_k > 0 || params->typical_p < 1) {
-        draw_from_ranks(d, cl_truncate(field, params));
+    } else if (params->top_k > 0 || params->typical_p < 1 ||
+               (selector->measures && (params->top_p < 1 || params->min_p > 0))) {
+        if (!field->gate || params->typical_p < 1 || !best_wins_anyway(d, params)) {
+            draw_from_ranks(d, cl_truncate(field, params));
+        }
     } else {
         draw_from_field(d, params);
     }
@@ -137,16 +153,41 @@ static bool is_mostly_rejected(cl_field *field, double total, double unseen) {
     if (allowed < total / 2 && field->struck_mass <= total / 2) {
         cl_field_mask(field);
     }
-    return field->masked ? cl_field_weigh(field, field->top) + unseen < total / 2
+    return field->masked ? cl_field_weigh(field, field->top, 1) + unseen < total / 2
                          : field->struck_mass > allowed;
 }
 
 static size_t likeliest(const cl_field *field) {
     size_t index = field->top_block * CL_BLOCK;
-    while (field->candidates[index].logit != field->top) {
+    while (cl_logit_at(field, index) != field->top) {
         index++;
     }
     return index;
+}
+
+static double log_sum(const cl_field *field, double scale) {
+    float best = field->work->maxima[field->top_block];
+    return log(cl_field_weigh(field, best, (float)scale)) + ((double)best - field->top) * scale;
+}
+
+static void run_and_measure(draw *d, const cl_selector *selector, cl_choice *choice) {
+    cl_field *field = &d->field;
+    double plain = log_sum(field, 1);
+    double all = d->scale == 1 ? plain : log_sum(field, d->scale);
+    cl_field_mask_at_any_cost(field);
+    run(d, selector, choice);
+    if (d->index == CL_NO_CANDIDATE) {
+        return;
+    }
+    double allowed = log_sum(field, d->scale);
+    double logit = cl_logit_at(field, d->index);
+    choice->log_z = CL_MIN(allowed - all, 0);
+    choice->model_logprob = logit - field->top - plain;
+    double others = 0;
+    for (size_t rank = d->kept.begin; rank < d->kept.end; rank++) {
+        others += exp((cl_ranked_logit(field, rank) - logit) * d->scale);
+    }
+    choice->logprob = CL_MIN(d->kept.end ? -log(others) : (logit - field->top) * d->scale - allowed, 0);
 }
 
 static cl_choice choose(draw *d, cl_selector *selector, uint32_t stream, double unseen_log_mass) {
@@ -162,10 +203,10 @@ static cl_choice choose(draw *d, cl_selector *selector, uint32_t stream, double 
     cl_choice choice = {.index = CL_NO_CANDIDATE};
     if (cl_field_survey(field)) {
         choice.index = likeliest(field);
-        bool watches = selector->watches_mass && field->cursor;
+        bool watches = selector->watches_mass && field->cursor && !field->gate;
         double unseen = watches ? exp(unseen_log_mass - field->top) : 0;
-        double total = watches ? cl_field_weigh(field, field->top) + unseen : 0;
-        run(d, selector, &choice);
+        double total = watches ? cl_field_weigh(field, field->top, 1) + unseen : 0;
+        (selector->measures ? run_and_measure : run)(d, selector, &choice);
         list_rejected(d, is_greedy(params), &choice);
         choice.checks = field->checks;
         choice.mostly_rejected = watches && !field->status && is_mostly_rejected(field, total, unseen);
@@ -183,6 +224,20 @@ void cl_selector_restart(cl_selector *selector) {
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count) {
     draw d = {.field = {.cursor = cursor, .candidates = candidates, .count = count}};
     return choose(&d, selector, FIRST_DRAW, -INFINITY);
+}
+
+cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row) {
+    draw d = {.field = {.cursor = cursor, .gate = gate, .row = row, .count = (size_t)selector->vocabulary_size}};
+    return choose(&d, selector, FIRST_DRAW, -INFINITY);
+}
+
+cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum) {
+    cl_field field = {.kernels = selector->kernels,
+                      .work = &selector->work,
+                      .row = row,
+                      .count = (size_t)selector->vocabulary_size};
+    *sum = cl_field_survey(&field) ? field.top + log_sum(&field, 1) : NAN;
+    return field.status;
 }
 
 /* ---- With only the leading candidates at hand ---- */

@@ -10,6 +10,7 @@ typedef struct {
     uint64_t step; /* counts draws */
     double mu;     /* mirostat's */
     bool watches_mass;
+    bool measures; /* fills in the probabilities of a choice, at the cost of a whole mask */
     cl_workspace work;
 } cl_selector;
 
@@ -19,6 +20,9 @@ typedef struct {
      * accepting a token that it forbade. */
     size_t index;
     double surprise; /* in bits, under mirostat */
+    /* Only if `measures`: of the choice as drawn and under the plain softmax, and of the allowed tokens
+     * at the temperature. */
+    double logprob, model_logprob, log_z;
     uint32_t checks;
     bool mostly_rejected; /* over half of the probability is not allowed; only if watches_mass */
     uint32_t rejected_count;
@@ -39,6 +43,12 @@ void cl_selector_restart(cl_selector *selector);
 
 /* Draws with the noise of the current step. A NULL cursor allows everything. */
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count);
+
+/* The same from a logit for each token, which is left as it is. `gate` may be NULL too. */
+cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row);
+
+/* The log of the sum of exp(logit) over a row. */
+cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum);
 
 /* Draws from the same distribution, fetching the row only if it must. The index is the token. */
 cl_choice cl_select_leading(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading);

@@ -20,13 +20,19 @@ static void test_kernels_agree(const cl_kernels *kernels, cl_candidate *candidat
     EXPECT(kernels->survey(candidates, CL_LENGTH(maxima), 0, maxima) == 0);
     for (size_t block = 0; block < CL_LENGTH(maxima); block++) {
         const cl_candidate *first = candidates + block * CL_BLOCK;
+        float row[CL_BLOCK];
+        float highest;
         double exact = 0;
         for (int at = 0; at < CL_BLOCK; at++) {
-            exact += exp(first[at].logit - 11.0);
+            row[at] = first[at].logit;
+            exact += exp(row[at] - 11.0);
         }
         EXPECT(maxima[block] == expected[block]);
-        EXPECT(kernels->weigh(first, 11) == cl_portable_kernels.weigh(first, 11));
-        EXPECT(fabs(kernels->weigh(first, 11) / exact - 1) < 1e-5);
+        EXPECT(kernels->weigh(row, 11) == cl_portable_kernels.weigh(row, 11));
+        EXPECT(fabs(kernels->weigh(row, 11) / exact - 1) < 1e-5);
+        EXPECT(kernels->survey_row(row, 1, &highest) == 0 && highest == expected[block]);
+        row[block % CL_BLOCK] = NAN;
+        EXPECT(kernels->survey_row(row, 1, &highest) == CL_SAW_NAN);
     }
     for (int at = 0; at < CL_BLOCK; at++) {
         cl_candidate kept = candidates[at];
@@ -72,6 +78,11 @@ static uint64_t digest_of_draws(const cl_kernels *kernels, cl_candidate *candida
         fill(candidates, step);
         cl_choice choice = cl_select(&selector, NULL, candidates, COUNT);
         EXPECT(choice.status == CL_OK);
+        float row[COUNT];
+        for (size_t id = 0; id < COUNT; id++) {
+            row[id] = candidates[id].logit;
+        }
+        EXPECT(cl_select_row(&selector, NULL, NULL, row).index == choice.index);
         digest = cl_mix(digest + choice.index);
     }
     cl_workspace_free(&selector.work);
