@@ -1,8 +1,10 @@
 """Sampling inside ggml's graph, on whichever backend the host has."""
 
+from itertools import zip_longest
+
 import numpy as np
 import pytest
-from support.loading import kinds, script, text_of
+from support.loading import kinds, script, streamed, text_of
 from support.prompts import CAPITALS, FOREIGN
 from support.sampling import UNTRUNCATED, expected_distribution, fit
 
@@ -10,8 +12,7 @@ import canonical_llama as cl
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation import device
-from canonical_llama._generation.run import Run
-from canonical_llama._generation.settings import Options, Sampling
+from canonical_llama._generation.sequence import Sequence
 from canonical_llama._native import host
 
 on_device = pytest.mark.skipif(not host.supports_device_sampling(), reason="this host is too old")
@@ -27,19 +28,23 @@ def test_draws_follow_the_restricted_distribution(smollm, monkeypatch, leading, 
     engine, full = host.Engine(smollm), {**UNTRUNCATED, **settings}
     tables = Tables.from_engine(engine)
     prompt = smollm.oracle.encode(CAPITALS) + smollm.oracle.ids(" h", "an")
-    sampling = Sampling(
-        full["temperature"], full["top_k"], full["top_p"], full["min_p"], 1, 1, 0, 0, 0, 5, 0.1, None, None
-    )
-    smollm.set_seed(1)
-    run = Run(engine, tables, Options("sample", 0, "joint", "keep", True), sampling, prompt, False)
+    smollm.reset()
+    smollm.eval(prompt)
+    logits = engine.logits().copy()
+    start = Sequence.new(tables, prompt, "sample", full, heals=False)
+    sampler = device.Device(engine, tables, full["temperature"])
+    draws = []
     try:
-        run.begin()
-        run.context.advance(prompt)
-        assert run.context.device
-        logits = run.context.logits(len(prompt)).copy()
-        draws = [run._draw(masked=True) for _ in range(2500)]
+        assert sampler.install()
+        engine.trim(len(prompt) - 1)
+        smollm.eval(prompt[-1:])
+        for stream in range(2500):
+            sequence = start.clone()
+            sequence.reseed(1, stream)
+            sampler.read(sequence)
+            draws.append(sequence.step.drawn[len(prompt)])
     finally:
-        run.context.leave_device()
+        sampler.remove()
     position = Position(tables)
     position.feed(prompt)
     allowed = position.mask()
@@ -72,6 +77,16 @@ def test_the_host_gets_its_logits_back_after_an_abandoned_stream(smollm):
     assert text_of(smollm(FOREIGN[0], max_tokens=8, temperature=0)) == stock
     assert np.isfinite(host.Engine(smollm).logits()).all()
     assert list(stream)
+
+
+@on_device
+@pytest.mark.parametrize("second", [{}, {"temperature": 1.3}, {"repeat_penalty": 1.2}], ids=str)
+def test_two_streams_read_in_turns_are_as_if_read_alone(tiny, second):
+    requests = [{"prompt": "One day", "seed": 1}, {"prompt": "Two ways", "seed": 2, **second}]
+    with cl.attach(tiny, device=True):
+        alone = [streamed(tiny(**request, max_tokens=8, stream=True)) for request in requests]
+        turns = list(zip_longest(*(tiny(**request, max_tokens=8, stream=True) for request in requests)))
+    assert [streamed(filter(None, chunks)) for chunks in zip(*turns, strict=True)] == alone
 
 
 @pytest.mark.parametrize("conflict", [{"repeat_penalty": 1.2}, {"logits_processor": script()}, {"top_k": 0}])

@@ -78,11 +78,11 @@ def test_unusable_logits(tiny, value, mode):
 
 def test_a_processor_that_permits_nothing_canonical(tiny):
     west, ern = tiny.oracle.ids(" west", "ern")
-    with cl.attach(tiny), pytest.raises(RuntimeError, match="keeps the text canonical"):
-        tiny(
-            [west],
-            logits_processor=[lambda _ids, logits: np.where(np.arange(len(logits)) == ern, 0, -np.inf)],
-        )
+    only = [lambda _ids, logits: np.where(np.arange(len(logits)) == ern, 0, -np.inf)]
+    with cl.attach(tiny) as handle:
+        assert text_of(tiny([west], max_tokens=1, logits_processor=only)) == "ern"
+    assert [(event.index, event.kind) for event in handle.last.exceptions] == [(0, "seam")]
+    assert not handle.last.canonical
 
 
 @pytest.mark.parametrize("option", ["mode", "rule", "boundary", "spelled_specials", "prompts"])

@@ -145,14 +145,15 @@ def test_tool_calls(smollm, mode):
     assert smollm.oracle.is_canonical(cached(smollm))
 
 
-def test_where_the_cache_cannot_be_trimmed_the_grammar_wins(recurrent):
+def test_a_recurrent_model_is_rewritten_under_a_grammar(recurrent):
     pieces = recurrent.oracle.ids(" west", "ern")
     with cl.attach(recurrent) as handle:
         response = recurrent(
             "Go to the", grammar=grammar('root ::= " western"'), logits_processor=script(*pieces)
         )
         assert text_of(response) == " western"
-        assert "untrimmable_cache" in kinds(handle.last.exceptions)
+        assert cached(recurrent) == recurrent.oracle.encode("Go to the western")
+        assert not handle.last.exceptions
         assert_valid(
             json.loads(text_of(recurrent("JSON:", max_tokens=200, grammar=grammar_for(SCHEMAS[0])))),
             SCHEMAS[0],
@@ -166,7 +167,7 @@ def test_without_a_grammar_a_recurrent_model_stays_canonical(recurrent, mode):
         for _ in range(2):
             recurrent([262], max_tokens=8, logits_processor=script(*pieces))
             assert recurrent.oracle.is_canonical([262, *handle.last.ids])
-            assert ("untrimmable_cache" in kinds(handle.last.exceptions)) == (mode == "rewrite")
+            assert "untrimmable_cache" not in kinds(handle.last.exceptions)
         text = text_of(recurrent("Monday, ", max_tokens=4))
         assert cached(recurrent) == recurrent.oracle.encode("Monday, " + text)[:-1]
 

@@ -10,8 +10,7 @@ from llama_cpp import Llama
 from canonical_llama import attach
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.context import Context
-from canonical_llama._generation.healing import log_softmax
+from canonical_llama._generation.logprobs import log_softmax
 from canonical_llama._generation.report import Report
 from canonical_llama._generation.settings import Mode
 from canonical_llama._native.host import Engine
@@ -81,10 +80,11 @@ def _stretches(tables: Tables, prompt: list[int], ids: list[int]) -> list[Stretc
 def _candidates(
     engine: Engine, tables: Tables, ids: list[int], rejected: int, chosen: int
 ) -> list[Candidate]:
-    context, position = Context(engine), Position(tables)
-    context.advance(ids)
+    position = Position(tables)
+    engine.trim(0)
+    engine.llm.eval(ids)
     position.feed(ids)
-    probabilities = np.exp(log_softmax(context.logits(len(ids))))
+    probabilities = np.exp(log_softmax(engine.logits()))
     shown = {*np.argsort(-probabilities)[:_CANDIDATES].tolist(), rejected, chosen}
     named = {rejected: "rejected", chosen: "chosen"}
     return [

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import inspect
+import warnings
+import weakref
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from llama_cpp import Llama
@@ -19,7 +21,9 @@ from canonical_llama._checking.position import (
 )
 from canonical_llama._checking.tables import Tables
 from canonical_llama._checking.vocabulary import canonicalize
+from canonical_llama._generation.chats import Chat
 from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.context import Memory
 from canonical_llama._generation.report import Log, Report, summarize
 from canonical_llama._generation.run import Run
 from canonical_llama._generation.settings import Boundary, Mode, Options, Prompts, Sampling
@@ -52,6 +56,19 @@ def _with_bound_arguments(
     return call
 
 
+def _warn_of_overrides(llm: Llama) -> None:
+    bypassed = [
+        name
+        for name in ("generate", "sample", "_init_sampler", compat.COMPLETION_HOOK)
+        if name in vars(llm) or getattr(type(llm), name, None) is not getattr(Llama, name, None)
+    ]
+    if bypassed:
+        message = f"this {type(llm).__name__} overrides {' and '.join(bypassed)}, which attach bypasses"
+        warnings.warn(
+            f"{message}; a logits processor or stopping criteria would still run", RuntimeWarning, 4
+        )
+
+
 class Hooks:
     def __init__(self, llm: Llama, options: Options) -> None:
         self.engine = host.Engine(llm)
@@ -60,11 +77,13 @@ class Hooks:
         self._tables = Tables.from_engine(self.engine)
         self.options = options
         self.logs: list[Log] | None = None  # of the last outermost call
-        self._chat_logs: list[Log] | None = None  # set while a chat handler runs
-        self._chat_prompt: list[int] | None = None
+        self._memory = Memory(self.engine)
+        self._chat: Chat | None = None  # while its handler runs
         self.keeps_bytes = False  # whether logprobs list TokenText, for the server
-        self._run: Run | None = None
-        self._bare = BareSampler(self.engine, self._tables, options)
+        self._run: Run | None = None  # the last to begin
+        self._unfinished: weakref.WeakSet[Run] = weakref.WeakSet()
+        self._bare = BareSampler()
+        _warn_of_overrides(llm)
 
         stock: Any = llm
         completion, chat = getattr(llm, compat.COMPLETION_HOOK), stock.create_chat_completion
@@ -87,47 +106,49 @@ class Hooks:
         self._installed.enter_context(host.replaced(llm, hooks))
 
     def remove(self) -> None:
+        for run in self._unfinished:  # an abandoned stream can still be resumed
+            run.leave_device()
         self.interrupt()
+        self._memory.forget()
         self._installed.close()
 
     def interrupt(self) -> None:
-        """Let something else use the context. An abandoned stream can still be resumed."""
-        if self._run:
-            self._run.context.leave_device()
-            self._run = None
+        """Let something else use the context."""
+        self.engine.use_device(None)
+        self._run = None
 
-    # ---- Chat: a handler may make several completions, from ids that it has just tokenized ----
+    # ---- Chat ----
 
     def as_chat(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
-        def chat(*args: Any, **kwargs: Any) -> Any:
-            logs = [] if self._chat_logs is None else self._chat_logs
-            with self._in_chat(logs):
-                result = function(*args, **kwargs)
-            return self._chat_stream(result, logs) if isinstance(result, Iterator) else result
+        def call(*args: Any, **kwargs: Any) -> Any:
+            self.engine.check_open()
+            if self._chat:
+                return function(*args, **kwargs)
+            self.interrupt()
+            chat, llm = Chat(self._memory), self.engine.llm
+            with host.replaced(llm, {"eval": chat.watching(llm.eval)}):
+                result = self._within(chat, lambda: function(*args, **kwargs))
+            return self._chat_stream(chat, result) if isinstance(result, Iterator) else result
 
-        return chat
+        return call
 
-    @contextlib.contextmanager
-    def _in_chat(self, logs: list[Log]) -> Iterator[None]:
-        outer, self._chat_logs = self._chat_logs, logs
+    def _within(self, chat: Chat, work: Callable[[], Any]) -> Any:
+        outer, self._chat = self._chat, chat
         try:
-            yield
+            return work()
         finally:
-            self._chat_logs = outer
+            self._chat = outer
 
-    def _chat_stream(self, chunks: Iterator[Any], logs: list[Log]) -> Iterator[Any]:
-        while True:
-            with self._in_chat(logs):
-                chunk = next(chunks, None)
-            if chunk is None:
-                return
+    def _chat_stream(self, chat: Chat, chunks: Iterator[Any]) -> Iterator[Any]:
+        while (chunk := self._within(chat, lambda: next(chunks, None))) is not None:
             yield chunk
 
     def _tokenize(self, stock: Callable[..., list[int]], *args: Any, **kwargs: Any) -> list[int]:
+        self.engine.check_open()
         ids = stock(*args, **kwargs)
-        if self._chat_logs is not None:
-            self._chat_prompt = list(ids)
+        if self._chat:
+            self._chat.tokenized = list(ids)
         return ids
 
     # ---- Generating ----
@@ -145,47 +166,61 @@ class Hooks:
             raise ValueError(f"the prompt's ids are not canonical, at index {min(viable, len(checked) - 1)}")
         return checked
 
+    def _checked(self, prompt: list[int]) -> tuple[list[int], int]:
+        """The prompt, and its length up to the last id that only an image position can hold."""
+        ids = prompt or [self.engine.llm.token_bos()]
+        if not prompt and ids == [-1]:
+            raise ValueError("the prompt is empty, and this model has no BOS token to start from")
+        size = self._tables.size
+        if min(ids) >= 0 and max(ids) < size:
+            return ids, 0
+        self._tables.ids(ids[shared_prefix(self.engine.cached, ids) :])
+        return ids, 1 + max(at for at, token in enumerate(ids) if not 0 <= token < size)
+
     @contextlib.contextmanager
     def _running(
-        self, prompt: list[int], sampling: Sampling, logs: list[Log], *, heal: bool
+        self, options: Options, sampling: Sampling, logs: list[Log], fixed: int = 0
     ) -> Iterator[Run]:
         self.interrupt()
-        # What is cached may hold image positions, whose ids mean nothing.
-        self._tables.ids(prompt[shared_prefix(self.engine.cached, prompt) :])
-        prompt = prompt or [self.engine.llm.token_bos()]
-        if prompt == [-1]:
-            raise ValueError("the prompt is empty, and this model has no BOS token to start from")
-        run = self._run = Run(self.engine, self._tables, self.options, sampling, prompt, heal)
+        run = self._run = Run(self._memory, self._tables, options, sampling, Log(), fixed)
         logs.append(run.log)
         self.logs = logs
+        self._unfinished.add(run)
         try:
+            if options.device:
+                run.use_device()
             yield run
         finally:
-            if self._run is run:
-                self.interrupt()
+            run.leave_device()
+            self._run = None if self._run is run else self._run
 
     def _own_logs(self) -> list[Log]:
         self.engine.check_open()
-        return [] if self._chat_logs is None else self._chat_logs
+        return self._chat.logs if self._chat else []
 
     def _complete(self, stock: Callable[..., Any], request: dict[str, Any]) -> Iterator[Any]:
-        logs, prompt = self._own_logs(), request["prompt"]
-        began_as_text = isinstance(prompt, str) or (
-            self._chat_logs is not None and prompt == self._chat_prompt
+        logs, prompt, chat, options = self._own_logs(), request["prompt"], self._chat, self.options
+        images_end = chat.images_end(prompt) if chat and not isinstance(prompt, str) else None
+        was_text = (
+            isinstance(prompt, str) or images_end is not None or bool(chat and prompt == chat.tokenized)
         )
-        if not isinstance(prompt, str) and self._chat_logs is None:
+        if not isinstance(prompt, str) and not chat:
             request["prompt"] = self._admit(prompt)
-        boundary = self.options.boundary
-        heal = request["suffix"] is None and (boundary == "heal" or (boundary == "auto" and began_as_text))
+        is_scored = request["echo"] and request["logprobs"] is not None
+        heals = options.boundary == "heal" or (options.boundary == "auto" and was_text)
+        heals = heals and request["suffix"] is None and not is_scored
         sampling = Sampling.among({**request, "temp": request["temperature"]})
 
         def responses() -> Iterator[Any]:
             self.engine.check_open()
             self.interrupt()
-            with self._running(
-                self.engine.prepare_completion(stock, request), sampling, logs, heal=heal
-            ) as run:
-                completion = Completion(run, request, keeps_bytes=self.keeps_bytes)
+            ids, fixed = self._checked(self.engine.prepare_completion(stock, request))
+            with self._running(options, sampling, logs, max(fixed, images_end or 0)) as run:
+                if images_end is not None:
+                    run.log.reused = 0  # the handler has just evaluated it all
+                most = min(max(request["max_tokens"] or 0, 0), self.engine.capacity)
+                run.begin(ids, heals=heals, max_tokens=most, max_length=self.engine.capacity)
+                completion = Completion(run, request, ids, keeps_bytes=self.keeps_bytes)
                 if request["stream"]:
                     yield from completion.chunks()
                     return
@@ -197,19 +232,17 @@ class Hooks:
     def _generate(self, request: dict[str, Any]) -> Generator[int, Sequence[int] | None, None]:
         logs = self._own_logs()
         earlier = [] if request["reset"] else self.engine.cached.tolist()
-        prompt = earlier + self._admit(request["tokens"], earlier)
-        with self._running(prompt, Sampling.among(request), logs, heal=False) as run:
-            yield from yield_tokens(run, self._admit, is_current=lambda: self._run is run)
+        prompt, fixed = self._checked(earlier + self._admit(request["tokens"], earlier))
+        with self._running(self.options, Sampling.among(request), logs, fixed) as run:
+            yield from yield_tokens(run, prompt, self._admit, is_current=lambda: self._run is run)
 
     def _sample(self, request: dict[str, Any]) -> int:
-        logs = self._own_logs()
-        self.interrupt()
-        logs.append(log := Log())
-        self.logs = logs
-        return self._bare.sample(Sampling.among(request), request["idx"], log)
+        options = replace(self.options, device=False)
+        with self._running(options, Sampling.among(request), self._own_logs()) as run:
+            return self._bare.sample(run, request["idx"])
 
     def _set_seed(self, stock: Callable[[int], None], seed: int) -> None:
-        self._bare.step = 0
+        self._bare.calls = 0
         stock(seed)
 
 

@@ -1,11 +1,10 @@
 """Sampling on the device: only the leading logits cross to the host, unless a draw needs more."""
 
-import numpy as np
-
 from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.sequence import Sequence
 from canonical_llama._generation.settings import Sampling
 from canonical_llama._native import host, loading
-from canonical_llama._native.library import Pointer, create, ffi, lib
+from canonical_llama._native.library import check, create, lib
 
 LEADING = 256  # logits that come back; top-k may ask for half as many
 
@@ -33,24 +32,22 @@ def obstacle(engine: host.Engine, sampling: Sampling) -> str | None:
 
 class Device:
     def __init__(self, engine: host.Engine, tables: Tables, temperature: float) -> None:
-        symbols, _names = loading.symbols(device=True)
-        self._engine = engine
-        self._sampler = create(lib.clpy_device_new, tables.pointer, symbols, LEADING, temperature)
-        self._chain = host.Chain().add(host.as_host_sampler(self._sampler))
-        self._context = loading.pointer_to(engine.llm.ctx)
+        self._engine, self._tables, self._temperature = engine, tables, temperature
+        self._chain = host.Chain()
 
     def install(self) -> bool:
-        return self._engine.set_device_sampler(self._chain)
+        """Take the context over, unless it is ours still. llama.cpp aborts on a chain that it has seen."""
+        if self._engine.device_chain is not self._chain:
+            symbols, _names = loading.symbols(device=True)
+            self._sampler = create(
+                lib.clpy_device_new, self._tables.pointer, symbols, LEADING, self._temperature
+            )
+            self._chain = host.Chain().add(host.as_host_sampler(self._sampler))
+        return self._engine.use_device(self._chain)
 
     def remove(self) -> None:
-        if self._engine.is_open:
-            self._engine.set_device_sampler(None)
+        if self._engine.device_chain is self._chain:
+            self._engine.use_device(None)
 
-    def draw(self, sampler: Pointer, scratch: Pointer) -> None:
-        lib.clpy_device_draw(self._sampler, self._context, sampler, scratch)
-
-    def logits(self) -> host.Logits:
-        row = lib.clpy_device_row(self._sampler, self._context)
-        if not row:
-            raise RuntimeError("llama.cpp did not run the sampler on the device")
-        return np.frombuffer(ffi.buffer(row, 4 * self._engine.vocabulary_size), np.float32)
+    def read(self, sequence: Sequence) -> None:
+        check(lib.clpy_device_read(self._sampler, self._engine.context_pointer, sequence.pointer))

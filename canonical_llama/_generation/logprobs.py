@@ -3,10 +3,19 @@
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.healing import log_softmax
 from canonical_llama._native.host import Logits
+
+
+def log_sum(values: npt.NDArray[np.floating[Any]]) -> float:
+    top = float(values.max(initial=-np.inf))
+    return top if np.isinf(top) else top + float(np.log(np.exp(values.astype(np.float64) - top).sum()))
+
+
+def log_softmax(logits: Logits) -> npt.NDArray[np.float64]:
+    return logits.astype(np.float64) - log_sum(logits)
 
 
 class TokenText(str):

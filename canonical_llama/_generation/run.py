@@ -1,206 +1,157 @@
-"""One generation, a token at a time, in any mode."""
+"""Drives one sequence with a `Llama`: the engine decides, and this evaluates."""
 
-from collections.abc import Sequence
+import secrets
+import sys
+from collections.abc import Sequence as Tokens
+from typing import Any
 
 import numpy as np
 
-from canonical_llama._checking.position import SPELL_CONTROL, STRICT, Position, shared_prefix
+from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation import device, rewriting
-from canonical_llama._generation.context import Context
-from canonical_llama._generation.drawer import Drawer
-from canonical_llama._generation.healing import Healer
-from canonical_llama._generation.report import Event, Log
+from canonical_llama._generation import device
+from canonical_llama._generation.context import Context, Memory, Rows
+from canonical_llama._generation.report import Log
+from canonical_llama._generation.sequence import Sequence, listed
 from canonical_llama._generation.settings import Options, Sampling
-from canonical_llama._generation.transcript import Transcript
-from canonical_llama._native.host import Engine, Logits
+from canonical_llama._generation.steering import Steering
+from canonical_llama._native.host import Candidates, Chain
+from canonical_llama._native.library import Pointer, ffi, lib
+
+_RANDOM_SEED = 2**32 - 1
+
+
+def resolved_seed(seed: int | None) -> int:
+    """As llama.cpp takes it: -1 is a random one."""
+    return secrets.randbelow(_RANDOM_SEED) if seed is None or seed % 2**32 == _RANDOM_SEED else seed % 2**32
 
 
 class Run:
     def __init__(
-        self,
-        engine: Engine,
-        tables: Tables,
-        options: Options,
-        sampling: Sampling,
-        prompt: Sequence[int],
-        heal: bool,
+        self, memory: Memory, tables: Tables, options: Options, sampling: Sampling, log: Log, fixed: int = 0
     ) -> None:
-        self.log = Log(start=len(prompt))
-        self.engine, self.tables, self._sampling = engine, tables, sampling
-        self.observes = options.mode == "observe"
-        self._has_grammar = sampling.grammar is not None
-        # Masking under a grammar leads to dead ends, so there both modes rewrite.
-        self.rewrites = not self.observes and (options.mode == "rewrite" or self._has_grammar)
-        self.context = Context(engine)
-        self._drawer = Drawer(engine, tables, sampling, self.log)
-        # A grammar may demand a split character, which the strict rule cannot write.
-        flags = options.flags & ~STRICT if self._has_grammar else options.flags
-        position = Position(tables, flags | (SPELL_CONTROL if self.rewrites else 0))
-        free = options.boundary == "free"
-        self.transcript = Transcript(
-            prompt, position, self.log, free=free, movable=heal and not self.observes
+        self.engine, self.tables, self.options, self.log = memory.engine, tables, options, log
+        self.context = Context(memory, fixed)
+        self._sampling, self._seed = sampling, resolved_seed(self.engine.seed)
+        self._device: device.Device | None = None
+        self._batches = 0
+        self.unchanged = 0  # leading ids that have stood since the caller last set this
+        self.held = sys.maxsize  # the caller may still cut the output back to here
+
+    def _grammar_after(self, output: Tokens[int]) -> tuple[Chain, bytes] | None:
+        if self._sampling.grammar is None:
+            return None
+        chain, rules = self.engine.grammar_chain(self._sampling.grammar)
+        for token in output:
+            chain.apply(candidate := Candidates([token], 0))
+            if candidate.logits[0] < 0:  # accepting it would abort the process
+                raise ValueError("the grammar cannot resume after these tokens")
+            chain.accept(token)
+        return chain, rules
+
+    def begin(
+        self,
+        prompt: list[int],
+        *,
+        mode: str | None = None,
+        output: Tokens[int] = (),
+        stream: int = 0,
+        **settings: Any,
+    ) -> None:
+        """Start a sequence, or go on in a new one. `output` is what grammar and penalties have seen."""
+        engine, options = self.engine, self.options
+        self._steering = steering = Steering(engine, self.tables, self._sampling, output)
+        if options.boundary == "free" and not self.log.sequence:
+            settings = {"position": Position(self.tables, options.flags), **settings}
+        self.sequence = Sequence.new(
+            self.tables,
+            prompt,
+            mode or options.mode,
+            {**self._sampling.selection(), "flags": options.flags, "seed": self._seed},
+            banned=steering.banned,
+            grammar=self._grammar_after(output),
+            fixed=self.context.earliest_reachable(prompt),
+            forces=not steering.needs_every_row,
+            guesses=not (steering.needs_every_row or engine.is_recurrent),
+            **settings,
         )
-        self._wants_device = options.device
-        self._step = 0
-
-    def begin(self) -> None:
-        if self._wants_device:
-            self._use_device()
-        if self.transcript.prompt_tail and not self._has_grammar:
-            self._heal()
-
-    def _heal(self) -> None:
-        transcript = self.transcript
-        old = transcript.ids[transcript.base :].tolist()
-        new = Healer(transcript, self.context, self._drawer).tail() or old
-        self.log.cached_tokens = self.context.reused or 0
-        if new == old:
-            return
-        transcript.replace(transcript.base, new)
-        if transcript.output and self._should_stop(transcript.prompt, self.engine.llm.scores[0]):
-            transcript.replace(transcript.base, old)
-            return
-        kept = shared_prefix(old, new)
-        detail = "the prompt's end in other tokens"
-        self.log.rewrites.append(Event(transcript.base + kept, "healed", detail, tuple(old[kept:])))
-        for token in transcript.output:
-            self._drawer.accept(token)
-
-    def _should_stop(self, ids: Sequence[int], logits: Logits) -> bool:
-        criteria = self._sampling.stopping_criteria
-        return bool(criteria and criteria(np.array(ids, np.intc), logits))
-
-    def _use_device(self) -> None:
-        obstacle = device.obstacle(self.engine, self._sampling)
-        if not obstacle:
-            sampler = device.Device(self.engine, self.tables, self._sampling.selection()["temperature"])
-            if sampler.install():
-                self.context.device = sampler
-                return
-        self.log.note(self.log.start, "host_path", obstacle or "llama.cpp declined to sample on the device")
+        self.sequence.reseed(self._seed, stream)
+        self._prompt_size = len(prompt)
+        self.log.follow(self.sequence)
 
     @property
-    def final(self) -> int:
-        """How many of the transcript's ids will not be rewritten."""
-        return self.transcript.settled if self.rewrites else len(self.transcript.ids)
+    def is_out_of_room(self) -> bool:
+        return bool(self.sequence.step.end == lib.CL_END_LENGTH)
 
-    def last_ending(self, most: int) -> int:
-        """The greatest length up to `most` at which the output may end."""
-        return min(most, len(self.transcript.ids)) if self.observes else self.transcript.last_ending(most)
-
-    def step(self) -> int | None:
-        """Draw a token and add its text. Returns it, or None if the stopping criteria are met."""
-        transcript, context = self.transcript, self.context
-        ids = transcript.ids
-        context.advance(ids)
-        self.log.cached_tokens = context.reused or 0
-        # Stock Llama has no logits for stopping criteria either, without logits_all.
-        logits = self.engine.llm.scores[0] if context.device else context.logits(len(ids))
-        if self._should_stop(ids, logits):
-            return None
-        if not context.device:
-            self._drawer.load(ids, logits)
-        # A bias towards "No" means that text, even if the prompt ends in a space that has to join it.
-        at_seam = bool(transcript.prompt_tail) and len(ids) == transcript.start
-        keeps_text = self.rewrites or (at_seam and self._drawer.adjusts)
-        token = self._draw(masked=not keeps_text and not self.observes)
-        if self.observes:
-            self._observe(token)
-        elif keeps_text:
-            token = self._keep_text(token)
+    def use_device(self) -> None:
+        obstacle = device.obstacle(self.engine, self._sampling)
+        if not obstacle:
+            self._device = device.Device(self.engine, self.tables, self._sampling.selection()["temperature"])
         else:
-            self._append(token)
-            self._drawer.accept(token)
-        return token
+            self.log.note(None, "host_path", obstacle)
 
-    def _draw(self, *, masked: bool) -> int:
-        self._step += 1
-        position = self.transcript.head if masked else None
-        return self._drawer.draw(position, self._step - 1, len(self.transcript.ids), self.context.device)
+    def leave_device(self) -> None:
+        if self._device:
+            self._device.remove()
+        self._device = None
 
-    def _append(self, token: int) -> None:
-        if not self.transcript.push(token):  # generation can end on a token that is not text
-            self.transcript.force(token)
+    def tell(self, message: str) -> None:
+        if self.engine.llm.verbose:
+            print(message, file=sys.stderr)
 
-    def _observe(self, token: int) -> None:
-        self.log.checks += 1
-        if not self.transcript.head.may_choose(token):
-            self.log.rejections.append(
-                Event(len(self.transcript.ids), "observed", "was drawn and kept", (token,))
-            )
-        self._append(token)
-        self._drawer.accept(token)
+    def _evaluate(self) -> Rows:
+        engine, sequence, step = self.engine, self.sequence, self.sequence.step
+        heals = lib.clpy_sequence_heals(sequence.pointer)
+        drafter = engine.llm.draft_model
+        if drafter is not None and self._batches and not heals:
+            draft = np.asarray(drafter(np.array(listed(step.context, 0, step.context_count), np.intc)), int)
+            sequence.propose(draft[: max(len(engine.llm.scores) - step.context_count, 0)].tolist())
+        if heals or not self._device:
+            engine.use_device(None)
+        elif not self._device.install():
+            self._device = None
+            self.log.note(None, "host_path", "llama.cpp declined to sample on the device")
+        floor = min(step.floor, self.held) if self.options.mode != "observe" or drafter is not None else None
+        rows = self.context.rows_for(step, floor, remember=heals and not self._batches)
+        self.log.reused = min(self.log.reused, self.context.reused)
+        if not self._batches and (reused := min(self.context.reused, self._prompt_size)):
+            remaining = self._prompt_size - reused
+            hit = f"{reused} prefix-match hit, remaining {remaining} prompt tokens to eval"
+            self.tell(f"Llama.generate: {hit if remaining else 'full prompt already cached, skipping reset'}")
+        self._batches += 1
+        return rows
 
-    def _keep_text(self, token: int) -> int:
-        transcript, rewrites = self.transcript, len(self.log.rewrites)
-        drawn = self._with_space(token)
-        self.log.checks += 1
-        if obstacle := self._place(drawn):
-            token = self._overcome(obstacle, drawn)
-        self._drawer.accept(token)
-        if len(self.log.rewrites) > rewrites:
-            self._drawer.recount_penalties(transcript.output)
-        transcript.settle()
-        return token
-
-    def _place(self, drawn: list[int]) -> str | None:
-        """Add the text in canonical tokens, or name the obstacle."""
-        transcript = self.transcript
-        if len(drawn) == 1 and not transcript.dangles and transcript.head.may_choose(drawn[0]):
-            self._append(drawn[0])
-            return None
-        obstacle = rewriting.mend(transcript, drawn, self.engine, self.log)
-        can_mend_later = self._has_grammar or not (self.engine.is_recurrent or transcript.head.flags & STRICT)
-        if obstacle and self.rewrites and can_mend_later and rewriting.awaits_character(transcript, drawn):
-            transcript.dangle(drawn)
-            return None
-        return obstacle
-
-    def _with_space(self, token: int) -> list[int]:
-        """A space that a grammar has read must not pass for the one that SentencePiece adds."""
-        previous, tables = self.transcript.ids[-1], self.tables
-        if self._has_grammar and tables.text_after(previous, token) != tables.piece(token):
-            return [*(Position(tables).spell(b"\x01") or [])[:1], token]
-        return [token]
-
-    def _overcome(self, obstacle: str, drawn: list[int]) -> int:
-        """A grammar's text wins over canonicity, and canonicity over any other text."""
-        transcript = self.transcript
-        index = len(transcript.ids)
-        if self._has_grammar:
-            # llama.cpp's grammars accept overlong UTF-8. A masked draw would miss text that needs a rewrite.
-            while obstacle == rewriting.NOT_TEXT and self._drawer.strike(drawn[-1]):
-                self.log.rejections.append(Event(index, "rejected", "is not text", tuple(drawn)))
-                drawn = self._with_space(self._draw(masked=False))
-                obstacle = self._place(drawn) or ""
-        elif obstacle == rewriting.NOT_TEXT or not transcript.dangles:
-            self.log.rejections.append(Event(index, "rejected", "could not be rewritten", tuple(drawn)))
-            if obstacle != rewriting.NOT_TEXT:
-                self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was not kept", drawn)
-            drawn = [self._draw(masked=True)]
-            obstacle = self._place(drawn) or ""
-        if obstacle:
-            self.log.note(index, obstacle, f"{rewriting.OBSTACLES[obstacle]}; it was kept", drawn)
-            self._insist(obstacle, drawn)
-        return drawn[-1]
-
-    def _insist(self, obstacle: str, drawn: list[int]) -> None:
-        if obstacle == "seam":  # the output can still be canonical on its own
-            self.transcript.anchor.forget()
-            if not rewriting.mend(self.transcript, drawn, self.engine, self.log):
+    def read(self, row: Pointer | None) -> None:
+        """No row means that it is on the device."""
+        sequence, step, steering = self.sequence, self.sequence.step, self._steering
+        adjusted = None
+        if step.adjustable and not steering.is_idle:
+            # Stock Llama has no logits for stopping criteria either, without logits_all.
+            logits = self.engine.as_array(row) if row else self.engine.llm.scores[0]
+            if steering.stops(step, logits):
+                sequence.cut(step.count, exactly=False)
                 return
-        for token in drawn:
-            self.transcript.force(token)
+            adjusted = steering.adjust(step, self._prompt_size, logits)
+            self.engine.check_open()
+        if row:
+            sequence.read(row, ffi.NULL if adjusted is None else ffi.from_buffer("float[]", adjusted))
+        elif self._device:
+            self._device.read(sequence)
 
-    def insert(self, length: int, sent: Sequence[int]) -> None:
-        """Drop what was drawn after `length` ids, and go on after tokens that the caller supplies."""
-        old = self.transcript
-        if length < len(old.ids):
-            self._drawer.rewind_grammar(self.log.ids)
-            self._drawer.recount_penalties(self.log.ids)
-        start, given = self.log.start, Log()
-        position = Position(self.tables, old.head.flags)
-        self.transcript = Transcript([*old.ids[:length], *sent], position, given, free=False, movable=False)
-        self.log.exceptions += [event for event in given.exceptions if event.index >= length]
-        self.log.start = start + len(sent)
+    def advance(self) -> None:
+        """One batch, and every draw that it serves. Its rows do not outlast a turn of other code."""
+        self.engine.check_open()
+        step, rows = self.sequence.step, self._evaluate()
+        while True:
+            self.read(rows.get(step.row))
+            self.unchanged = min(self.unchanged, step.unchanged)
+            if step.end or step.row_count:
+                return
+
+    def leave_cache_at(self, least: int, most: int) -> None:
+        """Like the host, leave the cache holding the final tokens, perhaps without the last one."""
+        step = self.sequence.step
+        self.engine.use_device(None)
+        if not self.context.settle(step.ids, min(max(least, step.start), most), most):
+            self.log.note(most, "untrimmable_cache", "this model's cache still holds tokens past the output")
+        self.log.reused = min(self.log.reused, self.context.reused)

@@ -10,8 +10,7 @@ from llama_cpp import Llama
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.attach import hooks_of
-from canonical_llama._generation.context import Context
-from canonical_llama._generation.healing import log_softmax, log_sum
+from canonical_llama._generation.logprobs import log_softmax, log_sum
 from canonical_llama._native.host import Engine
 
 
@@ -77,7 +76,7 @@ def score_with_progress(
         raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {engine.capacity}")
 
     engine.trim(0)
-    Context(engine).include(prompt[:-1])
+    llm.eval(prompt[:-1])
     steps = len(ids) + end
     unconstrained, log_z = 0.0, []
     for step, logits in enumerate(engine.logits_after_each([prompt[-1], *ids][:steps])):

@@ -10,8 +10,6 @@ Mode = Literal["sample", "rewrite", "observe"]
 Boundary = Literal["auto", "heal", "joint", "free"]
 Prompts = Literal["keep", "canonicalize", "reject"]
 
-REACH = 16  # tokens that healing and rewriting may go back
-
 
 @dataclass(frozen=True)
 class Options:
@@ -52,16 +50,12 @@ class Sampling:
         return None if values == (1, 0, 0) else values
 
     def selection(self) -> dict[str, Any]:
-        """As fields of `cl_sampler_params`. To the host, a negative temperature means no shaping at all."""
-        if self.temp < 0:
-            return {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "mirostat": 0}
-        return {
-            "temperature": self.temp,
-            "top_k": max(0, min(self.top_k, 2**31 - 1)),
-            "top_p": self.top_p,
-            "min_p": self.min_p,
-            "typical_p": self.typical_p,
-            "mirostat": self.mirostat_mode if self.mirostat_mode in (1, 2) else 0,
-            "mirostat_tau": self.mirostat_tau,
-            "mirostat_eta": self.mirostat_eta,
-        }
+        """As fields of `cl_sampler_params`. Like the host, it does not look at settings that do not apply."""
+        plain = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "mirostat": 0}
+        if self.temp <= 0:  # to the host, a negative temperature means no shaping at all
+            return {**plain, "temperature": int(self.temp < 0)}
+        if self.mirostat_mode in (1, 2):
+            tuning = {"mirostat_tau": self.mirostat_tau, "mirostat_eta": self.mirostat_eta}
+            return {**plain, "mirostat": self.mirostat_mode, **tuning}
+        shaping = {"top_p": self.top_p, "min_p": self.min_p, "typical_p": self.typical_p}
+        return {**plain, "temperature": self.temp, "top_k": max(0, min(self.top_k, 2**31 - 1)), **shaping}

@@ -1,87 +1,106 @@
 """`Llama.generate` and `Llama.sample`, which deal in ids rather than text."""
 
 from collections.abc import Callable, Generator, Sequence
+from itertools import count
 
 from canonical_llama._checking.position import Position, shared_prefix
-from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.context import Context
-from canonical_llama._generation.drawer import Drawer
-from canonical_llama._generation.report import Event, Log
 from canonical_llama._generation.run import Run
-from canonical_llama._generation.settings import Options, Sampling
-from canonical_llama._native.host import Engine
+from canonical_llama._native.library import ffi
 
 
 def yield_tokens(
-    run: Run, admit: Callable[[Sequence[int], Sequence[int]], list[int]], is_current: Callable[[], bool]
+    run: Run,
+    prompt: list[int],
+    admit: Callable[[Sequence[int], Sequence[int]], list[int]],
+    is_current: Callable[[], bool],
 ) -> Generator[int, Sequence[int] | None, None]:
     """Yield each token once it is final. Tokens that the caller sends follow the last one yielded."""
-    engine = run.engine
-    run.begin()
-    position = len(run.transcript.ids)
-    going = True
-    while going:
-        full = len(run.transcript.ids) > engine.capacity
-        going = not full and run.step() is not None
-        while position < (run.final if going else run.last_ending(len(run.transcript.ids))):
-            token = run.transcript.ids[position]
-            run.log.ids.append(token)
-            position += 1
-            cached = engine.cached.tobytes()
-            try:
-                sent = yield token
-            except GeneratorExit:
-                # As with the stock loop, the cache ends just before the last token yielded.
-                if is_current() and engine.is_open and cached == engine.cached.tobytes():
-                    engine.trim(position - 1)
-                raise
-            if sent is not None and len(sent):
-                run.insert(position, admit(run.tables.ids(sent), run.transcript.ids[:position]))
-                position = len(run.transcript.ids)
-        if not going and run.last_ending(position) < position:
-            run.log.note(position - 1, "cut_short", "generation was stopped where the sequence cannot end")
-        if full:
-            raise ValueError(f"the context window of {engine.capacity} tokens is full")
+    engine, log, streams = run.engine, run.log, count()
+    output: list[int] = []
+
+    def go_on_after(ids: list[int]) -> None:
+        if len(ids) > engine.capacity:
+            raise ValueError(f"{len(ids)} tokens exceed the context window of {engine.capacity}")
+        run.begin(ids, output=output, stream=next(streams), heals=False, max_length=engine.capacity + 1)
+
+    go_on_after(prompt)
+    position = len(prompt)
+    while True:
+        sequence, step = run.sequence, run.sequence.step
+        if position < sequence.commit():
+            token = step.ids[position]
+        elif not step.end:
+            run.advance()
+            continue
+        elif step.end_token >= 0:  # the host leaves it to the caller to stop there
+            token = step.end_token
+        else:
+            break
+        output.append(token)
+        log.ids.append(token)
+        position += 1
+        cached = engine.cached.tobytes() if engine.is_open else b""
+        try:
+            sent = yield token
+        except GeneratorExit:
+            # As with the stock loop, the cache ends just before the last token yielded.
+            if is_current() and engine.is_open and cached == engine.cached.tobytes():
+                run.leave_cache_at(position - 1, position - 1)
+            raise
+        engine.check_open()
+        if (sent is not None and len(sent)) or position > step.count:
+            ids = [*sequence.ids(0, position - 1), token]
+            given = admit(run.tables.ids(sent), ids) if sent is not None and len(sent) else []
+            log.close(position)
+            go_on_after(ids + given)
+            log.ids += given
+            position += len(given)
+    if position > step.count:
+        log.close(position, without="cut_back")
+        log.note(
+            position - 1, "cut_short", "generation was stopped where the sequence cannot end", breaks=True
+        )
+    if run.is_out_of_room:
+        raise ValueError(f"the context window of {engine.capacity} tokens is full")
 
 
 class BareSampler:
     """For a caller who runs the loop and owns the cache, so tokens are masked and never rewritten."""
 
-    def __init__(self, engine: Engine, tables: Tables, options: Options) -> None:
-        self._engine, self._tables, self._options = engine, tables, options
-        self.step = 0  # it runs on across calls: reused noise makes a model loop
+    def __init__(self) -> None:
+        self.calls = 0  # each has its own noise: reused noise makes a model loop
         self._seen: list[int] = []
         self._expected: list[int] = []
-        self._position = Position(tables, options.flags)
+        self._position: Position | None = None
 
-    def _position_after(self, ids: list[int], log: Log) -> Position:
+    def _position_after(self, run: Run, ids: list[int]) -> Position:
         """Checks only the ids that are new, if the caller is continuing."""
-        free = self._options.boundary == "free"
-        if ids != self._expected if free else shared_prefix(self._seen, ids) < len(self._seen):
-            self._seen, self._position = ids if free else [], Position(self._tables, self._options.flags)
+        free = run.options.boundary == "free"
+        continues = ids == self._expected if free else shared_prefix(self._seen, ids) == len(self._seen)
+        if not self._position or not continues:
+            self._seen, self._position = ids if free else [], Position(run.tables, run.options.flags)
         if given := self._position.feed(ids[len(self._seen) :]):
-            log.note(len(self._seen) + given - 1, "noncanonical_prompt", "the context is taken as given")
+            run.log.note(len(self._seen) + given - 1, "noncanonical_prompt", "the context is taken as given")
         self._seen = ids
         return self._position
 
-    def sample(self, sampling: Sampling, index: int | None, log: Log) -> int:
-        engine = self._engine
-        cached = engine.cached.tolist()
-        length = log.start = log.cached_tokens = len(cached) if index is None else index + 1
+    def sample(self, run: Run, index: int | None) -> int:
+        engine, cached = run.engine, run.engine.cached.tolist()
+        length = len(cached) if index is None else index + 1
         if not 0 < length <= len(cached):
             raise ValueError(f"there is nothing to sample after: {len(cached)} tokens have been evaluated")
-        if not engine.logits_are_fresh(if_unknown=True):
-            Context(engine).advance(cached)
         if length < len(cached) and not engine.keeps_all_logits:
             raise ValueError("sampling at an earlier index needs logits_all=True")
-        ids, drawer = cached[:length], Drawer(engine, self._tables, sampling, log)
-        position = self._position_after(ids, log)
-        drawer.load(ids, Context(engine).logits(length))
-        observes = self._options.mode == "observe"
-        self.step += 1
-        token = drawer.draw(None if observes else position, self.step - 1, length)
-        if observes and not position.may_choose(token):
-            log.rejections.append(Event(length, "observed", "was drawn and kept", (token,)))
-        log.ids.append(token)
+        ids, mode = cached[:length], "observe" if run.options.mode == "observe" else "mask"
+        run.begin(ids, mode=mode, stream=self.calls, position=self._position_after(run, ids))
+        self.calls += 1
+        if length < len(cached):
+            run.read(ffi.from_buffer("float[]", engine.llm.scores[length - 1]))
+        elif engine.logits_are_fresh(if_unknown=True):
+            run.read(engine.row())
+        else:
+            run.advance()
+        token = int(run.sequence.step.drawn[length])
+        run.log.ids += run.sequence.ids(length)
         self._expected = [*ids, token]
         return token

@@ -13,7 +13,7 @@ from llama_cpp import Llama, _internals
 from canonical_llama._native import compat
 from canonical_llama._native.compat import api, refuse_host
 from canonical_llama._native.grammars import join_surrogates
-from canonical_llama._native.library import Pointer, ffi
+from canonical_llama._native.library import Pointer, ffi, lib
 from canonical_llama._native.loading import pointer_to
 
 Logits = npt.NDArray[np.float32]
@@ -33,7 +33,6 @@ class Candidates:
         data = np.zeros(np.size(ids), CANDIDATE)
         data["id"], data["logit"] = ids, logits
         self.logits: Logits = data["logit"]
-        self.data: Pointer = ffi.from_buffer(data)
         self.pointer = ctypes.pointer(
             api.llama_token_data_array(data.ctypes.data_as(api.llama_token_data_p), len(data), -1, False)
         )
@@ -63,9 +62,6 @@ class Chain:
     def accept(self, token: int) -> None:
         api.llama_sampler_accept(self.pointer, token)
 
-    def reset(self) -> None:
-        api.llama_sampler_reset(self.pointer)
-
 
 def as_host_sampler(sampler: Pointer) -> Any:
     """From cffi to a `llama_sampler_p`."""
@@ -85,7 +81,12 @@ class Engine:
         self.check_open()
         self.capacity = len(llm.input_ids)
         self.vocabulary_size = llm.n_vocab()
-        self._row_address, self._row = 0, np.empty(0, np.float32)
+        hybrid = getattr(api, "llama_model_is_hybrid", lambda _model: False)
+        self.is_recurrent: bool = api.llama_model_is_recurrent(llm.model) or hybrid(llm.model)
+        self.context_pointer = pointer_to(llm.ctx)
+        self._logits_at = pointer_to(api.llama_get_logits_ith, "float *(*)(void *, int32_t)")
+        self.is_evaluating = False  # as against a chat handler, which evaluates text around images
+        self.device_chain: Chain | None = None
 
     def check_open(self) -> None:
         if self.llm._model.model is None or self.llm._ctx.ctx is None:
@@ -113,13 +114,20 @@ class Engine:
         return bool(self.llm._logits_all)
 
     @property
-    def is_recurrent(self) -> bool:
-        return api.llama_model_is_recurrent(self.llm.model) or getattr(self.llm, "_is_hybrid", False)
+    def has_own_detokenizer(self) -> bool:
+        llm = self.llm
+        overridden = getattr(llm.detokenize, "__func__", None) is not Llama.detokenize
+        return overridden or type(llm.tokenizer_).detokenize is not api.LlamaTokenizer.detokenize
 
     @property
     def cached(self) -> Ids:
         ids: Ids = self.llm.input_ids[: self.llm.n_tokens]
         return ids
+
+    def cached_part(self, ids: Pointer, count: int) -> int:
+        """How many leading ids the cache holds."""
+        cached = ffi.from_buffer("int32_t[]", self.llm.input_ids)
+        return int(lib.clpy_shared_prefix(cached, self.llm.n_tokens, ids, count))
 
     def logits_are_fresh(self, *, if_unknown: bool) -> bool:
         """Whether the context's logits follow the last cached token. Older hosts keep no record."""
@@ -139,47 +147,66 @@ class Engine:
         self.mark_stale()
         return True
 
-    def evaluate(self, ids: Sequence[int]) -> None:
-        self.mark_stale()  # in case of an interruption
-        self.llm.eval(ids)
+    def evaluate(self, ids: Sequence[int], outputs: Sequence[int] = ()) -> None:
+        """One batch. Besides the last, the tokens at the offsets `outputs` get logits."""
+        batch = self.llm._batch
 
-    def logits(self, offset: int = -1) -> Logits:
-        """A view of the last batch's logits, valid until the next evaluation."""
-        row = api.llama_get_logits_ith(self.llm.ctx, offset)
+        def set_batch(*args: Any, **kwargs: Any) -> None:
+            type(batch).set_batch(batch, *args, **kwargs)
+            for offset in outputs:
+                batch.batch.logits[offset] = True
+
+        self.mark_stale()  # in case of an interruption
+        self.is_evaluating = True
+        try:
+            if outputs:
+                with replaced(batch, {"set_batch": set_batch}):
+                    self.llm.eval(ids)
+            else:
+                self.llm.eval(ids)
+        finally:
+            self.is_evaluating = False
+
+    def row(self, offset: int = -1) -> Pointer:
+        """Logits from the last batch, valid until the next."""
+        row = self._logits_at(self.context_pointer, offset)
         if not row:
             raise ValueError("the Llama has no logits for that position")
-        address = ctypes.addressof(row.contents)
-        if address != self._row_address:  # it rarely moves, and making a view costs as much as a draw
-            self._row = np.frombuffer(ffi.buffer(pointer_to(row), 4 * self.vocabulary_size), np.float32)
-            self._row_address = address
-        return self._row
+        return row
+
+    def as_array(self, row: Pointer) -> Logits:
+        return np.frombuffer(ffi.buffer(row, 4 * self.vocabulary_size), np.float32)
+
+    def logits(self, offset: int = -1) -> Logits:
+        return self.as_array(self.row(offset))
 
     def logits_after_each(self, ids: Sequence[int], batch_size: int = 64) -> Iterator[Logits]:
         """Evaluate more tokens, with logits for all of them even without `logits_all`."""
-        self.llm.eval([])  # drops what the host's memory holds past the cached tokens
         batch_size = min(batch_size, self.llm.n_batch)
         for at in range(0, len(ids), batch_size):
-            batch, past = ids[at : at + batch_size], self.llm.n_tokens
-            self.mark_stale()
-            self.llm._batch.set_batch(batch=batch, n_past=past, logits_all=True)
-            self.llm._ctx.decode(self.llm._batch)
-            self.llm.input_ids[past : past + len(batch)] = batch
-            if self.keeps_all_logits:
-                self.llm.scores[past : past + len(batch)] = [self.logits(i) for i in range(len(batch))]
-            self.llm.n_tokens += len(batch)
+            batch = ids[at : at + batch_size]
+            self.evaluate(batch, range(len(batch)))
             yield from map(self.logits, range(len(batch)))
 
-    def grammar_sampler(self, grammar: Any) -> Any:
+    def grammar_chain(self, grammar: Any) -> tuple[Chain, bytes]:
+        """A chain of the grammar alone, and its rules."""
         vocab = api.llama_model_get_vocab(self.llm.model)
         rules = join_surrogates(grammar._grammar).encode()
         sampler = api.llama_sampler_init_grammar(vocab, rules, grammar._root.encode())
         if not sampler:
             raise ValueError("llama.cpp cannot parse the grammar")
-        return sampler
+        return Chain().add(sampler), rules
 
-    def set_device_sampler(self, chain: Chain | None) -> bool:
-        self.mark_stale()
-        return bool(api.llama_set_sampler(self.llm.ctx, 0, chain and chain.pointer))
+    def use_device(self, chain: Chain | None) -> bool:
+        """Have the next batches sampled on the device by `chain`, or by nothing."""
+        if chain is not self.device_chain and self.is_open:
+            self.mark_stale()
+            accepted = api.llama_set_sampler(self.llm.ctx, 0, chain and chain.pointer)
+            self.device_chain = chain if accepted else None
+        return chain is self.device_chain
+
+    def print_timings(self) -> None:
+        self.llm._ctx.print_timings()
 
     def _first_argument(self, method: str, call: Callable[[], object]) -> Any:
         """Run `call` until it reaches one of the `Llama`'s methods, and return what it passes first."""
@@ -192,7 +219,7 @@ class Engine:
                 call()
             except _Reached as reached:
                 return reached.args[0]
-        refuse_host(f"a request did not go through Llama.{method}")
+        return refuse_host(f"a request did not go through Llama.{method}")
 
     def prepare_completion(self, stock: Callable[..., Iterator[Any]], request: dict[str, Any]) -> list[int]:
         """Run the host's completion up to where it would generate, and return the prompt's ids.

@@ -1,7 +1,7 @@
 #include "binding/binding.h"
 
-#include "cursor/spell.h"
 #include "llama/host.h"
+#include "sequence/sequence.h"
 
 #define SAME(a, b) ((int)(a) == (int)(b))
 _Static_assert(SAME(CLPY_SPECIAL, CL_SPECIAL) && SAME(CLPY_HIDDEN, CL_HIDDEN) && SAME(CLPY_ENDS, CL_ENDS) &&
@@ -129,23 +129,8 @@ void clpy_free(void *memory) {
     free(memory);
 }
 
-void clpy_sampler_aim(struct llama_sampler *sampler, const cl_cursor *cursor, uint64_t step,
-                      bool watch_mass) {
-    cl_plugin *plugin = cl_context_of(sampler);
-    plugin->unconstrained = !cursor;
-    if (cursor) {
-        plugin->cursor.rules = cursor->rules;
-        plugin->cursor.state = cursor->state;
-    }
-    plugin->selector.step = step;
-    plugin->selector.watches_mass = watch_mass;
-}
-
 clpy_outcome clpy_sampler_outcome(const struct llama_sampler *sampler) {
-    const cl_plugin *plugin = cl_context_of(sampler);
-    const cl_choice *choice = &plugin->choice;
-    return (clpy_outcome){choice->status,         plugin->token,    choice->checks,
-                          choice->rejected_count, choice->rejected, choice->mostly_rejected};
+    return (clpy_outcome){((const cl_plugin *)cl_context_of(sampler))->choice.checks};
 }
 
 void clpy_sampler_use_portable(struct llama_sampler *sampler) {
@@ -161,11 +146,19 @@ struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols,
     return cl_device_new(vocab, symbols, count, temperature, error);
 }
 
-bool clpy_device_draw(struct llama_sampler *device, void *context, struct llama_sampler *sampler,
-                      void *scratch) {
-    return cl_device_draw(device, context, sampler, scratch);
+cl_status clpy_device_read(struct llama_sampler *device, void *context, cl_sequence *sequence) {
+    return cl_device_read(device, context, sequence);
 }
 
-const float *clpy_device_row(struct llama_sampler *device, void *context) {
-    return cl_device_row(device, context);
+bool clpy_sequence_heals(const cl_sequence *sequence) {
+    return sequence->healing;
+}
+
+size_t clpy_shared_prefix(const int32_t *first, size_t count, const int32_t *second, size_t other_count) {
+    size_t most = CL_MIN(count, other_count);
+    size_t shared = memcmp(first, second, most * sizeof *first) ? 0 : most;
+    while (shared < most && first[shared] == second[shared]) {
+        shared++;
+    }
+    return shared;
 }

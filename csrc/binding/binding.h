@@ -55,16 +55,10 @@ CL_API void clpy_free(void *memory);
 /* ---- Sampler ---- */
 
 typedef struct {
-    cl_status status;
-    int32_t token;
-    uint32_t checks, rejected_count;
-    const int32_t *rejected;
-    bool mostly_rejected;
+    uint32_t checks;
 } clpy_outcome;
 
-/* Sets up the next apply: its step, and its position, or NULL to allow everything. */
-CL_API void clpy_sampler_aim(struct llama_sampler *sampler, const cl_cursor *cursor, uint64_t step,
-                             bool watch_mass);
+/* Of the last apply. */
 CL_API clpy_outcome clpy_sampler_outcome(const struct llama_sampler *sampler);
 CL_API void clpy_sampler_use_portable(struct llama_sampler *sampler);
 /* One bare pass over whole blocks of 64 candidates: the floor for any sampler. */
@@ -73,6 +67,11 @@ CL_API void clpy_survey(const void *candidates, size_t blocks, float *maxima);
 /* The functions of llama/device.c. */
 CL_API struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
                                              float temperature, cl_error *error);
-CL_API bool clpy_device_draw(struct llama_sampler *device, void *context, struct llama_sampler *sampler,
-                             void *scratch);
-CL_API const float *clpy_device_row(struct llama_sampler *device, void *context);
+CL_API cl_status clpy_device_read(struct llama_sampler *device, void *context, cl_sequence *sequence);
+
+/* ---- Sequence ---- */
+
+/* Whether the next row is for healing, which needs every logit. */
+CL_API bool clpy_sequence_heals(const cl_sequence *sequence);
+CL_API size_t clpy_shared_prefix(const int32_t *first, size_t count, const int32_t *second,
+                                 size_t other_count);

@@ -205,6 +205,155 @@ CL_API cl_filter_params cl_filter_defaults(void);
  * It is freed, cloned, copied and reset as the sampler above is. Returns NULL on failure. */
 CL_API struct llama_sampler *cl_filter_new(cl_vocab *vocab, const cl_filter_params *params, cl_error *error);
 
+/* ---- Sequence: one generation, with healing, rewriting, forced text and cutting back ----
+ * It decides, and never touches the model. Its caller evaluates:
+ *
+ *     const cl_step *step = cl_sequence_step(sequence);
+ *     while (!step->end) {
+ *         if (step->row_count) { drop the model's tokens from step->keep on, and evaluate the rest }
+ *         cl_sequence_read(sequence, the logits at step->row, NULL);
+ *     }
+ *
+ * Every index and length counts from the start of the prompt. */
+
+typedef struct cl_sequence cl_sequence;
+
+typedef enum cl_mode {
+    /* Draws from the allowed tokens. Under a grammar, or where adjusted logits leave none, it rewrites. */
+    CL_MODE_SAMPLE = 0,
+    /* Lets the model choose, and respells a word once it has ended, going back at most 16 tokens. */
+    CL_MODE_REWRITE = 1,
+    /* Changes nothing, and reports what would have been rejected. */
+    CL_MODE_OBSERVE = 2,
+    /* Draws from the allowed tokens, one for each row, and never replaces any. */
+    CL_MODE_MASK = 3
+} cl_mode;
+
+/* Start from cl_sequence_defaults(). Nothing that it points to is kept. */
+typedef struct cl_sequence_params {
+    cl_sampler_params sampling;
+    cl_mode mode; /* default CL_MODE_REWRITE */
+    /* Limits on the output, and on prompt plus output; default 0: none. The model is given fewer than
+     * max_length tokens. Draws that add no token count too: there are at most twice as many, plus 8. */
+    size_t max_tokens, max_length;
+    bool heals;   /* default true: the prompt's unsettled end may be respelled */
+    size_t fixed; /* default 0: leading tokens, such as image positions, that healing must not evaluate */
+    /* Default NULL. Otherwise the position after the prompt, which is then neither checked nor healed. A
+     * new cursor has the output judged alone. */
+    const cl_cursor *cursor;
+    const int32_t *banned; /* ids that respelling must never make; default none */
+    size_t banned_count;
+    /* Default NULL. A sampler from llama_sampler_init_grammar, which is cloned and asked lazily. The model
+     * must outlive its use. Without the text that it was made from, nothing is forced or guessed. */
+    const struct llama_sampler *grammar;
+    const char *grammar_text;
+    bool forces;   /* default true: append what the grammar leaves no choice about, with no row read */
+    bool guesses;  /* default true: ask for the rows after a likely choice in the same batch */
+    bool measures; /* default false: fill in each draw's probabilities, at the cost of a whole mask */
+} cl_sequence_params;
+
+typedef enum cl_end {
+    CL_GOING = 0,
+    CL_END_TOKEN = 1,  /* the model ended it */
+    CL_END_LENGTH = 2, /* a limit did */
+    CL_END_CALLER = 3  /* cl_sequence_cut did */
+} cl_end;
+
+/* What to do next, and what has been decided. Later versions may add fields at the end. */
+typedef struct cl_step {
+    /* The tokens that the model should hold. The first `keep` are as in the last batch, and the rest are
+     * to be evaluated in one, with logits at the ascending positions `rows`. row_count is 0 if the last
+     * batch still serves. In the first, any cached tokens before rows[0] may be kept. After the end, the
+     * context is `ids`. */
+    const int32_t *context;
+    size_t context_count, keep;
+    const size_t *rows;
+    size_t row_count;
+    size_t row;   /* the position whose logits to read next */
+    size_t floor; /* no later step goes back further: where a recurrent model needs a saved state */
+
+    /* For bias, penalties and logits processors: the prompt as given, then each token as it was drawn.
+     * It only grows. They should adjust the next row if `adjustable`, which holds once for each length. */
+    const int32_t *drawn;
+    size_t drawn_count;
+    bool adjustable;
+
+    /* The canonical tokens of the prompt and the text so far. The output begins `skip` bytes into
+     * ids[start]. The first `unchanged` are as they were before the last read. */
+    const int32_t *ids;
+    size_t count, start, skip, unchanged;
+
+    cl_end end;
+    int32_t end_token; /* or -1; it is not among `ids` */
+    uint64_t checks;   /* candidates put to the checker; a whole mask counts as one */
+    /* With `measures`, for the last draw: its log-probability as drawn and under the plain softmax, and
+     * that of the allowed tokens at the temperature. */
+    double logprob, model_logprob, log_z;
+} cl_step;
+
+typedef enum cl_event_kind {
+    CL_EVENT_REJECTED = 0,  /* these tokens would have been drawn */
+    CL_EVENT_OBSERVED = 1,  /* this one would have been rejected */
+    CL_EVENT_HEALED = 2,    /* these tokens of the prompt were replaced */
+    CL_EVENT_REWRITTEN = 3, /* these were replaced by others with the same text */
+    CL_EVENT_FORCED = 4,    /* these were appended with no draw */
+    CL_EVENT_CUT_BACK = 5,  /* these were dropped, to end canonical */
+    CL_EVENT_MOSTLY_REJECTED = 6,
+    CL_EVENT_NONCANONICAL_PROMPT = 7,
+    CL_EVENT_SPELLED_SPECIAL = 8,
+    CL_EVENT_UNVERIFIED = 9,
+    /* Why a token's text could not be respelled. docs/guarantee.md explains each kind. */
+    CL_EVENT_SEAM = 10,
+    CL_EVENT_REACH = 11,
+    CL_EVENT_UNSPELLABLE = 12,
+    CL_EVENT_NOT_TEXT = 13,
+    CL_EVENT_BANNED = 14
+} cl_event_kind;
+
+typedef struct cl_event {
+    cl_event_kind kind;
+    bool breaks; /* the output may not be canonical here */
+    size_t index;
+    size_t token_count;
+    int32_t tokens[32]; /* the first of those concerned */
+} cl_event;
+
+CL_API cl_sequence_params cl_sequence_defaults(void);
+
+/* The prompt is copied, and needs at least one token. An id out of range is taken as given. Returns NULL
+ * on failure. A sequence holds its own reference to the vocabulary, and serves one thread at a time. */
+CL_API cl_sequence *cl_sequence_new(cl_vocab *vocab, const int32_t *prompt, size_t count,
+                                    const cl_sequence_params *params, cl_error *error);
+/* The clone draws the same tokens until it is reseeded. NULL when out of memory. */
+CL_API cl_sequence *cl_sequence_clone(const cl_sequence *sequence);
+/* NULL is ignored. */
+CL_API void cl_sequence_free(cl_sequence *sequence);
+/* Each pair of a seed and a stream gives independent noise from here on. A new sequence is on stream 0. */
+CL_API void cl_sequence_reseed(cl_sequence *sequence, uint32_t seed, uint32_t stream);
+
+/* It lives as long as the sequence. Each of the calls below may change it, and move its arrays. */
+CL_API const cl_step *cl_sequence_step(const cl_sequence *sequence);
+
+/* Reads the cl_vocab_size logits at step->row, and moves on to the next step. `adjusted` is the same row
+ * after the caller's bias and processors, or NULL. A token that they lower by 100 or more is banned from
+ * respelling too, unless most are. After a failure the sequence can only be inspected and freed. */
+CL_API cl_status cl_sequence_read(cl_sequence *sequence, const float *logits, const float *adjusted);
+
+/* Adds a draft of what follows to a batch that has not been read from. Each token of it that is then
+ * drawn saves a pass. The output is the same either way. */
+CL_API cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *draft, size_t count);
+
+/* For streaming: how many of `ids` will never be replaced. Those after the last ending may still be cut. */
+CL_API size_t cl_sequence_commit(cl_sequence *sequence);
+/* The greatest length up to `most` at which `ids` are canonical, or else the start of the output. */
+CL_API size_t cl_sequence_last_ending(const cl_sequence *sequence, size_t most);
+/* Ends the sequence after `length` ids, or unless `exactly`, at the last ending up to there. If no output
+ * is left, the prompt has its own ids again. */
+CL_API cl_status cl_sequence_cut(cl_sequence *sequence, size_t length, bool exactly);
+
+/* What has happened so far, valid until the sequence next changes. */
+CL_API const cl_event *cl_sequence_events(const cl_sequence *sequence, size_t *count);
+
 #ifdef __cplusplus
 }
 #endif

@@ -3,6 +3,7 @@
  *
  * It is a sampler of its own because a chain skips, on the host, those that ran on the device. */
 #include "llama/host.h"
+#include "sequence/sequence.h"
 
 typedef struct ggml_tensor tensor;
 typedef struct ggml_context graph;
@@ -39,7 +40,7 @@ typedef struct {
     float temperature;
     tensor *row; /* in the current graph */
     float *fetched;
-    cl_candidate *leading;
+    cl_candidate *leading, *all;
 } device;
 
 static const char *device_name(const struct llama_sampler *sampler) {
@@ -91,6 +92,7 @@ static void destroy(device *d) {
     if (d) {
         free(d->fetched);
         free(d->leading);
+        free(d->all);
         free(d);
     }
 }
@@ -125,9 +127,10 @@ struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, i
                       temperature > 0 ? temperature : 1,
                       NULL,
                       cl_allocate((size_t)vocab->size, sizeof(float)),
-                      cl_allocate((size_t)count, sizeof(cl_candidate))};
+                      cl_allocate((size_t)count, sizeof(cl_candidate)),
+                      cl_allocate((size_t)vocab->size, sizeof(cl_candidate))};
     }
-    if (!d || !d->fetched || !d->leading) {
+    if (!d || !d->fetched || !d->leading || !d->all) {
         destroy(d);
         cl_out_of_memory(error);
         return NULL;
@@ -135,41 +138,29 @@ struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, i
     return cl_host_of(vocab)->api.llama_sampler_init(&interface, d);
 }
 
-const float *cl_device_row(struct llama_sampler *sampler, struct llama_context *context) {
-    device *d = cl_context_of(sampler);
-    if (!d->row) {
-        return NULL;
-    }
-    d->api.llama_synchronize(context);
-    d->api.ggml_backend_tensor_get(d->row, d->fetched, 0, (size_t)d->vocabulary_size * sizeof(float));
-    return d->fetched;
-}
-
 typedef struct {
-    struct llama_sampler *sampler;
+    device *d;
     struct llama_context *context;
-    cl_candidate *all;
-    bool used;
 } fetcher;
 
 static cl_candidate *fetch(void *context) {
-    fetcher *f = context;
-    const float *row = cl_device_row(f->sampler, f->context);
-    for (int32_t id = 0; id < ((device *)cl_context_of(f->sampler))->vocabulary_size; id++) {
-        f->all[id] = (cl_candidate){id, row[id], 0};
+    const fetcher *f = context;
+    device *d = f->d;
+    d->api.llama_synchronize(f->context);
+    d->api.ggml_backend_tensor_get(d->row, d->fetched, 0, (size_t)d->vocabulary_size * sizeof(float));
+    for (int32_t id = 0; id < d->vocabulary_size; id++) {
+        d->all[id] = (cl_candidate){id, d->fetched[id], 0};
     }
-    f->used = true;
-    return f->all;
+    return d->all;
 }
 
 static double log_mass_of_rest(const device *d, float sum, float least, float temperature) {
     return isnan(sum) ? NAN : log(CL_MAX((double)sum - d->count, 0)) + (double)least / temperature;
 }
 
-bool cl_device_draw(struct llama_sampler *device_sampler, struct llama_context *context,
-                    struct llama_sampler *sampler, cl_candidate *scratch) {
+cl_status cl_device_read(struct llama_sampler *device_sampler, struct llama_context *context,
+                         cl_sequence *sequence) {
     device *d = cl_context_of(device_sampler);
-    cl_plugin *plugin = cl_context_of(sampler);
     const float *logits = d->api.llama_get_sampled_logits_ith(context, -1);
     const float *sums = d->api.llama_get_sampled_probs_ith(context, -1);
     const int32_t *ids = d->api.llama_get_sampled_candidates_ith(context, -1);
@@ -180,19 +171,15 @@ bool cl_device_draw(struct llama_sampler *device_sampler, struct llama_context *
         least = CL_MIN(least, logits[i]);
         usable = ids[i] >= 0 && ids[i] < d->vocabulary_size && !isnan(logits[i]);
     }
-    fetcher f = {device_sampler, context, scratch, false};
-    plugin->choice = (cl_choice){.status = CL_BAD_LOGITS};
-    if (usable) {
-        cl_leading leading = {d->leading,
-                              (size_t)d->count,
-                              least,
-                              log_mass_of_rest(d, sums[0], least, d->temperature),
-                              log_mass_of_rest(d, sums[1], least, 1),
-                              fetch,
-                              &f};
-        plugin->choice = cl_select_leading(&plugin->selector, cl_plugin_cursor(plugin), &leading);
+    if (!usable) {
+        return CL_BAD_LOGITS;
     }
-    plugin->selector.step++;
-    plugin->token = (int32_t)plugin->choice.index;
-    return f.used;
+    cl_leading leading = {d->leading,
+                          (size_t)d->count,
+                          least,
+                          log_mass_of_rest(d, sums[0], least, d->temperature),
+                          log_mass_of_rest(d, sums[1], least, 1),
+                          fetch,
+                          &(fetcher){d, context}};
+    return cl_sequence_read_row(sequence, &(cl_row){.leading = &leading});
 }

@@ -135,9 +135,5 @@ static inline const cl_cursor *cl_plugin_cursor(const cl_plugin *plugin) {
 /* A sampler for llama_set_sampler that leaves the `count` highest logits, and the mass of the rest. */
 struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
                                     float temperature, cl_error *error);
-/* Draws as `sampler` would from the last logits. `scratch` has room for the vocabulary. Returns
- * whether the whole row had to be fetched. */
-bool cl_device_draw(struct llama_sampler *device, struct llama_context *context,
-                    struct llama_sampler *sampler, cl_candidate *scratch);
-/* The whole last row, which the sampler keeps until its next use, or NULL if there is none. */
-const float *cl_device_row(struct llama_sampler *device, struct llama_context *context);
+/* cl_sequence_read for a step that draws, from what the last batch left. */
+cl_status cl_device_read(struct llama_sampler *device, struct llama_context *context, cl_sequence *sequence);

@@ -226,8 +226,10 @@ cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate
     return choose(&d, selector, FIRST_DRAW, -INFINITY);
 }
 
-cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row) {
-    draw d = {.field = {.cursor = cursor, .gate = gate, .row = row, .count = (size_t)selector->vocabulary_size}};
+cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate,
+                        const float *row) {
+    draw d = {
+        .field = {.cursor = cursor, .gate = gate, .row = row, .count = (size_t)selector->vocabulary_size}};
     return choose(&d, selector, FIRST_DRAW, -INFINITY);
 }
 

@@ -45,7 +45,8 @@ void cl_selector_restart(cl_selector *selector);
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count);
 
 /* The same from a logit for each token, which is left as it is. `gate` may be NULL too. */
-cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row);
+cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate,
+                        const float *row);
 
 /* The log of the sum of exp(logit) over a row. */
 cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum);

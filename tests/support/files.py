@@ -59,13 +59,31 @@ def _add_mamba(writer, size, random):
     }
 
 
+def _add_lfm2(writer, size, random):
+    """A hybrid: a convolution, whose state cannot be trimmed, and then attention."""
+    writer.add_feed_forward_length(WIDTH)
+    writer.add_head_count(2)
+    writer.add_head_count_kv([0, 2])
+    writer.add_shortconv_l_cache(3)
+    squares = ["0.shortconv.out_proj", *(f"1.attn_{name}" for name in ("q", "k", "v", "output"))]
+    squares += [f"{layer}.ffn_{name}" for layer in (0, 1) for name in ("gate", "up", "down")]
+    norms = {"0.ffn": WIDTH, "1.ffn": WIDTH, "1.attn": WIDTH, "1.attn_q": WIDTH // 2, "1.attn_k": WIDTH // 2}
+    return {
+        **{f"blk.{name}.weight": random(WIDTH, WIDTH) for name in squares},
+        **{f"blk.{name}_norm.weight": np.ones(width, np.float32) for name, width in norms.items()},
+        "blk.0.shortconv.conv.weight": random(WIDTH, 3),
+        "blk.0.shortconv.in_proj.weight": random(3 * WIDTH, WIDTH),
+        "output.weight": random(size, WIDTH).astype(np.float16),
+    }
+
+
 def write_model(path, tokenizer, architecture="llama", name="tiny"):
     """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values."""
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_name(name)
     writer.add_context_length(512)
     writer.add_embedding_length(WIDTH)
-    writer.add_block_count(1)
+    writer.add_block_count(2 if architecture == "lfm2" else 1)
     writer.add_layer_norm_rms_eps(1e-5)
     for key, value in tokenizer.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
@@ -75,9 +93,12 @@ def write_model(path, tokenizer, architecture="llama", name="tiny"):
     def random(*shape):
         return generator.normal(0, 0.3, shape).astype(np.float32)
 
-    tensors = {"llama": _add_transformer, "mamba": _add_mamba}[architecture](writer, size, random)
+    tensors = {"llama": _add_transformer, "mamba": _add_mamba, "lfm2": _add_lfm2}[architecture](
+        writer, size, random
+    )
     tensors["token_embd.weight"] = random(size, WIDTH).astype(np.float16)
-    tensors["output_norm.weight"] = tensors["blk.0.attn_norm.weight"] = np.ones(WIDTH, np.float32)
+    last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
+    tensors[f"{last_norm}.weight"] = tensors["blk.0.attn_norm.weight"] = np.ones(WIDTH, np.float32)
     for tensor_name, tensor in tensors.items():
         writer.add_tensor(tensor_name, tensor)
     _finish(writer)

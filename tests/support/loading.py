@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import canonical_llama as cl
+from canonical_llama._native.host import replaced
 from support import assets
 from support.tokenizer import Tokenizer
 
@@ -44,6 +45,25 @@ def script(*tokens):
         return logits + 60 * (np.arange(len(logits)) == remaining.pop(0)) if remaining else logits
 
     return llama_cpp.LogitsProcessorList([process])
+
+
+@contextlib.contextmanager
+def batches_of(llm):
+    """Lists the position and the ids of each batch that the model evaluates."""
+    batches, evaluate = [], llm.eval
+
+    def watched(ids):
+        batches.append((llm.n_tokens, list(ids)))
+        evaluate(ids)
+
+    with replaced(llm, {"eval": watched}):
+        yield batches
+
+
+def only(*tokens):
+    """A logits processor that permits these tokens alone, one a call, as a format enforcer would."""
+    remaining = list(tokens)
+    return [lambda _ids, logits: np.where(np.arange(len(logits)) == remaining.pop(0), logits, -np.inf)]
 
 
 def text_of(response):

@@ -1,0 +1,84 @@
+"""The C sequence engine, which decides every token."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from canonical_llama._checking.position import Position
+from canonical_llama._checking.tables import Tables
+from canonical_llama._native.host import Chain
+from canonical_llama._native.library import Pointer, check, create, ffi, lib
+from canonical_llama._native.loading import pointer_to
+
+MODES = {name: getattr(lib, f"CL_MODE_{name.upper()}") for name in ("sample", "rewrite", "observe", "mask")}
+
+
+def listed(ids: Pointer, start: int, end: int) -> list[int]:
+    unpacked: list[int] = ffi.unpack(ids + start, end - start) if start < end else []
+    return unpacked
+
+
+class Sequence:
+    def __init__(self, pointer: Pointer) -> None:
+        if not pointer:
+            raise MemoryError
+        self.pointer: Pointer = ffi.gc(pointer, lib.cl_sequence_free)
+        self.step: Pointer = lib.cl_sequence_step(pointer)
+
+    @classmethod
+    def new(
+        cls,
+        tables: Tables,
+        prompt: list[int],
+        mode: str,
+        sampling: Mapping[str, float],
+        *,
+        position: Position | None = None,
+        banned: Iterable[int] = (),
+        grammar: tuple[Chain, bytes] | None = None,
+        **settings: int,
+    ) -> "Sequence":
+        """`sampling` and `settings` are fields of `cl_sampler_params` and `cl_sequence_params`."""
+        params = ffi.new("cl_sequence_params *", lib.cl_sequence_defaults())
+        for name, value in sampling.items():
+            setattr(params.sampling, name, value)
+        arrays: dict[str, Any] = {"banned": ffi.new("int32_t[]", list(banned))}  # alive until the call
+        if grammar:
+            params.grammar, arrays["grammar_text"] = (
+                pointer_to(grammar[0].pointer),
+                ffi.from_buffer(grammar[1]),
+            )
+        for name, value in {**settings, **arrays}.items():
+            setattr(params, name, value)
+        params.mode, params.banned_count = MODES[mode], len(arrays["banned"])
+        params.cursor = position.pointer if position else ffi.NULL
+        tables.check_usable()
+        return cls(create(lib.cl_sequence_new, tables.pointer, prompt, len(prompt), params))
+
+    def clone(self) -> "Sequence":
+        return Sequence(lib.cl_sequence_clone(self.pointer))
+
+    def reseed(self, seed: int, stream: int) -> None:
+        lib.cl_sequence_reseed(self.pointer, seed, stream % 2**32)
+
+    def ids(self, start: int = 0, end: int | None = None) -> list[int]:
+        return listed(self.step.ids, start, self.step.count if end is None else min(end, self.step.count))
+
+    def read(self, row: Pointer, adjusted: Pointer = ffi.NULL) -> None:
+        check(lib.cl_sequence_read(self.pointer, row, adjusted))
+
+    def propose(self, draft: list[int]) -> None:
+        check(lib.cl_sequence_propose(self.pointer, draft, len(draft)))
+
+    def commit(self) -> int:
+        return int(lib.cl_sequence_commit(self.pointer))
+
+    def last_ending(self, most: int) -> int:
+        return int(lib.cl_sequence_last_ending(self.pointer, most))
+
+    def cut(self, length: int, *, exactly: bool) -> None:
+        check(lib.cl_sequence_cut(self.pointer, length, exactly))
+
+    def events(self) -> list[Pointer]:
+        count = ffi.new("size_t *")
+        events = lib.cl_sequence_events(self.pointer, count)
+        return [events[at] for at in range(count[0])]

@@ -1,0 +1,62 @@
+"""What the caller does to the logits: processors, bias and penalties. They see tokens as drawn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.sequence import listed
+from canonical_llama._generation.settings import Sampling
+from canonical_llama._native.host import Candidates, Chain, Engine, Ids, Logits
+from canonical_llama._native.library import Pointer, ffi
+
+_BAN = -100  # the bias that OpenAI's API calls one
+
+
+class Steering:
+    def __init__(self, engine: Engine, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
+        """`output` is what penalties have counted so far."""
+        self._engine, self._criteria = engine, sampling.stopping_criteria
+        self._processors = list(sampling.logits_processor or ())
+        bias = {int(token): float(value) for token, value in (sampling.logit_bias or {}).items()}
+        self._biased, self._bias = tables.ids(bias), np.array(list(bias.values()), np.float32)
+        self.banned = [token for token, value in bias.items() if value <= _BAN]
+        self._penalties = sampling.penalties and Chain().add_penalties(
+            tables.size, engine.llm.last_n_tokens_size, *sampling.penalties
+        )
+        self._counted: set[int] = set()
+        self._count(output)
+        self._seen = 0  # drawn tokens
+        self.needs_every_row = bool(self._processors or self._criteria)
+        self.is_idle = not (self.needs_every_row or bias or self._penalties)
+
+    def _count(self, tokens: Sequence[int]) -> None:
+        if self._penalties:
+            self._counted.update(tokens)
+            for token in tokens:
+                self._penalties.accept(token)
+
+    def stops(self, step: Pointer, logits: Logits) -> bool:
+        return bool(self._criteria and self._criteria(_drawn(step, step.drawn_count), logits))
+
+    def adjust(self, step: Pointer, start: int, logits: Logits) -> Logits | None:
+        """None if there is nothing to do. `start` is the length of the prompt."""
+        seen, self._seen = self._seen or start - 1, step.drawn_count
+        self._count(listed(step.drawn, max(seen, start), self._seen))
+        if not (self._processors or self._biased or self._counted):
+            return None
+        adjusted = logits.copy()
+        # Healing can add several ids at once, and a processor expects one a call.
+        for length in range(seen + 1, self._seen + 1) if self._processors else ():
+            adjusted[:] = logits
+            for processor in self._processors:
+                adjusted[:] = processor(_drawn(step, length), adjusted)
+        adjusted[self._biased] += self._bias
+        if self._penalties and (counted := list(self._counted)):
+            self._penalties.apply(candidates := Candidates(counted, adjusted[counted]))
+            adjusted[counted] = candidates.logits
+        return adjusted
+
+
+def _drawn(step: Pointer, length: int) -> Ids:
+    return np.frombuffer(ffi.buffer(step.drawn, 4 * length), np.intc).copy()
