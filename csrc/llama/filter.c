@@ -11,9 +11,9 @@ typedef struct {
     struct progress {
         size_t accepted, drawn;
         bool applied, last_was_drawn;
-        cl_lapse_cause cause;  /* if the token that the last apply leads to is not allowed */
-        cl_grip outside_grip;  /* of a grammar that is not in the chain */
-        size_t prompt_lapse;   /* 1 + the index of one that has not been told yet, or 0 */
+        cl_lapse_cause cause; /* if the token that the last apply leads to is not allowed */
+        cl_grip outside_grip; /* of a grammar that is not in the chain */
+        size_t prompt_lapse;  /* 1 + the index of one that has not been told yet, or 0 */
     } now;
 } filter;
 

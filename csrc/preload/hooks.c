@@ -7,7 +7,7 @@
 #define DECLARE_HOOK(result, name, parameters) \
     __attribute__((weak_import)) result name parameters; \
     result HOOK(name) parameters; \
-    __attribute__((used, section("__DATA,__interpose"))) static result(*const swap_##name[])                \
+    __attribute__((used, section("__DATA,__interpose"))) static result(*const swap_##name[]) \
         parameters = {HOOK(name), name};
 #else
 #define HOOK(name) name

@@ -1,5 +1,5 @@
-/* The plugin's life cycle. */
-#include "sampling.h"
+/* The life cycles of the drawing sampler and the filter. */
+#include "filter_checks.h"
 
 static void test_what_ends_is_canonical(const toy *t, cl_vocab *vocab) {
     int endings = 0;
@@ -65,6 +65,23 @@ static void test_bad_candidates(cl_vocab *vocab) {
     toy_sampler_free(sampler);
 }
 
+static void test_p_marks_the_selected(cl_vocab *vocab) {
+    cl_sampler_params params = cl_sampler_defaults();
+    struct llama_sampler *sampler = cl_sampler_new(vocab, &params, NULL);
+    for (int normalized = 0; normalized < 2; normalized++) {
+        cl_candidate data[4];
+        for (int32_t id = 0; id < 4; id++) {
+            data[id] = (cl_candidate){id, 0, normalized ? 0.25F : 0};
+        }
+        cl_llama_candidates candidates = {data, 4, -1, false};
+        toy_interface(sampler)->apply(sampler, &candidates);
+        for (int32_t id = 0; id < 4; id++) {
+            EXPECT(data[id].p == (float)(id == candidates.selected));
+        }
+    }
+    toy_sampler_free(sampler);
+}
+
 static void test_the_model_goes_first(bool fallback) {
     toy *t = toy_random(2);
     int32_t size = t->token_count;
@@ -86,10 +103,12 @@ int main(void) {
         test_what_ends_is_canonical(t, vocab);
         test_clone_copy_and_reset(t->token_count, vocab);
         test_bad_candidates(vocab);
+        test_p_marks_the_selected(vocab);
         cl_vocab_free(vocab);
         free(t);
     }
     test_the_model_goes_first(false);
     test_the_model_goes_first(true);
+    test_the_filter();
     return 0;
 }

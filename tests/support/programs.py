@@ -2,8 +2,14 @@
 
 import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+
+sys.path.append(str(Path(__file__).parents[2] / "scripts"))
+import llama_server
 
 
 def llama_program(name):
@@ -12,3 +18,15 @@ def llama_program(name):
     if not path:
         pytest.skip(f"{name} is not installed: put it on PATH, or name its folder in LLAMA_CPP_BIN")
     return path
+
+
+def start_server(model, *arguments, launcher=(), environment=None):
+    """A context manager. `launcher` is what comes before the program on the command line."""
+    threads = ["-t", 1, "-tb", 1]
+    command = [*launcher, llama_program("llama-server"), "-m", model, "-c", 1024, *threads, *arguments]
+    return llama_server.serving(command, environment)
+
+
+def has_option(program, option):
+    usage = subprocess.run([llama_program(program), "--help"], capture_output=True, text=True, timeout=300)
+    return option in usage.stdout
