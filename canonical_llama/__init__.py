@@ -6,6 +6,7 @@ from canonical_llama._checking.vocabulary import Cursor, Vocabulary
 from canonical_llama._generation.attach import Handle, attach
 from canonical_llama._generation.report import Event, Report
 from canonical_llama._generation.score import Score, score
+from canonical_llama._models.store import model_path
 
 __all__ = [
     "Audit",
@@ -17,6 +18,7 @@ __all__ = [
     "Vocabulary",
     "attach",
     "audit",
+    "model_path",
     "sampler_chain",
     "score",
 ]

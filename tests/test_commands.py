@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llama_cpp
 import pytest
 from support import assets, files
 from support.command import ENVIRONMENT, run
 
-from canonical_llama._cli import demo, story, terminal
+import canonical_llama as cl
+from canonical_llama._cli import demo, options, story, terminal
 
 HOSTILE = "<script>alert(1)</script>\x1b[31m[bold]"
 
@@ -41,7 +43,9 @@ def test_errors_take_one_line(tmp_path):
         assert cause in result.stderr
 
 
-@pytest.mark.parametrize("command", ["generate", "demo", "chat", "serve", "audit", "score", "doctor"])
+@pytest.mark.parametrize(
+    "command", ["generate", "demo", "chat", "serve", "audit", "score", "doctor", "model-path"]
+)
 def test_help_has_an_example(command):
     result = subprocess.run(
         [sys.executable, "-m", "canonical_llama", command, "--help"], capture_output=True, env=ENVIRONMENT
@@ -98,7 +102,31 @@ def test_score():
     )
     assert len(result["log_z"]) == len(result["ids"]) + 1
     assert result["logprob"] >= result["unconstrained_logprob"]
-    assert run("score", "-", stdin="\ufeffa\r\nb").stdout == run("score", "a\nb").stdout != ""
+    assert sum(result["logprobs"]) == pytest.approx(result["logprob"])
+    assert sum(result["unconstrained_logprobs"]) == pytest.approx(result["unconstrained_logprob"])
+    table = run("score", "--threads", 1, "--context", "The capital of France is", " Paris.").stdout
+    shown = re.search(r'" Paris" +(\S+)', table)[1]
+    assert float(shown) == pytest.approx(result["logprobs"][0], abs=0.1)
+    assert run("score", "-", stdin="\ufeffa\r\nb").stdout == run("score", "a\r\nb").stdout != ""
+
+
+@pytest.mark.parametrize(("text", "status"), [("Paris", 2), ("1", 0)])
+def test_score_says_to_move_a_trailing_space(text, status):
+    result = run("score", "-m", assets.smollm(), "--context", "It is ", text)
+    assert (result.returncode, result.stderr.count("move it to the start of the text")) == (status, 1)
+
+
+def test_model_path(monkeypatch):
+    assert run("model-path").stdout == f"{assets.smollm()}\n"
+    monkeypatch.setenv("CANONICAL_LLAMA_CACHE", str(assets.MODELS))
+    assert cl.model_path("openai-community/gpt2") == cl.model_path(assets.gpt2()) == str(assets.gpt2())
+    with pytest.raises(FileNotFoundError, match=r"no file gpt3.*SmolLM2-1\.7B-Instruct"):
+        cl.model_path("gpt3")
+
+
+def test_threads_reach_the_context():
+    with options.opened(str(files.tiny_model("gpt-2")), 0, 64, threads=3) as llm:
+        assert llama_cpp.llama_n_threads(llm.ctx) == llama_cpp.llama_n_threads_batch(llm.ctx) == 3
 
 
 def test_doctor(tmp_path):

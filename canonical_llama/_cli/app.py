@@ -1,12 +1,13 @@
 """The command's entry point."""
 
+import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from canonical_llama._cli import terminal
+from canonical_llama._cli import options, terminal
 from canonical_llama._cli.audit import audit
 from canonical_llama._cli.chat import chat
 from canonical_llama._cli.demo import demo
@@ -15,6 +16,7 @@ from canonical_llama._cli.generate import generate
 from canonical_llama._cli.run import run
 from canonical_llama._cli.score import score
 from canonical_llama._cli.serve import serve
+from canonical_llama._models import store
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,6 +28,15 @@ for command in (generate, demo, chat, audit, score, doctor):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(serve)
 app.command(context_settings={"allow_interspersed_args": False})(run)
+
+
+@app.command()
+def model_path(model: options.Model = None) -> None:
+    """Print the path of a model's GGUF file, after downloading it if need be.
+
+    Example: canonical-llama model-path -m HuggingFaceTB/SmolLM2-360M-Instruct
+    """
+    typer.echo(os.fsencode(store.model_path(model)))  # byte for byte, since a shell passes it on
 
 
 def _print_version(wanted: bool) -> None:

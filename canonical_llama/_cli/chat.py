@@ -69,6 +69,7 @@ def chat(
     repeat_penalty: options.RepeatPenalty = 1.0,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
+    threads: options.Threads = None,
 ) -> None:
     """Chat, and see how much of each turn came from the cache. Ctrl-C stops a reply; Ctrl-D leaves.
 
@@ -84,7 +85,7 @@ def chat(
     }
     opening = [{"role": "system", "content": system}] if system else []
     turns: list[_Message] = []
-    with options.opened(model, gpu_layers, ctx) as llm, attach(llm, mode=mode.value) as handle:
+    with options.opened(model, gpu_layers, ctx, threads) as llm, attach(llm, mode=mode.value) as handle:
         if not options.has_chat_template(llm):
             terminal.note("[this model has no chat template, so Llama 2's is used]")
         room = min(max_tokens or 512, llm.context_params.n_ctx // 4)

@@ -101,12 +101,13 @@ def demo(
     ] = None,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
+    threads: options.Threads = None,
 ) -> None:
     """Show unconstrained and canonical sampling side by side, with the same noise, at temperature 1.
 
     Example: canonical-llama demo --seed 3 --html demo.html "Bana İstanbul'u anlat."
     """
-    with options.opened(model, gpu_layers, ctx) as llm, terminal.progress_bar() as bar:
+    with options.opened(model, gpu_layers, ctx, threads) as llm, terminal.progress_bar() as bar:
         task = bar.add_task("Generating", total=2 if seed is not None else MOST_SEEDS + 1)
         if options.has_chat_template(llm) and not raw:
             ids = Engine(llm).chat_prompt([{"role": "user", "content": prompt}])

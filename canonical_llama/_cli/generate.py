@@ -30,13 +30,14 @@ def generate(
     stop: Annotated[list[str] | None, typer.Option(help="A stop string; may be repeated.")] = None,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
+    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Stream a canonical answer to one prompt.
 
     Example: canonical-llama generate --mode rewrite --seed 1 "Name three rivers."
     """
-    with options.opened(model, gpu_layers, ctx) as llm, attach(llm, mode=mode.value) as handle:
+    with options.opened(model, gpu_layers, ctx, threads) as llm, attach(llm, mode=mode.value) as handle:
         parts = options.answer(
             llm,
             prompt,

@@ -30,6 +30,10 @@ GpuLayers = Annotated[int, typer.Option(min=-1, help="Layers to offload; -1 is a
 Ctx = Annotated[
     int | None, typer.Option(min=2, max=2**24, help="Context size.", show_default="4096, or the trained size")
 ]
+Threads = Annotated[
+    int | None,
+    typer.Option(min=1, max=512, help="Threads, for prompts and replies.", show_default="llama-cpp-python's"),
+]
 Raw = Annotated[bool, typer.Option("--raw", help="Do not apply the chat template.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Mode = Annotated[
@@ -52,12 +56,19 @@ def context_size(path: Path, wanted: int | None) -> int:
 
 
 @contextlib.contextmanager
-def opened(model: str | None, gpu_layers: int, ctx: int | None) -> Iterator[Llama]:
+def opened(model: str | None, gpu_layers: int, ctx: int | None, threads: int | None) -> Iterator[Llama]:
     compat.check_supported()
     path = store.resolve(model)
     size = context_size(path, ctx)
     with loading.loading(path):
-        llm = Llama(str(path), n_gpu_layers=gpu_layers, n_ctx=size, verbose=False)
+        llm = Llama(
+            str(path),
+            n_gpu_layers=gpu_layers,
+            n_ctx=size,
+            n_threads=threads,
+            n_threads_batch=threads,
+            verbose=False,
+        )
     loading.silence()
     with contextlib.closing(llm):
         yield llm

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._cli import options, terminal
-from canonical_llama._generation.score import score_with_progress
+from canonical_llama._generation.score import MOVE_THE_SPACE, score_with_progress
 from canonical_llama._native.host import Engine
 
 
@@ -21,6 +21,7 @@ def score(
     end: Annotated[bool, typer.Option("--end", help="Include the probability of ending there.")] = False,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
+    threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
     """Give a text's exact log-probability under the canonical model, beside the unconstrained one.
@@ -29,12 +30,14 @@ def score(
     """
     if text == "-":
         text = sys.stdin.buffer.read().decode("utf-8-sig")  # line ends are part of what is scored
-    with options.opened(model, gpu_layers, ctx) as llm, terminal.progress_bar() as bar:
+    with options.opened(model, gpu_layers, ctx, threads) as llm, terminal.progress_bar() as bar:
         task = bar.add_task("Scoring", total=None)
         result = score_with_progress(
             llm, text, context, end, lambda done, total: bar.update(task, completed=done, total=total)
         )
         pieces = list(map(Tables.from_engine(Engine(llm)).piece, result.ids))
+    if context and context.endswith(" "):
+        terminal.note(f"[{MOVE_THE_SPACE}]")
     if as_json:
         derived = {
             "perplexity": result.perplexity,
@@ -42,9 +45,10 @@ def score(
         }
         terminal.print_json({**vars(result), **derived})
         return
-    steps = Table("id", "token", "log Z", box=None)
-    for token, piece, log_z in zip([*result.ids, ""], [*pieces, b"(end)"], result.log_z, strict=False):
-        steps.add_row(str(token), terminal.quoted([piece]), f"{log_z:.6f}")
+    steps = Table("id", "token", "log-probability", "unconstrained", "log Z", box=None)
+    columns = result.logprobs, result.unconstrained_logprobs, result.log_z
+    for token, piece, *values in zip([*result.ids, ""], [*pieces, b"(end)"], *columns, strict=False):
+        steps.add_row(str(token), terminal.quoted([piece]), *(f"{value:.6f}" for value in values))
     totals = Table("", "log-probability", "perplexity", box=None)
     totals.add_row("canonical", f"{result.logprob:.4f}", f"{result.perplexity:.4f}")
     totals.add_row(

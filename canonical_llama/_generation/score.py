@@ -13,6 +13,10 @@ from canonical_llama._generation.attach import hooks_of
 from canonical_llama._generation.logprobs import log_softmax, log_sum
 from canonical_llama._native.host import Engine
 
+MOVE_THE_SPACE = (
+    "the context ends in a space, which tokenizers join to the next word: move it to the start of the text"
+)
+
 
 @dataclass(frozen=True)
 class Score:
@@ -24,6 +28,9 @@ class Score:
     """Of the same ids under the model as it is."""
     log_z: tuple[float, ...]
     """The allowed probability at each step: one for each id, and one for ending if that was asked for."""
+    logprobs: tuple[float, ...] = ()
+    """Of each step. They add up to `logprob`."""
+    unconstrained_logprobs: tuple[float, ...] = ()
 
     @property
     def perplexity(self) -> float:
@@ -71,14 +78,17 @@ def score_with_progress(
         raise ValueError(f"the text is far longer than the context window of {engine.capacity} tokens")
     ids = position.spell(data)
     if ids is None:
-        raise ValueError("the text has no canonical tokens after this context, so its probability is 0")
+        hint = f"; {MOVE_THE_SPACE}" if tables.piece(prompt[-1]).endswith(b" ") else ""
+        raise ValueError(
+            f"the text has no canonical tokens after this context, so its probability is 0{hint}"
+        )
     if len(prompt) + len(ids) > engine.capacity:
         raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {engine.capacity}")
 
     engine.trim(0)
     llm.eval(prompt[:-1])
     steps = len(ids) + end
-    unconstrained, log_z = 0.0, []
+    unconstrained, log_z = [], []
     for step, logits in enumerate(engine.logits_after_each([prompt[-1], *ids][:steps])):
         logprobs, allowed = log_softmax(logits), position.mask()
         if np.isnan(logprobs).any():
@@ -86,11 +96,21 @@ def score_with_progress(
         allowed[tables.enders] = position.can_end()
         log_z.append(min(log_sum(logprobs[allowed]), 0.0))
         if step < len(ids):
-            unconstrained += float(logprobs[ids[step]])
+            unconstrained.append(float(logprobs[ids[step]]))
             position.push(ids[step])
         elif position.can_end():
-            unconstrained += log_sum(logprobs[tables.enders])
+            unconstrained.append(log_sum(logprobs[tables.enders]))
         else:
             raise ValueError("generation cannot end after this text and context, so that has probability 0")
         progress(step + 1, steps)
-    return Score(tuple(ids), unconstrained - sum(log_z), unconstrained, tuple(log_z))
+    canonical = tuple(
+        min(logprob - allowed, 0.0) for logprob, allowed in zip(unconstrained, log_z, strict=True)
+    )
+    return Score(
+        tuple(ids),
+        math.fsum(canonical),
+        math.fsum(unconstrained),
+        tuple(log_z),
+        canonical,
+        tuple(unconstrained),
+    )

@@ -8,7 +8,6 @@ from typing import Any
 import gguf
 import numpy as np
 import numpy.typing as npt
-import safetensors
 
 FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 
@@ -17,9 +16,15 @@ _Q8_0 = gguf.GGMLQuantizationType.Q8_0
 
 
 def _read_tensors(path: Path) -> Iterator[tuple[str, _Tensor]]:
-    for name, entry in sorted(safetensors.deserialize(path.read_bytes())):  # type: ignore[no-untyped-call]
-        stored = gguf.GGMLQuantizationType[entry["dtype"]]
-        yield name, gguf.dequantize(np.frombuffer(entry["data"], np.uint8), stored).reshape(entry["shape"])
+    """One at a time. The safetensors package gives NumPy bfloat16 only by holding the whole file twice."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+    for name in sorted(header.keys() - {"__metadata__"}):
+        begin, end = header[name]["data_offsets"]
+        data = np.fromfile(path, np.uint8, end - begin, offset=start + begin)
+        stored = gguf.GGMLQuantizationType[header[name]["dtype"]]
+        yield name, gguf.dequantize(data.reshape(*header[name]["shape"][:-1], -1), stored)
 
 
 def _pair_rotary_halves(weights: _Tensor, heads: int) -> _Tensor:

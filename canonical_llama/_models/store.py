@@ -10,7 +10,12 @@ import filelock
 import platformdirs
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-CONVERTIBLE = (DEFAULT_MODEL, "HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2")
+CONVERTIBLE = (
+    DEFAULT_MODEL,
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "openai-community/gpt2",
+)
 
 _HUB_FILE = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)[/:](.+\.gguf)")
 _SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
@@ -79,4 +84,12 @@ def resolve(model: str | None) -> Path:
     hub_file = _HUB_FILE.fullmatch(model)
     if hub_file and not path.parent.exists():
         return _download_model(*hub_file.groups())
-    raise FileNotFoundError(f"there is no file {model}; give a GGUF path or owner/repository/file.gguf")
+    raise FileNotFoundError(
+        f"there is no file {model}; give a GGUF path, owner/repository/file.gguf "
+        f"or one of {', '.join(CONVERTIBLE)}"
+    )
+
+
+def model_path(name: str | os.PathLike[str] | None = None) -> str:
+    """The GGUF file that `-m name` stands for, downloaded if need be. None is SmolLM2-135M-Instruct."""
+    return str(resolve(None if name is None else os.fspath(name)).absolute())
