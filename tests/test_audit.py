@@ -10,8 +10,8 @@ from support.loading import real_vocabulary
 from support.tokenizer import awkward_text
 
 import canonical_llama as cl
-from canonical_llama._cli import audit as audit_command
-from canonical_llama._cli.records import Judge
+from canonical_llama._logs import lines as log_lines
+from canonical_llama._logs.records import Judge
 
 
 def test_a_split_is_located_and_counted():
@@ -114,7 +114,7 @@ def test_standard_input():
 
 
 def test_a_line_past_the_limit_is_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(audit_command, "MAX_LINE", 8)
+    monkeypatch.setattr(log_lines, "MAX_LINE", 8)
     (tmp_path / "in").write_bytes(b"[1]\n" + b"1" * 50 + b"\n[2]")
     with (tmp_path / "in").open("rb") as file:
-        assert list(audit_command._lines(file)) == [b"[1]\n", None, b"[2]"]
+        assert list(log_lines._lines(file)) == [b"[1]\n", None, b"[2]"]

@@ -50,3 +50,12 @@ def test_allows_exactly_the_viable_sequences(tmp_path, alphabet, pre_name, speci
                     visit((*ids, token), branch)
 
     visit((), cl.Vocabulary(tables).cursor())
+
+
+def test_a_special_token_covers_an_occurrence_across_many_others(tmp_path):
+    toy = definition.random_toy(0, "as ", "gpt-2", (b"aaaaaaaaaaaas", b"s111111111a", b"1"))
+    path = files.write_model(tmp_path / "toy.gguf", toy.tokenizer_fields())
+    vocab, ids = cl.Vocabulary.from_gguf(path), Tokenizer.load(path).encode("aaaaaaaaaaaas111111111a")
+    assert len(ids) == 11
+    assert vocab.is_canonical(ids)
+    assert not vocab.is_canonical([toy.pieces.index(b"s"), *ids[1:]])

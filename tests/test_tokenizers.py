@@ -3,6 +3,7 @@
 import random
 import re
 import warnings
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -168,3 +169,37 @@ def test_random_weights_generate_only_canonical_output(vocabulary, mode):
 def test_a_pre_tokenizer_that_cannot_be_served_is_named(tmp_path, pre_name):
     with pytest.raises(ValueError, match=f"'{pre_name}'"):
         cl.Vocabulary.from_gguf(files.relabel("gpt-2", pre_name, tmp_path))
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+@pytest.mark.parametrize(
+    ("ids", "cause"),
+    [([64, 47249], "end inside a character"), ([64, 246, 64], "not UTF-8 text, at index 1")],
+)
+def test_canonicalize_names_why_it_cannot(ids, cause, fallback):
+    vocab = cl.Vocabulary(Tables.from_file(assets.vocabulary("gpt-2"), fallback=fallback))
+    with pytest.raises(ValueError, match=cause):
+        vocab.canonicalize(ids)
+
+
+def test_the_end_of_a_long_number_decides_its_start(tmp_path):
+    path = files.relabel("llama-bpe", "tiny_aya", tmp_path)
+    vocab, host = needs_host_to_load(path), Tokenizer.load(path)
+    rng = random.Random(0)
+    for size in (1535, 3070, 3071, 3072, 3073, 3100, 3101, 9001):
+        digits = "".join(rng.choices("0123456789", k=size))
+        cuts = [0, *range(size % 3 or 3, size + 1, 3)]
+        ids = [token for start, end in pairwise(cuts) for token in host.encode(digits[start:end])]
+        assert size > 3100 or ids == host.encode(digits)  # its regex cannot take much more
+        assert vocab.canonicalize(ids) == ids
+        assert vocab.canonicalize([token for digit in digits for token in host.encode(digit)]) == ids
+
+
+def test_a_bad_byte_is_refused_without_a_search():
+    """On the fallback, a search would ask the tokenizer millions of times."""
+    host = real_vocabulary("llama-bpe")[1]
+    vocab = cl.Vocabulary(Tables.from_file(assets.vocabulary("llama-bpe"), fallback=True))
+    spaces, bad = host.ids(" " * 128, b"\xff")
+    with pytest.raises(ValueError, match="not UTF-8 text, at index 5000"):
+        vocab.canonicalize([spaces] * 5000 + [bad])
+    assert cl.audit(real_vocabulary("llama-bpe")[0], [spaces] * 500 + [bad]).cause == "not_text"

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from canonical_llama._checking.position import Position, shared_prefix
 from canonical_llama._checking.tables import Tables
-from canonical_llama._checking.vocabulary import Vocabulary, tables_of
+from canonical_llama._checking.vocabulary import CONTINUATION_BYTES, Vocabulary, tables_of
 
 _SHOWN = 8  # tokens of each split, at most
 _SEAM_REACH = 16
-_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,8 @@ def _inside_opening_character(tables: Tables, ids: list[int]) -> int:
     for count, token in enumerate(ids):
         piece = tables.piece(token)
         text += piece
-        rest = text.lstrip(_CONTINUATION_BYTES)
-        if piece[:1] not in _CONTINUATION_BYTES or not piece or len(text) - len(rest) > 3:
+        rest = text.lstrip(CONTINUATION_BYTES)
+        if piece[:1] not in CONTINUATION_BYTES or not piece or len(text) - len(rest) > 3:
             return count
         try:
             codecs.utf_8_decode(rest)

@@ -100,26 +100,18 @@ class Position:
         return mask
 
     @property
-    def spelled_special(self) -> bool:
-        return bool(lib.clpy_cursor_notes(self.pointer) & lib.CLPY_SPELLED)
-
-    @property
     def lost_its_place(self) -> bool:
-        return bool(lib.clpy_cursor_notes(self.pointer) & lib.CLPY_UNVERIFIED)
+        return bool(lib.clpy_cursor_lost_its_place(self.pointer))
 
     def spell(self, text: bytes) -> list[int] | None:
         """The tokens that write `text` from here, if any do."""
         return _take(lib.clpy_spell(self.pointer, text, len(text)))
 
-    def respell(self, ids: Sequence[int], *, strip: bool = False) -> list[int] | None:
-        """The tokens that write the text of `ids`. `strip` drops whitespace as special tokens do."""
-        return _take(lib.clpy_respell(self.pointer, list(ids), len(ids), strip))
+    def respell(self, ids: Sequence[int], *, strip: bool = False, must_end: bool = False) -> list[int] | None:
+        """The tokens that write the text of `ids`. `strip` drops whitespace as special tokens do.
 
-    def openers(self, text: bytes, most: int | None = None) -> list[int]:
-        """The tokens that can come next if the text goes on with `text`, and perhaps more."""
-        checked = most is not None or self.tables.native  # thousands of questions to the host are too slow
-        return _take(lib.clpy_openers(self.pointer, text, len(text), most or self.tables.size, checked)) or []
-
-    def has_one_opener(self, text: bytes) -> bool:
-        """Whether the next token is settled."""
-        return len(self.openers(text, 2)) < 2
+        Unless they `must_end`, they may be only viable, as when the text stops inside a character.
+        """
+        result = lib.clpy_respell(self.pointer, list(ids), len(ids), strip)
+        spelling = _take(result)
+        return None if must_end and not result.can_end else spelling

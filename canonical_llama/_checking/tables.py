@@ -16,6 +16,7 @@ import numpy.typing as npt
 from canonical_llama._native import compat, host, loading
 from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
 
+_MISLABELLED_SHARE = 0.005
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
 
 
@@ -28,10 +29,7 @@ class Tables:
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_vocab_free)
         self.size: int = lib.cl_vocab_size(pointer)
         self._flags = array("H", bytes(2 * self.size))
-        self._sizes = np.empty(self.size, np.uint16)
-        lib.clpy_vocab_tokens(
-            pointer, *(ffi.from_buffer("uint16_t[]", each) for each in (self._flags, self._sizes))
-        )
+        lib.clpy_vocab_flags(pointer, ffi.from_buffer("uint16_t[]", self._flags))
 
         description = lib.clpy_vocab_describe(pointer)
         self.model_name = text_at(description.model_name)
@@ -48,7 +46,6 @@ class Tables:
 
     @classmethod
     def from_file(cls, path: Path, *, fallback: bool = False) -> "Tables":
-        compat.check_supported()
         model = loading.load_without_weights(path)
         try:
             tables = cls(model, path, fallback=fallback)
@@ -64,14 +61,30 @@ class Tables:
 
     @classmethod
     def from_engine(cls, engine: host.Engine) -> "Tables":
-        """Built once for each loaded model."""
+        """Built once for each loaded model, which is also how often it warns."""
         tables = _BY_MODEL.get(engine.model_key)
         if tables is None:
             llm = engine.llm
             tables = cls(llm.model, Path(llm.model_path), (llm.kv_overrides or {}).get("tokenizer.ggml.pre"))
             engine.on_close(tables.release_model)
             _BY_MODEL[engine.model_key] = tables
+            if tables.is_mislabelled:
+                message = (
+                    f"{Path(llm.model_path).name}: the pre-tokenizer '{tables.pre_name or 'default'}' can never "
+                    f"write {tables.cut_tokens:,} of the ASCII tokens, so its name is probably wrong, and masking "
+                    "them would damage the text; `canonical-llama doctor` gives the fix"
+                )
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
         return tables
+
+    @cached_property
+    def cut_tokens(self) -> int:
+        """How many of the ASCII tokens that the merges make are always cut apart by the pre-tokenizer."""
+        return int(lib.clpy_vocab_cut_tokens(self.pointer))
+
+    @property
+    def is_mislabelled(self) -> bool:
+        return self.cut_tokens > _MISLABELLED_SHARE * self.size
 
     def release_model(self) -> None:
         lib.cl_vocab_release_model(self.pointer)
@@ -122,16 +135,9 @@ class Tables:
     def ends_generation(self, token: int) -> bool:
         return bool(self._flags[token] & lib.CLPY_ENDS)
 
-    def _having(self, flag: int) -> npt.NDArray[np.intp]:
-        return np.flatnonzero(np.array(self._flags) & flag)
-
     @cached_property
     def enders(self) -> npt.NDArray[np.intp]:
-        return self._having(lib.CLPY_ENDS)
-
-    @cached_property
-    def hidden_midway(self) -> npt.NDArray[np.intp]:
-        return np.setdiff1d(self._having(lib.CLPY_HIDDEN), self.enders)
+        return np.flatnonzero(np.array(self._flags) & lib.CLPY_ENDS)
 
     def producible(self) -> npt.NDArray[np.bool_]:
         result = np.empty(self.size, np.bool_)
@@ -141,19 +147,8 @@ class Tables:
     def text_after(self, previous: int | None, token: int) -> bytes:
         """The token's piece, less the space that SentencePiece adds at the start and after special tokens."""
         piece = self.piece(token)
-        added = self._adds_space_after(previous) and not self.is_special(token)
-        return piece.removeprefix(b" ") if added else piece
-
-    def _adds_space_after(self, previous: int | None) -> bool:
-        return self.adds_space and (
-            previous is None or (0 <= previous < self.size and self.is_special(previous))
-        )
-
-    def sizes_after(self, previous: int, tokens: npt.NDArray[np.intp]) -> npt.NDArray[np.intp]:
-        """The length of `text_after` for many tokens."""
-        if self._adds_space_after(previous):
-            return np.array([len(self.text_after(previous, token)) for token in tokens.tolist()], np.intp)
-        return self._sizes[tokens].astype(np.intp)
+        opens = previous is None or (0 <= previous < self.size and self.is_special(previous))
+        return piece.removeprefix(b" ") if self.adds_space and opens and not self.is_special(token) else piece
 
     def texts(self, ids: Sequence[int], start: int = 0) -> list[bytes]:
         return [self.text_after(ids[at - 1] if at else None, ids[at]) for at in range(start, len(ids))]

@@ -1,7 +1,10 @@
 """The public vocabulary and cursor."""
 
+import codecs
 import os
+from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,8 @@ from llama_cpp import Llama
 from canonical_llama._checking.position import SPELL_CONTROL, Position, Rule, SpelledSpecials, flags_for
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native.host import Engine
+
+CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
 class Cursor:
@@ -96,9 +101,21 @@ def tables_of(vocab: Vocabulary) -> Tables:
 
 
 def canonicalize(start: Position, ids: list[int]) -> list[int]:
-    result = start.copy(start.flags | SPELL_CONTROL).respell(ids, strip=True)
+    result = start.copy(start.flags | SPELL_CONTROL).respell(ids, strip=True, must_end=bool(ids))
     if result is None:
-        raise ValueError(
-            "the ids have no canonical form: they are not UTF-8 text that the tokenizer can write"
-        )
+        raise ValueError(f"the ids have no canonical form: {_why_unwritable(start, ids)}")
     return result
+
+
+def _why_unwritable(start: Position, ids: list[int]) -> str:
+    pieces = list(map(start.tables.piece, ids))
+    data = b"".join(pieces)
+    text = data if start.can_end() else data.lstrip(CONTINUATION_BYTES)
+    try:
+        if codecs.utf_8_decode(text)[1] < len(text):
+            return "they end inside a character, so they are not UTF-8 text"
+    except UnicodeDecodeError as error:
+        at = bisect_right(list(accumulate(map(len, pieces))), len(data) - len(text) + error.start)
+        return f"they are not UTF-8 text, at index {at} ({pieces[at]!r})"
+    kept = " around their special tokens" * any(map(start.tables.is_barrier, ids))
+    return f"the tokenizer cannot write their text{kept}"

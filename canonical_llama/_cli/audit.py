@@ -1,21 +1,20 @@
 """`canonical-llama audit`."""
 
 import contextlib
-import json
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 import typer
 
 from canonical_llama import Audit, Vocabulary
 from canonical_llama._cli import options, terminal
-from canonical_llama._cli.records import Judge
+from canonical_llama._logs.documents import Unreadable, values_in
+from canonical_llama._logs.lines import MAX_LINE, lines_of
+from canonical_llama._logs.records import Judge
+from canonical_llama._logs.verdicts import verdicts
 from canonical_llama._models import store
-
-MAX_LINE = 64 << 20
 
 _CAUSES = {
     "split": "the tokenizer splits this text differently",
@@ -23,32 +22,6 @@ _CAUSES = {
     "spelled_special": "ordinary pieces spell out a special token",
     "not_text": "this is not text that the tokenizer can write",
 }
-
-
-def _lines(file: BinaryIO) -> Iterator[bytes | None]:
-    """None stands for a line that is too long."""
-    while line := file.readline(MAX_LINE + 1):
-        if len(line) <= MAX_LINE:
-            yield line
-            continue
-        while line and not line.endswith(b"\n"):
-            line = file.readline(MAX_LINE)
-        yield None
-
-
-def _parse(line: bytes | None) -> Any:
-    if line is None:
-        raise ValueError(f"the line is longer than the limit of {MAX_LINE >> 20} MiB")
-    try:
-        return json.loads(line.decode("utf-8-sig"))
-    except json.JSONDecodeError as error:
-        raise ValueError(
-            f"not JSON at column {error.pos + 1}: {error.msg}; each record takes one line"
-        ) from None
-    except UnicodeDecodeError:
-        raise ValueError("not UTF-8; save the file as UTF-8") from None
-    except RecursionError:
-        raise ValueError("nested too deeply") from None
 
 
 def _status(verdict: Audit) -> str:
@@ -75,45 +48,49 @@ def _as_json(number: int, verdict: Audit, count: int) -> dict[str, Any]:
 
 
 def audit(
-    file: Annotated[Path, typer.Argument(help="JSON Lines, or - for standard input.", allow_dash=True)],
+    file: Annotated[
+        Path, typer.Argument(help="JSON, JSON Lines or events, or - for standard input.", allow_dash=True)
+    ],
     model: options.Model = None,
     as_json: options.Json = False,
 ) -> None:
     """Check other people's tokens. Needs no weights.
 
-    A line is an array of ids, an object with ids and perhaps prompt_ids, or an OpenAI-style
-    response with logprobs.
-    The exit status is 0 if all are canonical, 1 if not, and 2 if any line is bad.
+    A record is an array of ids, an object with ids and perhaps prompt_ids, or a server's
+    response, whole or streamed, with token ids or logprobs.
+    The exit status is 0 if all are canonical, 1 if not, and 2 if any is bad.
 
     Example: canonical-llama audit -m model.gguf --json replies.jsonl
     """
     piped = str(file) == "-"
+    name = "standard input" if piped else str(file)
     statuses: Counter[str] = Counter()
     tokens = excess = 0
+    source: Any
     with contextlib.nullcontext(sys.stdin.buffer) if piped else file.open("rb") as source:
         judge = Judge(Vocabulary.from_gguf(store.resolve(model)))
+        size = file.stat().st_size if not piped and file.is_file() else None
         # On a terminal, the results themselves show the progress.
         with terminal.progress_bar(shown=not sys.stdout.isatty()) as bar:
-            task = bar.add_task("Auditing", total=None if piped else file.stat().st_size or None)
-            for number, line in enumerate(_lines(source), 1):
-                if not bar.disable:
-                    bar.advance(task, len(line or b""))
-                if line is not None and not line.removeprefix(b"\xef\xbb\xbf").strip():
-                    continue
-                try:
-                    verdict, count = judge.judge(_parse(line))
-                except ValueError as error:
+            task = bar.add_task("Auditing", total=size)
+            for place, result in verdicts(judge, values_in(lines_of(source, name), MAX_LINE)):
+                if size and not bar.disable:
+                    bar.update(task, completed=source.tell())
+                if isinstance(result, Unreadable):
                     statuses["bad"] += 1
-                    print(terminal.one_line(f"line {number}: {error}"), file=sys.stderr)
+                    print(terminal.one_line(f"line {place.line}: {result.reason}"), file=sys.stderr)
                     continue
+                verdict, count = result
                 statuses[_status(verdict)] += 1
                 tokens, excess = tokens + count, excess + verdict.excess_tokens
                 if as_json:
-                    terminal.print_json(_as_json(statuses.total(), verdict, count))
+                    terminal.print_json(_as_json(place.record, verdict, count))
                 else:
-                    print(f"record {statuses.total()}: {_status(verdict)}{_describe(verdict)}")
+                    print(f"record {place.record}: {_status(verdict)}{_describe(verdict)}")
                 if piped:
                     sys.stdout.flush()
+    if not statuses:
+        raise ValueError(f"{name} is empty: it holds no records")
     tally = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
     print(
         f"{statuses.total():,} records{tally}; {tokens:,} tokens, {excess:+,} beyond canonical",

@@ -2,19 +2,30 @@
 
 import warnings
 from collections import Counter
-from typing import Any
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
 
 import llama_cpp
 import numpy as np
+import typer
 
+from canonical_llama._checking import comparison
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._cli import options, terminal
 from canonical_llama._models import store
+from canonical_llama._native.library import check, lib, text_at
 
 _SHOWN = 12
+_TOLERATED_SHARE = 0.02  # of the tokens that the wrong name cuts apart
 _FALLBACK_LIMIT = "it sees 8 to 32 tokens and tries 28 continuations, so it may refuse a viable token"
 _INEXACT = {"jais-2": "runs of whitespace are split by their whole length, which the fallback cannot see"}
+_DIFFERS = {
+    "verdict": "differs",
+    "cause": "another model's file, a wrong pre-tokenizer name, or a step that llama.cpp lacks, such as NFC",
+    "fix": "if common text differs, convert the model again; canonical always means llama.cpp's split",
+}
 
 
 def _why_unproducible(tables: Tables, token: int) -> str:
@@ -39,10 +50,39 @@ _EXPLANATIONS = {
 }
 
 
+def _likeliest_name(tables: Tables) -> str | None:
+    """The strictest known pre-tokenizer that leaves the tokens whole."""
+    fitting = []
+    for family in count():
+        fit = lib.clpy_vocab_fit(tables.pointer, family)
+        check(fit.status)
+        if not fit.names:
+            break
+        if fit.cut_tokens <= tables.cut_tokens * _TOLERATED_SHARE:
+            fitting.append((fit.cut_tokens, -fit.cut_pairs, family, text_at(fit.names).split()[0]))
+    return min(fitting)[-1] if fitting else None
+
+
+def _diagnosis(tables: Tables) -> dict[str, Any]:
+    if not tables.is_mislabelled:
+        return {"verdict": "ok", "likely_pre_tokenizer": None, "cause": None, "fix": None}
+    name = _likeliest_name(tables)
+    fault = f"the wrong pre-tokenizer, '{tables.pre_name}'" if tables.pre_name else "no pre-tokenizer"
+    setting = f"""kv_overrides={{"tokenizer.ggml.pre": "{name or "NAME"}"}}"""
+    return {
+        "verdict": "mislabelled",
+        "likely_pre_tokenizer": name,
+        "cause": f"the file probably names {fault}: {tables.cut_tokens:,} ASCII tokens are always cut apart"
+        + (f", and '{name}' fits them" if name else ""),
+        "fix": f"convert the model again with a current llama.cpp, or load it with {setting}",
+    }
+
+
 def examine(tables: Tables) -> dict[str, Any]:
     never = np.flatnonzero(~tables.producible()).tolist()
     causes = {token: _why_unproducible(tables, token) for token in never}
     return {
+        **_diagnosis(tables),
         "host": llama_cpp.__version__,
         "kernels": tables.kernels,
         "tokenizer": tables.model_name,
@@ -58,6 +98,16 @@ def examine(tables: Tables) -> dict[str, Any]:
             for token, cause in causes.items()
         ],
     }
+
+
+def _differences(result: dict[str, Any]) -> list[str]:
+    found = [f"against        {result['differing']:,} of {result['texts']:,} texts are tokenized differently"]
+    for difference in result["first"]:
+        found.append(f'  text         "{difference["text"]}", at token {difference["index"]}')
+        for side in ("gguf", "publisher"):
+            tokens = "  ".join(f'{token["id"]} "{token["piece"]}"' for token in difference[side])
+            found.append(f"    {side:<11}{tokens or 'nothing'}")
+    return found
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
@@ -77,7 +127,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
         )
     lines.append(f"never produced {len(found['unproducible']):,} tokens")
     counts = Counter(entry["cause"] for entry in found["unproducible"])
-    lines += [f"  {count:>8,}  {_EXPLANATIONS[cause]}" for cause, count in counts.most_common()]
+    lines += [f"  {number:>8,}  {_EXPLANATIONS[cause]}" for cause, number in counts.most_common()]
     suspects = [
         entry for entry in found["unproducible"] if entry["cause"] in ("unreachable", "holds_special")
     ]
@@ -88,20 +138,37 @@ def _lines(found: dict[str, Any]) -> list[str]:
         lines.append(
             "If the model was trained to write these, masking changes its text; mode rewrite keeps it."
         )
+    if found["against"]:
+        lines += _differences(found["against"])
+    lines += [f"{key:<15}{found[key]}" for key in ("verdict", "cause", "fix") if found[key]]
     return lines
 
 
-def doctor(model: options.Model = None, as_json: options.Json = False) -> None:
+def doctor(
+    model: options.Model = None,
+    as_json: options.Json = False,
+    against: Annotated[
+        Path | None, typer.Option(help="The publisher's tokenizer.json, to compare with on varied text.")
+    ] = None,
+) -> None:
     """Show how a model's tokenizer is checked, and what looks wrong with it. Needs no weights.
+
+    The exit status is 1 if it is mislabelled, or differs from the one that it is compared with.
 
     Example: canonical-llama doctor -m model.gguf --json
     """
+    publisher = comparison.load(against) if against else None
     path = store.resolve(model)
     with terminal.progress_bar() as bar, warnings.catch_warnings():
         bar.add_task("Trying every token", total=None)
         warnings.simplefilter("ignore")  # the findings say the same
-        found = examine(Tables.from_file(path))
+        tables = Tables.from_file(path)
+        found = examine(tables)
+        found["against"] = comparison.compare(path, tables, publisher) if against else None
+    if found["verdict"] == "ok" and against and found["against"]["differing"]:
+        found |= _DIFFERS
     if as_json:
         terminal.print_json(found)
     else:
         print(*map(terminal.one_line, _lines(found)), sep="\n")
+    raise typer.Exit(int(found["verdict"] != "ok"))

@@ -9,10 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import llama_cpp
-from llama_cpp import _ggml, _logger
-
-from canonical_llama._native.compat import api
+from canonical_llama._native.compat import api, check_supported, libraries
 from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi
 
 _DEVICE_SYMBOLS = """
@@ -29,25 +26,24 @@ def pointer_to(value: Any, kind: str = "void *") -> Pointer:
 
 def symbols(*, device: bool = False) -> tuple[Pointer, object]:
     """A `cl_symbol` list from the loaded llama.cpp, and the names, which must outlive its use."""
-    libraries = [llama_cpp.llama_cpp._lib, _ggml.libggml]
-    if os.name == "nt":  # a DLL's handle does not reach the DLLs that it depends on
-        libraries.append(ctypes.CDLL("ggml-base.dll", winmode=0))
+    loaded = libraries()
     entries = [
         (ffi.new("char[]", name.encode()), pointer_to(getattr(library, name), "void (*)(void)"))
         for name in (_DEVICE_SYMBOLS.split() if device else HOST_SYMBOLS)
-        for library in libraries
+        for library in loaded
         if hasattr(library, name)
     ]
     return ffi.new("cl_symbol[]", [*entries, (ffi.NULL, ffi.NULL)]), entries
 
 
 def model_destructor() -> Pointer:
-    return pointer_to(llama_cpp.llama_cpp._lib.llama_model_free, "void (*)(void *)")
+    return pointer_to(libraries()[0].llama_model_free, "void (*)(void *)")
 
 
 @contextlib.contextmanager
 def loading(path: Path) -> Iterator[None]:
     """Hide llama.cpp's log, and turn a failure to load `path` into an error that names the cause."""
+    check_supported()
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise ValueError(f"{path} is not a GGUF file")
@@ -67,15 +63,15 @@ def loading(path: Path) -> Iterator[None]:
             message = f"cannot load {path}, which may be cut off, damaged or newer than llama.cpp: {cause}"
             raise ValueError(message) from None
         finally:
-            api.llama_log_set(_logger.llama_log_callback, None)
+            api.llama_log_set(api._logger.llama_log_callback, None)
 
 
 def load_without_weights(path: Path) -> Any:
     """A `llama_model` for the caller to free."""
-    params = api.llama_model_default_params()
-    params.vocab_only = True
-    params.n_gpu_layers = 0
     with loading(path):
+        params = api.llama_model_default_params()
+        params.vocab_only = True
+        params.n_gpu_layers = 0
         model = api.llama_model_load_from_file(os.fsencode(path), params)
         if not model:
             raise ValueError("llama.cpp gave no reason")
@@ -98,4 +94,4 @@ def trained_context(path: Path) -> int:
 
 def silence() -> None:
     """Hide llama.cpp's log, including the warnings that `verbose=False` lets through."""
-    _logger.logger.setLevel(logging.CRITICAL + 1)
+    api._logger.logger.setLevel(logging.CRITICAL + 1)

@@ -31,10 +31,9 @@ cl_status clpy_vocab_status(const cl_vocab *vocab) {
     return cl_vocab_status(vocab);
 }
 
-void clpy_vocab_tokens(const cl_vocab *vocab, uint16_t *flags, uint16_t *sizes) {
+void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags) {
     for (int32_t token = 0; token < vocab->size; token++) {
         flags[token] = vocab->tokens[token].flags;
-        sizes[token] = (uint16_t)cl_piece(vocab, token).size;
     }
 }
 
@@ -60,14 +59,24 @@ void clpy_vocab_producible(const cl_vocab *vocab, bool *producible) {
     }
 }
 
+int32_t clpy_vocab_cut_tokens(const cl_vocab *vocab) {
+    return vocab->native ? cl_count_cut_tokens(vocab) : 0;
+}
+
+clpy_fit clpy_vocab_fit(const cl_vocab *vocab, size_t family) {
+    const cl_family *found = cl_family_at(family);
+    cl_fit fit = {0};
+    cl_status status = found ? cl_family_fit(vocab, found, &fit) : CL_OK;
+    return (clpy_fit){status, found ? found->names : NULL, fit.cut_tokens, fit.cut_pairs};
+}
+
 cl_cursor *clpy_cursor_with(const cl_cursor *cursor, uint32_t flags) {
     cl_cursor changed = {cursor->owned, cl_rules_from(cursor->owned, flags), cursor->state};
     return cl_cursor_clone(&changed);
 }
 
-unsigned clpy_cursor_notes(const cl_cursor *cursor) {
-    const cl_state *state = &cursor->state;
-    return (state->spelled ? CLPY_SPELLED : 0U) | (state->unverified ? CLPY_UNVERIFIED : 0U);
+bool clpy_cursor_lost_its_place(const cl_cursor *cursor) {
+    return cursor->state.unverified;
 }
 
 bool clpy_cursor_may_choose(const cl_cursor *cursor, int32_t token) {
@@ -108,21 +117,14 @@ clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size) {
     cl_ids out = {0};
     cl_state state = cursor->state;
     cl_status status = cl_spell(&cursor->rules, &state, (cl_bytes){(const uint8_t *)text, size}, false, &out);
-    return (clpy_ids){status, out.ids, out.count};
+    return (clpy_ids){status, out.ids, out.count, cl_state_can_end(cursor->owned, &state)};
 }
 
 clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip) {
     cl_ids out = {0};
     cl_state state = cursor->state;
     cl_status status = cl_respell(&cursor->rules, &state, ids, count, strip, &out);
-    return (clpy_ids){status, out.ids, out.count};
-}
-
-clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most, bool checked) {
-    cl_ids out = {0};
-    cl_status status = cl_openers(&cursor->rules, &cursor->state, (cl_bytes){(const uint8_t *)text, size},
-                                  most, checked, &out);
-    return (clpy_ids){status, out.ids, out.count};
+    return (clpy_ids){status, out.ids, out.count, cl_state_can_end(cursor->owned, &state)};
 }
 
 void clpy_free(void *memory) {

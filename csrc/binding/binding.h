@@ -19,19 +19,29 @@ CL_API cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *
 CL_API void clpy_vocab_own_model(cl_vocab *vocab, void *model, void (*free_model)(void *));
 CL_API clpy_description clpy_vocab_describe(const cl_vocab *vocab);
 CL_API cl_status clpy_vocab_status(const cl_vocab *vocab);
-CL_API void clpy_vocab_tokens(const cl_vocab *vocab, uint16_t *flags, uint16_t *sizes);
+CL_API void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags);
 CL_API const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t *size);
 /* Whether some context lets the tokenizer produce each token. */
 CL_API void clpy_vocab_producible(const cl_vocab *vocab, bool *producible);
+/* How many learnt ASCII tokens the pre-tokenizer always cuts apart. 0 on the fallback. */
+CL_API int32_t clpy_vocab_cut_tokens(const cl_vocab *vocab);
+
+typedef struct {
+    cl_status status;
+    const char *names; /* between spaces; NULL past the last family */
+    int32_t cut_tokens, cut_pairs;
+} clpy_fit;
+
+/* See cl_family_fit. Native only. */
+CL_API clpy_fit clpy_vocab_fit(const cl_vocab *vocab, size_t family);
 
 /* ---- Cursor ---- */
 
 enum { CLPY_SPELL_CONTROL = 4 /* a flag: ordinary pieces may spell control tokens, and no others */ };
-enum { CLPY_SPELLED = 1, CLPY_UNVERIFIED = 2 };
 
 /* The same position under other flags. */
 CL_API cl_cursor *clpy_cursor_with(const cl_cursor *cursor, uint32_t flags);
-CL_API unsigned clpy_cursor_notes(const cl_cursor *cursor);
+CL_API bool clpy_cursor_lost_its_place(const cl_cursor *cursor);
 CL_API bool clpy_cursor_may_choose(const cl_cursor *cursor, int32_t token);
 CL_API size_t clpy_cursor_count_allowed(const cl_cursor *cursor, const int32_t *tokens, size_t count);
 /* Pushes ids for as long as they are viable, and returns how many were. */
@@ -39,17 +49,16 @@ CL_API size_t clpy_cursor_follow(cl_cursor *cursor, const int32_t *ids, size_t c
 /* Moves to the state, of all that an unknown context may have left, that suits these ids best. */
 CL_API void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count);
 
-/* The functions of cursor/spell.h. They leave the cursor alone. Free the ids with clpy_free. */
+/* See cursor/spell.h. These leave the cursor alone. Free the ids with clpy_free. */
 typedef struct {
     cl_status status;
     int32_t *ids;
     size_t count;
+    bool can_end; /* after a spelling */
 } clpy_ids;
 
 CL_API clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size);
 CL_API clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip);
-CL_API clpy_ids clpy_openers(const cl_cursor *cursor, const char *text, size_t size, size_t most,
-                             bool checked);
 CL_API void clpy_free(void *memory);
 
 /* ---- Sampler ---- */

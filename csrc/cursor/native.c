@@ -21,15 +21,9 @@ static int32_t word_after(const cl_native *native, int32_t word, int32_t symbol)
     return symbol == CL_NONE ? 0 : cl_trie_child(&native->words, word, symbol);
 }
 
+/* There is room: see check_readings in splitter.c. */
 static void add_reading(cl_native_state *state, cl_reading reading) {
-    for (int32_t i = 0; i < state->count; i++) {
-        if (state->readings[i].split == reading.split && state->readings[i].word == reading.word) {
-            return;
-        }
-    }
-    if ((size_t)state->count < CL_LENGTH(state->readings)) {
-        state->readings[state->count++] = reading;
-    }
+    state->readings[state->count++] = reading;
 }
 
 static bool cross_seam(const cl_native *native, cl_native_state *state, const unit *next, int seams) {

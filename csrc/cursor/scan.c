@@ -37,16 +37,20 @@ static bool loses_whitespace(const cl_vocab *vocab, const cl_scan *scan, cl_byte
            (last == CL_NONE || (last != special && !outranks(vocab, last, special)));
 }
 
-static void remember(cl_scan *scan, int32_t depth, int32_t size, int32_t special) {
+/* The occurrence would have a byte in it and one still to come, and be no longer than it. */
+static bool may_cover(const cl_vocab *vocab, cl_recent_special recent, int32_t depth) {
+    return recent.distance < depth && (size_t)recent.distance + 2 <= cl_piece(vocab, recent.token).size;
+}
+
+static void remember(const cl_vocab *vocab, cl_scan *scan, int32_t depth, int32_t size, int32_t special) {
     uint8_t kept = 0;
-    size_t full = special != CL_NONE && scan->recent_count == CL_LENGTH(scan->recent);
-    for (size_t i = full; i < scan->recent_count; i++) {
-        if (scan->recent[i].distance + size < depth) {
-            scan->recent[kept++] =
-                (cl_recent_special){scan->recent[i].token, scan->recent[i].distance + size};
+    for (size_t i = 0; i < scan->recent_count; i++) {
+        cl_recent_special recent = {scan->recent[i].token, scan->recent[i].distance + size};
+        if (may_cover(vocab, recent, depth)) {
+            scan->recent[kept++] = recent;
         }
     }
-    if (special != CL_NONE) {
+    if (special != CL_NONE && may_cover(vocab, (cl_recent_special){special, 0}, depth)) {
         scan->recent[kept++] = (cl_recent_special){special, 0};
     }
     scan->recent_count = kept;
@@ -76,7 +80,7 @@ cl_scan_result cl_scan_read(const cl_rules *rules, cl_scan *scan, cl_bytes text,
             }
         }
     }
-    remember(scan, specials->trie.nodes[node].depth, (int32_t)text.size, special);
+    remember(vocab, scan, specials->trie.nodes[node].depth, (int32_t)text.size, special);
     scan->node = node;
     scan->last_special = special;
     scan->after_space = cl_is_space(text.data[text.size - 1]);

@@ -1,6 +1,6 @@
 #include "cursor/spell.h"
 
-#define MAX_BACKTRACK 1024 /* tokens */
+#define CHECKPOINT_EVERY ((size_t)512) /* tokens */
 
 static bool append(cl_ids *out, int32_t token) {
     if (!cl_reserve(&out->ids, &out->capacity, out->count + 1, sizeof *out->ids)) {
@@ -76,52 +76,113 @@ static void enter(const cl_vocab *vocab, frame *f, bool strip) {
     f->candidates = f->rest.size ? prefixes_of(vocab, &f->state, f->rest) : (prefixes){0};
 }
 
-static cl_status search(const cl_rules *rules, frame *ring, size_t slots, bool strip, bool must_end,
-                        cl_state *state, cl_ids *out) {
-    const cl_vocab *vocab = rules->vocab;
+/* The latest frames are in a ring. Earlier ones are rebuilt from checkpoints, since the end of a run of
+ * digits can decide how its start is split. */
+typedef struct {
+    const cl_rules *rules;
+    bool strip;
+    frame *ring;
+    size_t slots;
+    size_t floor; /* the earliest frame in the ring */
+    frame *checkpoints;
+    size_t checkpoint_capacity;
+} trail;
+
+static frame *frame_at(const trail *t, size_t depth) {
+    return &t->ring[depth % t->slots];
+}
+
+/* Fills in the frame after `depth`, unless the token is plainly wrong. */
+static bool descend(const trail *t, size_t depth, int32_t token) {
+    const cl_vocab *vocab = t->rules->vocab;
+    const frame *f = frame_at(t, depth);
+    frame *next = frame_at(t, depth + 1);
+    next->state = f->state;
+    if (!cl_state_step(t->rules, &next->state, token)) {
+        return false;
+    }
+    next->rest = cl_slice(f->rest, cl_text_of(vocab, token, f->state.opening).size, f->rest.size);
+    enter(vocab, next, t->strip);
+    return true;
+}
+
+/* Frees a slot for the frame after `depth`. */
+static bool make_room(trail *t, size_t depth) {
+    if (depth + 1 - t->floor < t->slots) {
+        return true;
+    }
+    if (t->floor % CHECKPOINT_EVERY == 0) {
+        size_t index = t->floor / CHECKPOINT_EVERY;
+        if (!cl_reserve(&t->checkpoints, &t->checkpoint_capacity, index + 1, sizeof(frame))) {
+            return false;
+        }
+        t->checkpoints[index] = *frame_at(t, t->floor);
+    }
+    t->floor++;
+    return true;
+}
+
+/* Brings back the frames just below the floor, by taking the same tokens again. */
+static void lower_floor(trail *t, const int32_t *taken) {
+    size_t index = (t->floor - 1) / CHECKPOINT_EVERY;
+    size_t start = index * CHECKPOINT_EVERY;
+    *frame_at(t, start) = t->checkpoints[index];
+    for (size_t depth = start + 1; depth < t->floor; depth++) {
+        descend(t, depth - 1, taken[depth - 1]);
+        frame *f = frame_at(t, depth);
+        int32_t tried;
+        do {
+            tried = next_prefix(t->rules, &f->state, f->rest, &f->candidates);
+        } while (tried != taken[depth] && tried != CL_NONE);
+    }
+    t->floor = start;
+}
+
+static cl_status search(trail *t, cl_bytes text, bool must_end, cl_state *state, cl_ids *out) {
+    const cl_rules *rules = t->rules;
     size_t base = out->count;
-    size_t floor = 0; /* the earliest frame that has not been overwritten */
-    enter(vocab, ring, strip);
-    for (size_t depth = 0;;) {
-        frame *f = &ring[depth % slots];
+    t->floor = 0;
+    t->ring[0] = (frame){.state = *state, .rest = text};
+    enter(rules->vocab, t->ring, t->strip);
+    for (;;) {
+        size_t depth = out->count - base;
+        frame *f = frame_at(t, depth);
         if (!f->rest.size &&
-            (must_end ? cl_state_can_end(vocab, &f->state) : cl_state_acceptable(rules, &f->state))) {
+            (must_end ? cl_state_can_end(rules->vocab, &f->state) : cl_state_acceptable(rules, &f->state))) {
             *state = f->state;
             return CL_OK;
         }
         int32_t token = next_prefix(rules, &f->state, f->rest, &f->candidates);
-        if (token == CL_NONE && depth == floor) {
-            out->count = base;
-            return CL_NOT_ALLOWED;
-        }
-        if (token == CL_NONE) {
-            out->count = base + --depth;
-            continue;
-        }
-        frame *next = &ring[(depth + 1) % slots];
-        floor = depth + 2 > slots ? CL_MAX(floor, depth + 2 - slots) : floor;
-        next->state = f->state;
-        if (cl_state_step(rules, &next->state, token)) {
-            if (!append(out, token)) {
+        if (token != CL_NONE) {
+            if (!make_room(t, depth) || (descend(t, depth, token) && !append(out, token))) {
                 return CL_OUT_OF_MEMORY;
             }
-            next->rest = cl_slice(f->rest, cl_text_of(vocab, token, f->state.opening).size, f->rest.size);
-            enter(vocab, next, strip);
-            depth++;
+            continue;
         }
+        if (!depth) {
+            return CL_NOT_ALLOWED;
+        }
+        if (depth == t->floor) {
+            lower_floor(t, out->ids + base);
+        }
+        out->count--;
     }
 }
 
 cl_status cl_spell(const cl_rules *rules, cl_state *state, cl_bytes text, bool strip, cl_ids *out) {
-    cl_rules lenient = {rules->vocab, rules->spelling, false};
-    size_t slots = CL_MIN(2 * text.size + 3, MAX_BACKTRACK);
-    frame *ring = malloc(slots * sizeof *ring);
-    cl_status status = ring ? CL_NOT_ALLOWED : CL_OUT_OF_MEMORY;
-    for (int must_end = 1; must_end >= 0 && status == CL_NOT_ALLOWED; must_end--) {
-        ring[0] = (frame){.state = *state, .rest = text};
-        status = search(&lenient, ring, slots, strip, must_end, state, out);
+    cl_utf8 last = state->character;
+    if (!cl_utf8_read_all(&last, text)) {
+        return CL_NOT_ALLOWED; /* which the search would find only after trying every way to get there */
     }
-    free(ring);
+    cl_rules lenient = {rules->vocab, rules->spelling, false};
+    trail t = {.rules = &lenient, .strip = strip, .slots = CL_MIN(2 * text.size + 3, 2 * CHECKPOINT_EVERY)};
+    t.ring = malloc(t.slots * sizeof *t.ring);
+    cl_status status = t.ring ? CL_NOT_ALLOWED : CL_OUT_OF_MEMORY;
+    for (int must_end = !last.missing; must_end >= 0 && status == CL_NOT_ALLOWED; must_end--) {
+        status = search(&t, text, must_end, state, out);
+    }
+    free(t.ring);
+    free(t.checkpoints);
     return status;
 }
 
@@ -157,7 +218,7 @@ cl_status cl_respell(const cl_rules *rules, cl_state *state, const int32_t *ids,
 
 /* ---- Openers ---- */
 
-#define MAX_OPENER_DEPTH 96 /* tokens; callers pass the text of 17 */
+#define MAX_OPENER_DEPTH 96 /* tokens; what gets this far is listed, so nothing is taken for settled */
 
 /* The tokens whose text may start with `text`, or a few more. */
 static cl_span extensions_of(const cl_vocab *vocab, cl_bytes text, bool spaced) {
@@ -192,7 +253,7 @@ static void list_openers(const cl_rules *rules, const cl_state *state, cl_bytes 
             if (rest.size && depth < MAX_OPENER_DEPTH) {
                 list_openers(rules, &next, rest, depth + 1, &further);
             }
-            if (!rest.size || further.found) {
+            if (!rest.size || depth == MAX_OPENER_DEPTH || further.found) {
                 list(l, token);
             }
         }

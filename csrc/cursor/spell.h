@@ -20,6 +20,6 @@ cl_status cl_respell(const cl_rules *rules, cl_state *state, const int32_t *ids,
 
 /* Appends up to `most` tokens with which some viable sequence from `state` begins to write `text`,
  * perhaps running past its end. No control token is among them. Unless `checked`, those that run past
- * the end at once are listed without being checked. */
+ * the end at once are listed without being checked. Nor is the text checked beyond 96 tokens. */
 cl_status cl_openers(const cl_rules *rules, const cl_state *state, cl_bytes text, size_t most, bool checked,
                      cl_ids *out);

@@ -25,12 +25,17 @@ typedef struct {
     int32_t distance; /* bytes of text since it ended */
 } cl_recent_special;
 
+/* A special token can cover a later occurrence only while less than its own length has followed it. So
+ * the last that is kept has at least 2 bytes, the one before it 4, then 8, and so on. */
+#define CL_MAX_RECENT 10
+_Static_assert(2 << CL_MAX_RECENT > CL_MAX_PIECE, "one more recent special token could be needed");
+
 typedef struct {
     int32_t node;         /* in cl_specials */
     int32_t last_special; /* if the text ends with one, or CL_NONE */
     bool after_space;
     uint8_t recent_count;
-    cl_recent_special recent[6]; /* those that a match in progress overlaps, oldest first */
+    cl_recent_special recent[CL_MAX_RECENT]; /* those that may cover a match in progress, oldest first */
 } cl_scan;
 
 typedef enum { CL_SCAN_REFUSED, CL_SCAN_CLEAN, CL_SCAN_SPELLED } cl_scan_result;
@@ -51,7 +56,7 @@ typedef struct {
 typedef struct {
     int32_t previous; /* symbol, or CL_NONE */
     int32_t count;
-    cl_reading readings[12];
+    cl_reading readings[CL_MAX_READINGS];
 } cl_native_state;
 
 #define CL_WINDOW 32

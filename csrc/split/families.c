@@ -70,7 +70,7 @@ static const cl_family families[] = {
     {" gpt-2 phi-2 jina-es jina-de gigachat jina-v2-es jina-v2-de a.x-4.0 mellum modern-bert jina-v1-en"
      " jina-v2-code roberta-bpe exaone4 mpt olmo jais trillion granite-docling ", {GPT2}, false},
     {" smollm starcoder refact command-r codeshell exaone minerva-7b mellum2 ", {DIGIT, GPT2}, false},
-    {" llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 jina-v5-nano lfm2 dbrx smaug-bpe chatglm-bpe"
+    {" llama-bpe llama-v3 llama3 falcon3 falcon-h1 midm-2.0 jina-v5-nano lfm2 dbrx smaug-bpe chatglm-bpe"
      " glm4 glm5 ", {CONTRACTION "|" WORD "|" DIGITS REST}, false},
     {" qwen2 deepseek-r1-qwen kormo f2llmv2 domyn-edge megrez stablelm2 hunyuan solar-open grok-2"
      " bailingmoe bailingmoe2 llada-moe ", {QWEN2}, false},
@@ -127,6 +127,10 @@ static bool lists(const char *names, const char *name) {
         }
     }
     return false;
+}
+
+const cl_family *cl_family_at(size_t index) {
+    return index < CL_LENGTH(families) ? &families[index] : NULL;
 }
 
 const cl_family *cl_family_find(const char *name, const cl_family *previous) {

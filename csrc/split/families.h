@@ -15,3 +15,5 @@ extern const cl_family cl_sentencepiece;
 /* The first family with this name after `previous`, which may be NULL. Where llama.cpp has changed a
  * pattern, a name has several families, and the self-test chooses. */
 const cl_family *cl_family_find(const char *name, const cl_family *previous);
+/* For going through them all, the commonest first. NULL past the last. */
+const cl_family *cl_family_at(size_t index);

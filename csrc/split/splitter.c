@@ -174,6 +174,57 @@ static cl_status minimize(cl_automaton *automaton, cl_error *error) {
     }
 }
 
+/* ---- The bound on readings, by following all of them through every text at once ---- */
+
+typedef struct {
+    uint16_t states[2 * CL_MAX_READINGS]; /* sorted; a state counts once for each reading that is in it */
+    size_t count;
+} readings;
+
+static void add_reading(readings *all, uint16_t state) {
+    if (state == CL_DEAD) {
+        return;
+    }
+    size_t at = all->count++;
+    for (; at && all->states[at - 1] > state; at--) {
+        all->states[at] = all->states[at - 1];
+    }
+    all->states[at] = state;
+}
+
+/* Tokens allow a cut only at their seams, so the checker's readings are always among these. */
+static cl_status check_readings(const cl_automaton *automaton, cl_error *error) {
+    cl_interner seen = {0};
+    cl_status status = CL_OK;
+    for (uint16_t state = CL_FRESH; !status && state < automaton->state_count; state++) { /* any opening */
+        status = cl_intern(&seen, &state, sizeof state) == CL_NONE ? cl_out_of_memory(error) : CL_OK;
+    }
+    for (int32_t next = 0; !status && next < seen.count; next++) {
+        cl_bytes before = cl_interned(&seen, next);
+        readings seam = {0};
+        for (size_t at = 0; at < before.size; at += sizeof(uint16_t)) {
+            uint16_t state;
+            memcpy(&state, before.data + at, sizeof state);
+            add_reading(&seam, state);
+            add_reading(&seam, cl_after_cut(automaton, state));
+        }
+        if (seam.count > CL_MAX_READINGS) {
+            status = cl_fail(error, CL_UNSUPPORTED, "the split patterns leave too many cuts undecided");
+        }
+        for (int32_t class = 0; !status && class < automaton->width - 2; class++) {
+            readings after = {0};
+            for (size_t i = 0; i < seam.count; i++) {
+                add_reading(&after, cl_after_class(automaton, seam.states[i], class));
+            }
+            if (after.count && cl_intern(&seen, after.states, after.count * sizeof(uint16_t)) == CL_NONE) {
+                status = cl_out_of_memory(error);
+            }
+        }
+    }
+    cl_interner_free(&seen);
+    return status;
+}
+
 /* The automaton that makes the whole text one piece. */
 static cl_status start_unsplit(cl_automaton *automaton, int32_t classes, cl_error *error) {
     enum { AFTER_CUT = CL_FRESH + 1, INSIDE, STATES };
@@ -208,7 +259,7 @@ cl_status cl_splitter_build(cl_splitter *splitter, const char *const *patterns, 
         status = status ? status : minimize(&splitter->automaton, error);
     }
     cl_interner_free(&sets);
-    return status;
+    return status ? status : check_readings(&splitter->automaton, error);
 }
 
 void cl_splitter_free(cl_splitter *splitter) {

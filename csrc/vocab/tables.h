@@ -146,6 +146,19 @@ void cl_native_free(cl_vocab *vocab);
 
 cl_status cl_words_build(cl_vocab *vocab, const cl_source *source, cl_error *error);
 
+/* ---- fit.c ---- */
+
+/* How many ASCII tokens the vocabulary's own splitter cuts apart in every context. Native only. */
+int32_t cl_count_cut_tokens(const cl_vocab *vocab);
+
+typedef struct {
+    int32_t cut_tokens;
+    int32_t cut_pairs; /* of consecutive ids. Among families that cut no tokens, the strictest cuts most. */
+} cl_fit;
+
+/* The same for any family. It builds that family's splitter, which takes tens of milliseconds. */
+cl_status cl_family_fit(const cl_vocab *vocab, const cl_family *family, cl_fit *fit);
+
 /* ---- tables.c ---- */
 
 /* The tables that both paths need. Takes over the source's tokenizer, also on failure. */

@@ -1,0 +1,190 @@
+"""What the responses of different servers say about their tokens, in one form."""
+
+import codecs
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+SHORT_LIST = "the listed tokens do not add up to the text"
+
+_ID_AS_TEXT = re.compile(r"token_id:(\d{1,10})")  # vLLM's return_tokens_as_token_ids
+_LLAMA_SERVER_FINISH = {"eos": "stop", "word": "stop", "limit": "length"}
+
+
+def _legible(data: bytes) -> str:
+    return data.decode(errors="ignore").replace("\ufffd", "")
+
+
+class Unrecoverable(Exception):
+    """The record is well formed, but does not tell which tokens were generated."""
+
+
+class Entry(NamedTuple):
+    """One item of a list of logprobs."""
+
+    data: bytes
+    as_bytes: bool
+    """Whether it came as bytes. A string cannot hold part of a character."""
+    id: int | None = None
+
+
+@dataclass
+class Reply:
+    """One choice of a response, or of a chunk."""
+
+    is_chat: bool
+    text: str = ""
+    reasoning: str = ""
+    calls_tools: bool = False
+    entries: list[Entry] | None = None
+    ids: list[int] | None = None
+    prompt_ids: list[int] | None = None
+    finish: str | None = None
+    streamed: bool = False
+
+    def is_within(self, data: bytes) -> bool:
+        """Tokens may hold more than the text: a stop string, marks around reasoning, a healed prompt."""
+        listed = _legible(data)
+        parts = (_legible(part.encode(errors="ignore")) for part in (self.reasoning, self.text))
+        return all(part.removeprefix(" ") in listed for part in parts)
+
+
+@dataclass
+class Response:
+    replies: list[tuple[int, Reply]]
+    """Each with its choice's index."""
+    count: int | None = None
+    """How many tokens the server says that it has generated."""
+    stream: Hashable = None
+    """What all chunks of one stream would have in common."""
+    is_chunk: bool | None = False
+    """None if it could be a whole response or a stream's last chunk."""
+    counts_up: bool = False
+    """Whether every chunk has a greater count than the one before."""
+
+
+def checked_ids(value: object, name: str) -> list[int]:
+    if not isinstance(value, list) or not set(map(type, value)) <= {int}:
+        raise ValueError(f"{name} must be an array of integers")
+    return value
+
+
+def _ids_at(holder: dict[str, Any], name: str) -> list[int] | None:
+    return None if holder.get(name) is None else checked_ids(holder[name], name)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):  # a message's content, in parts
+        return "".join(part.get("text") or "" for part in value)
+    if not isinstance(value, str | None):
+        raise ValueError("the response's text is not a string")
+    return value or ""
+
+
+def _number(value: object) -> int | None:
+    return value if type(value) is int else None
+
+
+def _entry(text: object, data: object = None, token: object = None) -> Entry:
+    if data is not None:
+        return Entry(bytes(checked_ids(data, "bytes")), True, _number(token))
+    if not isinstance(text, str):
+        raise ValueError("a token in the logprobs is not a string")
+    if text.startswith("bytes:") and "\\x" in text:  # OpenAI's way to write part of a character
+        return Entry(codecs.decode(text[6:], "unicode_escape").encode("latin-1"), True, _number(token))
+    return Entry(text.encode(errors="surrogatepass"), False, _number(token))
+
+
+def _list_tokens(reply: Reply, items: list[Any] | None) -> Reply:
+    if items is not None:
+        reply.entries = [_entry(item.get("token"), item.get("bytes"), item.get("id")) for item in items]
+        named = [_ID_AS_TEXT.fullmatch(item.get("token") or "") for item in items]
+        if reply.ids is None and items and all(named):
+            reply.ids = [int(match[1]) for match in named if match]
+    return reply
+
+
+def _from_message(message: dict[str, Any]) -> Reply:
+    reasoning = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
+    calls_tools = bool(message.get("tool_calls") or message.get("function_call"))
+    return Reply(True, _text(message.get("content")), _text(reasoning), calls_tools)
+
+
+def _from_choice(choice: dict[str, Any], response: dict[str, Any]) -> Reply:
+    message = choice.get("message") or choice.get("delta") or {}
+    reply = Reply(False, _text(choice["text"])) if "text" in choice else _from_message(message)
+    reply.finish = choice.get("finish_reason") or None
+    reply.ids = _ids_at(choice, "token_ids")
+    reply.prompt_ids = _ids_at(choice if choice.get("prompt_token_ids") else response, "prompt_token_ids")
+    logprobs = choice.get("logprobs") or {}
+    items = logprobs.get("content")
+    if items is None and logprobs.get("tokens") is not None:
+        items = [{"token": token} for token in logprobs["tokens"]]
+    return _list_tokens(reply, items)
+
+
+def _from_openai(record: dict[str, Any]) -> Response:
+    choices = record["choices"]
+    replies = [(int(choice.get("index") or 0), _from_choice(choice, record)) for choice in choices]
+    count = _number((record.get("usage") or {}).get("completion_tokens"))
+
+    def goes_on(choice: dict[str, Any]) -> bool:
+        """A text completion's chunk differs from a whole one only by having no finish reason."""
+        may_have_one = "finish_reason" in choice or ("id" in record and count is None)
+        return "text" in choice and may_have_one and not choice.get("finish_reason")
+
+    is_chunk: bool | None = None
+    if any(choice.get("message") for choice in choices):
+        is_chunk = False
+    elif str(record.get("object")).endswith(".chunk") or any("delta" in c or goes_on(c) for c in choices):
+        is_chunk = True
+    if count is None:  # llama-server's streams have only this, unless the request asks for usage
+        count = _number((record.get("timings") or {}).get("predicted_n"))
+    return Response(replies, count, str(record.get("id")), is_chunk)
+
+
+def _from_llama_server(record: dict[str, Any]) -> Response:
+    """Its own `/completion`. A chunk names only the last of the tokens that wrote its text."""
+    reply = Reply(False, _text(record["content"]))
+    is_chunk, count = record.get("stop") is False, _number(record.get("tokens_predicted"))
+    if is_chunk and (count == 0 or "prompt_progress" in record):
+        return Response([], is_chunk=True)
+    ids, items = _ids_at(record, "tokens"), record.get("completion_probabilities")
+    if items:
+        _list_tokens(reply, [{"token": item.get("content"), **item} for item in items])  # its former name
+    if is_chunk and ids and len(ids) == 1:
+        reply.entries = reply.entries or [_entry(reply.text, token=ids[0])]
+    elif ids:
+        reply.ids = ids
+    if not is_chunk:
+        reply.finish = _LLAMA_SERVER_FINISH.get(record.get("stop_type", ""), "unstated")
+    could_be_chunk = None if not reply.text else False
+    stream = ("llama-server", _number(record.get("index")))
+    return Response([(0, reply)], count, stream, is_chunk or could_be_chunk, counts_up=is_chunk)
+
+
+def _from_ollama(record: dict[str, Any]) -> Response:
+    reply = _from_message(record.get("message") or {**record, "content": record["response"]})
+    reply.is_chat = "message" in record
+    reply.finish = record.get("done_reason") or ("unstated" if record["done"] else None)
+    replies = [(0, _list_tokens(reply, record.get("logprobs")))]
+    stream = ("ollama", str(record.get("model")))
+    return Response(replies, _number(record.get("eval_count")), stream, None if record["done"] else True)
+
+
+def read_response(record: object) -> Response:
+    """Raises ValueError if it is none, or malformed."""
+    if isinstance(record, dict):
+        try:
+            if isinstance(record.get("choices"), list):
+                return _from_openai(record)
+            if "content" in record and record.keys() & {"tokens", "tokens_predicted", "stop"}:
+                return _from_llama_server(record)
+            if "done" in record and record.keys() & {"response", "message"}:
+                return _from_ollama(record)
+        except (AttributeError, TypeError, KeyError, OverflowError) as error:
+            raise ValueError("the response's choices or tokens are malformed") from error
+        if "error" in record:
+            raise ValueError("this is a server's error, not a reply")
+    raise ValueError("expected an array of ids, an object with ids, or a server's response")

@@ -1,0 +1,86 @@
+"""Telling a sound tokenizer from a mislabelled one, and from its publisher's."""
+
+import json
+import warnings
+
+import gguf
+import pytest
+import tokenizers
+from support import assets, files
+from support.command import run
+from support.loading import open_llama, real_vocabulary
+
+import canonical_llama as cl
+from canonical_llama._cli import doctor
+
+
+def test_llama_3_labelled_default(tmp_path):
+    result = run("doctor", "-m", files.relabel("llama-bpe", "default", tmp_path))
+    assert result.returncode == 1
+    verdict, cause, fix = result.stdout.splitlines()[-3:]
+    assert verdict.split() == ["verdict", "mislabelled"]
+    assert "the wrong pre-tokenizer, 'default'" in cause
+    assert '{"tokenizer.ggml.pre": "llama-bpe"}' in fix
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "label", "right"),
+    [("gpt-2", "smollm", "gpt-2"), ("qwen2", "default", "qwen2"), ("llama-bpe", "qwen2", "llama-bpe")],
+)
+def test_the_fix_works_and_the_warning_comes_once(tmp_path, vocabulary, label, right):
+    path = files.relabel(vocabulary, label, tmp_path)
+    with open_llama(path, vocab_only=True) as llm:
+        with pytest.warns(RuntimeWarning, match=f"'{label}' can never write") as caught:
+            cl.attach(llm).detach()
+            cl.attach(llm).detach()
+        assert [warning.filename for warning in caught] == [__file__]
+        assert doctor._diagnosis(cl.Vocabulary.from_llama(llm)._tables)["likely_pre_tokenizer"] == right
+    with open_llama(path, vocab_only=True, kv_overrides={"tokenizer.ggml.pre": right}) as llm:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            cl.attach(llm).detach()
+        assert cl.Vocabulary.from_llama(llm)._tables.native
+
+
+@pytest.mark.parametrize("name", assets.VOCABULARIES)
+def test_only_files_without_a_name_are_suspected(name):
+    assert real_vocabulary(name)[0]._tables.is_mislabelled == (name in ("aquila", "gpt-neox"))
+
+
+@pytest.fixture(scope="module")
+def publisher(tmp_path_factory):
+    """GPT-2's tokenizer.json, from the tokens and merges of the GGUF file."""
+    fields = gguf.GGUFReader(assets.vocabulary("gpt-2")).fields
+    tokens, merges = (fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "merges"))
+    model = tokenizers.models.BPE({t: n for n, t in enumerate(tokens)}, [tuple(m.split(" ")) for m in merges])
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    tokenizer.enable_truncation(4)
+    path = tmp_path_factory.mktemp("publisher") / "tokenizer.json"
+    tokenizer.save(str(path))
+    return path
+
+
+def test_against_the_same_tokenizer(publisher):
+    result = run("doctor", "--json", "-m", assets.vocabulary("gpt-2"), "--against", publisher)
+    found = json.loads(result.stdout)
+    assert (result.returncode, found["verdict"], found["against"]["differing"]) == (0, "ok", 0)
+    assert found["against"]["texts"] > 2000
+
+
+def test_against_one_that_normalizes(publisher, tmp_path):
+    changed = {**json.loads(publisher.read_bytes()), "normalizer": {"type": "Lowercase"}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(changed), encoding="utf-8-sig")
+    result = run("doctor", "-m", assets.vocabulary("gpt-2"), "--against", tmp_path)
+    assert result.returncode == 1
+    assert '    gguf       464 "The"' in result.stdout
+    assert '    publisher  1169 "the"' in result.stdout
+    assert "verdict        differs" in result.stdout
+
+
+def test_against_another_kind_of_file():
+    result = run("doctor", "-m", assets.vocabulary("gpt-2"), "--against", __file__)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "is not a tokenizer.json" in result.stderr
