@@ -1,5 +1,5 @@
-/* Continues a prompt with canonical sampling in a plain llama.cpp chain, and then asks llama.cpp's
- * own tokenizer whether it would have written the same tokens.
+/* Continues a prompt with the sequence engine, which heals the prompt's end and respells split words. Then
+ * asks llama.cpp's own tokenizer whether it would have written the same tokens.
  *
  *     generate MODEL.gguf PROMPT
  */
@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { CONTEXT = 512, NEW_TOKENS = 64, MAX_PIECE = 1024 };
+enum { CONTEXT = 512, NEW_TOKENS = 32, MAX_PIECE = 1024 };
 
 static void quiet(enum ggml_log_level level, const char *text, void *data) {
     (void)data;
@@ -19,74 +19,104 @@ static void quiet(enum ggml_log_level level, const char *text, void *data) {
     }
 }
 
-/* Appends to `ids`, and returns the longest canonical length: a limit can fall inside a character. */
-static int generate(struct llama_context *context, cl_vocab *tables, llama_token *ids, int count) {
-    const struct llama_vocab *vocab = llama_model_get_vocab(llama_get_model(context));
-    cl_sampler_params params = cl_sampler_defaults();
-    params.temperature = 1;
-    struct llama_sampler *canonical = cl_sampler_new(tables, &params, NULL);
-    if (!canonical) {
-        return -1;
+/* Returns the position of the batch's first token, or -1. */
+static int evaluate(struct llama_context *context, struct llama_batch *batch, const cl_step *step) {
+    int first = (int)step->keep;
+    if (!llama_memory_seq_rm(llama_get_memory(context), 0, first, -1)) {
+        /* A recurrent model. A real program would go back to a state that it saved at step->floor. */
+        llama_memory_clear(llama_get_memory(context), true);
+        first = 0;
     }
-    struct llama_sampler *chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
-    llama_sampler_chain_add(chain, canonical); /* bias, penalties and a grammar would go before it */
-    for (int i = 0; i < count; i++) {
-        llama_sampler_accept(canonical, ids[i]);
+    batch->n_tokens = (int)step->context_count - first;
+    for (int i = 0; i < batch->n_tokens; i++) {
+        batch->token[i] = step->context[first + i];
+        batch->pos[i] = first + i;
+        batch->n_seq_id[i] = 1;
+        batch->seq_id[i][0] = 0;
+        batch->logits[i] = false;
     }
-
-    int prompt = count;
-    for (int done = 0; count < prompt + NEW_TOKENS; done = count++) {
-        if (llama_decode(context, llama_batch_get_one(ids + done, count - done))) {
-            break;
-        }
-        ids[count] = llama_sampler_sample(chain, context, -1);
-        if (cl_sampler_status(canonical) != CL_OK || llama_vocab_is_eog(vocab, ids[count])) {
-            break;
-        }
+    for (size_t i = 0; i < step->row_count; i++) {
+        batch->logits[(int)step->rows[i] - first] = true;
     }
-    llama_sampler_free(chain);
-    while (count > prompt && !cl_vocab_is_canonical(tables, ids, (size_t)count)) {
-        count--;
-    }
-    return count;
+    return llama_decode(context, *batch) ? -1 : first;
 }
 
-static bool print_and_check(const struct llama_vocab *vocab, const char *prompt, const llama_token *ids,
-                            int start, int count) {
-    static char text[CONTEXT * MAX_PIECE];
-    llama_token again[CONTEXT];
-    int size = snprintf(text, sizeof text, "%s", prompt);
-    for (int i = start; i < count; i++) {
-        size += llama_token_to_piece(vocab, ids[i], text + size, MAX_PIECE, 0, true);
+static bool generate(struct llama_context *context, cl_sequence *sequence) {
+    struct llama_batch batch = llama_batch_init(CONTEXT, 0, 1);
+    const cl_step *step = cl_sequence_step(sequence);
+    int first = 0;
+    bool ok = true;
+    while (ok && !step->end) {
+        first = step->row_count ? evaluate(context, &batch, step) : first;
+        ok = first >= 0 &&
+             cl_sequence_read(sequence, llama_get_logits_ith(context, (int)step->row - first), NULL) == CL_OK;
     }
-    bool same = llama_tokenize(vocab, text, size, again, CONTEXT, true, true) == count &&
-                memcmp(again, ids, (size_t)count * sizeof *ids) == 0;
+    llama_batch_free(batch);
+    return ok;
+}
+
+static int count_events(const cl_sequence *sequence, cl_event_kind kind) {
+    size_t count;
+    const cl_event *events = cl_sequence_events(sequence, &count);
+    int found = 0;
+    for (size_t i = 0; i < count; i++) {
+        found += events[i].kind == kind;
+    }
+    return found;
+}
+
+static bool print_and_check(const struct llama_vocab *vocab, const char *prompt,
+                            const cl_sequence *sequence) {
+    static char text[CONTEXT * MAX_PIECE];
+    const cl_step *step = cl_sequence_step(sequence);
+    int size = snprintf(text, sizeof text, "%s", prompt);
+    for (size_t i = step->start; i < step->count; i++) {
+        char piece[MAX_PIECE];
+        int length = llama_token_to_piece(vocab, step->ids[i], piece, MAX_PIECE, 0, true);
+        for (int at = i == step->start ? (int)step->skip : 0; at < length;
+             at++) { /* the rest is the prompt's */
+            text[size++] = piece[at];
+        }
+    }
+    llama_token again[CONTEXT];
+    bool same = llama_tokenize(vocab, text, size, again, CONTEXT, true, true) == (int)step->count &&
+                memcmp(again, step->ids, step->count * sizeof *again) == 0;
     for (int i = 0; i < size; i++) { /* a model's escape codes must not reach the terminal */
         putchar((unsigned char)text[i] < ' ' && text[i] != '\n' ? '?' : text[i]);
     }
-    printf("\n[%d new tokens, %s]\n", count - start, same ? "canonical" : "NOT canonical");
+    printf("\n[%zu new tokens, %d healed, %d rewritten, %s]\n", step->count - step->start,
+           count_events(sequence, CL_EVENT_HEALED), count_events(sequence, CL_EVENT_REWRITTEN),
+           same ? "canonical" : "NOT canonical");
     return same;
 }
 
 static bool run(struct llama_model *model, const char *path, const char *prompt) {
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
     const cl_symbol host[] = {CL_HOST_SYMBOLS};
-    cl_error error = {CL_OK, "the prompt is empty or too long, or memory ran out"};
+    cl_error error = {CL_OK, "the prompt is empty or too long, or the model failed"};
     cl_vocab *tables = cl_vocab_new(host, vocab, path, &error);
+
+    llama_token ids[CONTEXT];
+    int count = llama_tokenize(vocab, prompt, (int)strlen(prompt), ids, CONTEXT / 2, true, true);
+    cl_sequence_params wanted = cl_sequence_defaults();
+    wanted.max_tokens = NEW_TOKENS;
+    wanted.sampling.temperature = 0;
+    cl_sequence *sequence =
+        tables && count > 0 ? cl_sequence_new(tables, ids, (size_t)count, &wanted, &error) : NULL;
 
     struct llama_context_params params = llama_context_default_params();
     params.n_ctx = CONTEXT;
     params.n_threads = params.n_threads_batch = 2;
     struct llama_context *context = llama_init_from_model(model, params);
-    llama_token ids[CONTEXT];
-    int start = llama_tokenize(vocab, prompt, (int)strlen(prompt), ids, CONTEXT - NEW_TOKENS, true, true);
-    int count = tables && context && start > 0 ? generate(context, tables, ids, start) : -1;
-    if (count < 0) {
+    bool generated = sequence && context && generate(context, sequence);
+    if (!generated) {
         fprintf(stderr, "%s\n", error.message);
     }
+    bool canonical = generated && print_and_check(vocab, prompt, sequence);
     llama_free(context);
+    cl_sequence_free(sequence);
     cl_vocab_free(tables);
-    return count >= 0 && print_and_check(vocab, prompt, ids, start, count);
+    return canonical;
 }
 
 int main(int argc, char **argv) {

@@ -33,16 +33,6 @@ def shared_prefix(first: Sequence[int] | npt.NDArray[np.intc], second: Sequence[
     return int(differences[0]) if len(differences) else count
 
 
-def _take(result: Pointer) -> list[int] | None:
-    try:
-        if result.status == lib.CL_NOT_ALLOWED:
-            return None
-        check(result.status)
-        return list(ffi.unpack(result.ids, result.count)) if result.count else []
-    finally:
-        lib.clpy_free(result.ids)
-
-
 class Position:
     __slots__ = ("flags", "pointer", "tables")
 
@@ -105,7 +95,12 @@ class Position:
 
     def spell(self, text: bytes) -> list[int] | None:
         """The tokens that write `text` from here, if any do."""
-        return _take(lib.clpy_spell(self.pointer, text, len(text)))
+        ids, count = ffi.new("int32_t[]", 2 * len(text) + 1), ffi.new("size_t *")  # spaces may be added
+        status = lib.cl_cursor_spell(self.pointer, text, len(text), ids, len(ids), count)
+        if status == lib.CL_NOT_ALLOWED:
+            return None
+        check(status)
+        return list(ffi.unpack(ids, count[0]))
 
     def respell(self, ids: Sequence[int], *, strip: bool = False, must_end: bool = False) -> list[int] | None:
         """The tokens that write the text of `ids`. `strip` drops whitespace as special tokens do.
@@ -113,5 +108,12 @@ class Position:
         Unless they `must_end`, they may be only viable, as when the text stops inside a character.
         """
         result = lib.clpy_respell(self.pointer, list(ids), len(ids), strip)
-        spelling = _take(result)
-        return None if must_end and not result.can_end else spelling
+        try:
+            if result.status == lib.CL_NOT_ALLOWED:
+                return None
+            check(result.status)
+            if must_end and not result.can_end:
+                return None
+            return list(ffi.unpack(result.ids, result.count)) if result.count else []
+        finally:
+            lib.clpy_free(result.ids)

@@ -113,13 +113,6 @@ void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count) {
     }
 }
 
-clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size) {
-    cl_ids out = {0};
-    cl_state state = cursor->state;
-    cl_status status = cl_spell(&cursor->rules, &state, (cl_bytes){(const uint8_t *)text, size}, false, &out);
-    return (clpy_ids){status, out.ids, out.count, cl_state_can_end(cursor->owned, &state)};
-}
-
 clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip) {
     cl_ids out = {0};
     cl_state state = cursor->state;

@@ -49,7 +49,6 @@ CL_API size_t clpy_cursor_follow(cl_cursor *cursor, const int32_t *ids, size_t c
 /* Moves to the state, of all that an unknown context may have left, that suits these ids best. */
 CL_API void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count);
 
-/* See cursor/spell.h. These leave the cursor alone. Free the ids with clpy_free. */
 typedef struct {
     cl_status status;
     int32_t *ids;
@@ -57,7 +56,7 @@ typedef struct {
     bool can_end; /* after a spelling */
 } clpy_ids;
 
-CL_API clpy_ids clpy_spell(const cl_cursor *cursor, const char *text, size_t size);
+/* See cursor/spell.h. It leaves the cursor alone. Free the ids with clpy_free. */
 CL_API clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip);
 CL_API void clpy_free(void *memory);
 

@@ -1,6 +1,6 @@
 /* The public cursor. */
 #include "base/bits.h"
-#include "cursor/state.h"
+#include "cursor/spell.h"
 
 cl_rules cl_rules_from(const cl_vocab *vocab, uint32_t flags) {
     cl_spelling spelling = flags & CL_ALLOW_SPELLED_SPECIALS ? CL_SPELL_ANY
@@ -79,10 +79,30 @@ size_t cl_cursor_feed(cl_cursor *cursor, const int32_t *ids, size_t count) {
     return given;
 }
 
+cl_status cl_cursor_spell(const cl_cursor *cursor, const char *text, size_t size, int32_t *ids,
+                          size_t capacity, size_t *count) {
+    cl_ids out = {0};
+    cl_state state = cursor->state;
+    cl_status status = cl_vocab_status(cursor->owned);
+    if (!status) {
+        status = cl_spell(&cursor->rules, &state, (cl_bytes){(const uint8_t *)text, size}, false, &out);
+    }
+    *count = status ? 0 : out.count;
+    for (size_t i = 0; i < CL_MIN(*count, capacity); i++) {
+        ids[i] = out.ids[i];
+    }
+    free(out.ids);
+    return *count > capacity ? CL_BAD_ARGUMENT : status;
+}
+
+cl_status cl_cursor_bitmask(const cl_cursor *cursor, uint64_t *bits) {
+    return cl_state_mask(&cursor->rules, &cursor->state, bits);
+}
+
 cl_status cl_cursor_mask(const cl_cursor *cursor, bool *allowed) {
     int32_t size = cursor->owned->size;
     uint64_t *bits = malloc(cl_bit_words(size) * sizeof *bits);
-    cl_status status = bits ? cl_state_mask(&cursor->rules, &cursor->state, bits) : CL_OUT_OF_MEMORY;
+    cl_status status = bits ? cl_cursor_bitmask(cursor, bits) : CL_OUT_OF_MEMORY;
     if (!status) {
         bool spread[256][8];
         for (int pattern = 0; pattern < 256; pattern++) {

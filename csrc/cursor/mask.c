@@ -25,25 +25,29 @@ static bool allows_at_seam(const cl_rules *rules, int32_t split, int seam, int32
            cl_native_step(vocab, &state, token, seam) && cl_state_acceptable(rules, &state);
 }
 
-/* NULL when out of memory. Threads may race to fill a row; one copy is kept. */
+static void add_allowed(const cl_rules *rules, int32_t split, int seam, uint64_t *bits) {
+    for (int32_t token = 0; token < rules->vocab->size; token++) {
+        bits[token >> 6] |= (uint64_t)allows_at_seam(rules, split, seam, token) << (token & 63);
+    }
+}
+
+/* NULL once the pool is spent. Threads may race to fill a row, and either copy will do. */
 static const uint64_t *row_for(const cl_rules *rules, int32_t split, int seam) {
-    const cl_vocab *vocab = rules->vocab;
-    int32_t key = seam == CL_CUT ? cl_after_cut(&vocab->native->splitter.automaton, split) : split;
+    cl_native *native = rules->vocab->native;
+    int32_t key = seam == CL_CUT ? cl_after_cut(&native->splitter.automaton, split) : split;
     int32_t kind = ((int32_t)rules->spelling * 2 + rules->strict) * 2 + (seam == CL_CUT);
-    _Atomic(uint64_t *) *slot = &vocab->native->rows[key * CL_ROW_KINDS + kind];
-    uint64_t *kept = atomic_load(slot);
-    uint64_t *row = kept ? NULL : cl_allocate(cl_bit_words(vocab->size), sizeof *row);
-    if (!row) {
-        return kept;
-    }
-    for (int32_t token = 0; token < vocab->size; token++) {
-        row[token >> 6] |= (uint64_t)allows_at_seam(rules, split, seam, token) << (token & 63);
-    }
-    if (atomic_compare_exchange_strong(slot, &kept, row)) {
+    _Atomic(uint64_t *) *slot = &native->rows[key * CL_ROW_KINDS + kind];
+    uint64_t *row = atomic_load(slot);
+    if (row || atomic_load(&native->rows_taken) >= CL_POOL_ROWS) {
         return row;
     }
-    free(row);
-    return kept;
+    size_t taken = atomic_fetch_add(&native->rows_taken, 1);
+    if (taken < CL_POOL_ROWS) {
+        row = native->row_pool + taken * cl_bit_words(rules->vocab->size);
+        add_allowed(rules, split, seam, row);
+        atomic_store(slot, row);
+    }
+    return row;
 }
 
 static void add_bits(uint64_t *restrict bits, const uint64_t *restrict more, size_t words) {
@@ -52,19 +56,19 @@ static void add_bits(uint64_t *restrict bits, const uint64_t *restrict more, siz
     }
 }
 
-static bool add_rows(const cl_rules *rules, const cl_native_state *state, int seam, uint64_t *allowed) {
+static void add_rows(const cl_rules *rules, const cl_native_state *state, int seam, uint64_t *allowed) {
     for (int32_t i = 0; i < state->count; i++) {
         cl_reading reading = state->readings[i];
         if (seam == CL_CUT ? cl_reading_cut(rules->vocab->native, reading) != CL_DEAD
                            : reading.word != CL_SEALED) {
             const uint64_t *row = row_for(rules, reading.split, seam);
-            if (!row) {
-                return false;
+            if (row) {
+                add_bits(allowed, row, cl_bit_words(rules->vocab->size));
+            } else {
+                add_allowed(rules, reading.split, seam, allowed);
             }
-            add_bits(allowed, row, cl_bit_words(rules->vocab->size));
         }
     }
-    return true;
 }
 
 static void check_each(const cl_rules *rules, const cl_state *state, cl_span tokens, uint64_t *allowed) {
@@ -121,13 +125,9 @@ cl_status cl_state_mask(const cl_rules *rules, const cl_state *state, uint64_t *
         check_each(rules, state, cl_tokens_starting(vocab, inside ? 0x80 : 0, inside ? 0xBF : 0xFF), allowed);
         return cl_vocab_status(vocab);
     }
-    if (!add_rows(rules, &state->native, CL_JOIN, allowed)) {
-        return CL_OUT_OF_MEMORY;
-    }
+    add_rows(rules, &state->native, CL_JOIN, allowed);
     cl_clear_conflicts(&vocab->native->merges, state->native.previous, allowed);
-    if (!add_rows(rules, &state->native, CL_CUT, allowed)) {
-        return CL_OUT_OF_MEMORY;
-    }
+    add_rows(rules, &state->native, CL_CUT, allowed);
     if (cl_state_can_end(vocab, state)) {
         add_bits(allowed, vocab->specials.valid, words);
     }

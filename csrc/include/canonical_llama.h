@@ -128,6 +128,17 @@ CL_API cl_status cl_cursor_push(cl_cursor *cursor, int32_t token);
 CL_API size_t cl_cursor_feed(cl_cursor *cursor, const int32_t *ids, size_t count);
 /* Writes cl_cursor_allows for each of the cl_vocab_size tokens. */
 CL_API cl_status cl_cursor_mask(const cl_cursor *cursor, bool *allowed);
+/* The same in (cl_vocab_size + 63) / 64 words, with token t at bit t % 64 of word t / 64. It allocates
+ * nothing, though on the fallback llama_tokenize does. */
+CL_API cl_status cl_cursor_bitmask(const cl_cursor *cursor, uint64_t *bits);
+/* Writes the tokens that continue the sequence with `text`, which may stop inside a character. The cursor
+ * does not move. A special token's text becomes that token, unless the cursor has
+ * CL_ALLOW_SPELLED_SPECIALS: use that for text that you do not trust.
+ *
+ * CL_NOT_ALLOWED if there are none, as when the tokenizer would join the text to the last token.
+ * CL_BAD_ARGUMENT if they do not fit; *count is then the room needed. `ids` may be NULL if capacity is 0. */
+CL_API cl_status cl_cursor_spell(const cl_cursor *cursor, const char *text, size_t size, int32_t *ids,
+                                 size_t capacity, size_t *count);
 
 /* ---- Sampler ---- */
 

@@ -106,7 +106,9 @@ static bool find_byte_tokens(cl_grammar *g) {
         bool found = tokens.begin != tokens.end && !cl_has(vocab, *tokens.begin, CL_ENDS);
         g->byte_tokens[byte] = found ? *tokens.begin : CL_NONE;
         tokens = cl_tokens_starting(vocab, byte, byte);
-        complete &= found || tokens.begin == tokens.end;
+        for (; !found && tokens.begin < tokens.end; tokens.begin++) {
+            complete &= cl_has(vocab, *tokens.begin, CL_ENDS);
+        }
     }
     for (int32_t token = 0; complete && token < vocab->size; token++) {
         if (cl_has(vocab, token, CL_ENDS)) {

@@ -119,16 +119,11 @@ cl_vocab *cl_vocab_load(const cl_symbol *symbols, const struct llama_vocab *voca
 typedef struct {
     cl_cursor cursor;
     cl_selector selector;
-    bool unconstrained;
     bool random_seed;
     bool awaits_accept; /* mirostat learns from a draw only once its token is kept */
     int32_t token;
     cl_choice choice;
 } cl_plugin;
-
-static inline const cl_cursor *cl_plugin_cursor(const cl_plugin *plugin) {
-    return plugin->unconstrained ? NULL : &plugin->cursor;
-}
 
 /* ---- device.c ---- */
 

@@ -60,8 +60,8 @@ static void plugin_apply(struct llama_sampler *sampler, cl_llama_candidates *can
     const cl_vocab *vocab = plugin->cursor.owned;
     cl_choice *choice = &plugin->choice;
     cl_status closed = cl_vocab_status(vocab);
-    *choice = cl_select(&plugin->selector, closed ? NULL : cl_plugin_cursor(plugin), candidates->data,
-                        candidates->size);
+    *choice =
+        cl_select(&plugin->selector, closed ? NULL : &plugin->cursor, candidates->data, candidates->size);
     choice->status = closed ? closed : choice->status;
     size_t index = choice->index != CL_NO_CANDIDATE ? choice->index : way_out(vocab, candidates);
     plugin->selector.step++;

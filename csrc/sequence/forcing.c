@@ -151,7 +151,8 @@ static bool force_once(cl_sequence *s) {
         return false;
     }
     size_t count = 0;
-    size_t first = 0; /* of the tokens that write new text */
+    size_t first = 0;    /* of the tokens that write new text */
+    size_t overhang = 0; /* the new bytes of that one, if it also writes old ones */
     size_t end = 0;
     for (; count < s->spelled.count && t->settled + count < cl_limit(s); count++) {
         int32_t token = s->spelled.ids[count];
@@ -161,6 +162,7 @@ static bool force_once(cl_sequence *s) {
             break;
         }
         first += to <= p.known;
+        overhang = end < p.known && to > p.known ? to - p.known : overhang;
         end = to;
     }
     if (end <= p.known) {
@@ -170,10 +172,12 @@ static bool force_once(cl_sequence *s) {
     if (!cl_grammar_accept_bytes(s->grammar, cl_slice(cl_text(s), p.known, end))) {
         s->status = CL_OUT_OF_MEMORY;
     }
+    cl_draw_overhang(s, cl_slice(cl_text(s), p.known, p.known + overhang));
+    size_t whole = first + (overhang > 0);
+    cl_put(s, &s->drawn, s->drawn.count, s->spelled.ids + whole, count - whole);
     s->spelled.count = count;
     cl_replace(s, &s->spelled, CL_EVENT_REWRITTEN, CL_NONE);
     cl_note(s, CL_EVENT_FORCED, false, t->settled + first, s->spelled.ids + first, count - first);
-    cl_put(s, &s->drawn, s->drawn.count, s->spelled.ids + first, count - first);
     cl_respell_context(s);
     cl_settle_out_of_reach(s);
     return more;

@@ -175,33 +175,13 @@ static cl_candidate *draw_at(cl_sequence *s, cl_fork *fork) {
     return cl_went_well(s, choice.status) ? &fork->options[choice.index] : NULL;
 }
 
-/* To processors, a token that runs on past the prompt is the tokens of the part that does. */
-static bool add_overhang(cl_sequence *s, const cl_fork *fork, int32_t token) {
-    cl_bytes text = cl_text_of(s->vocab, token, fork->state.opening);
-    text = cl_slice(text, s->transcript.tail_size - fork->written, text.size);
-    size_t before = s->drawn.count;
-    for (size_t size = text.size; size;) {
-        int32_t piece = cl_interner_find(&s->vocab->pieces.bytes, cl_slice(text, 0, size));
-        cl_span tokens =
-            piece == CL_NONE ? (cl_span){NULL, NULL} : cl_group(&s->vocab->pieces.tokens_of, piece);
-        if (tokens.begin == tokens.end || cl_is_barrier(s->vocab, tokens.end[-1])) {
-            size--;
-            continue;
-        }
-        if (cl_is_banned(s, tokens.end[-1])) {
-            s->drawn.count = before;
-            return false;
-        }
-        cl_put(s, &s->drawn, s->drawn.count, tokens.end - 1, 1);
-        text = cl_slice(text, size, text.size);
-        size = text.size;
-    }
-    return true;
-}
-
 /* False if it turns out that the token cannot be taken. */
 static bool conclude(cl_sequence *s, int32_t at, int32_t token) {
-    if (!add_overhang(s, &s->healing->forks[at], token)) {
+    const cl_fork *fork = &s->healing->forks[at];
+    cl_bytes text = cl_text_of(s->vocab, token, fork->state.opening);
+    size_t before = s->drawn.count;
+    if (!cl_draw_overhang(s, cl_slice(text, s->transcript.tail_size - fork->written, text.size))) {
+        s->drawn.count = before;
         return false;
     }
     if (put_path(s, at, &s->spelled, 0) && cl_put(s, &s->spelled, s->spelled.count, &token, 1)) {

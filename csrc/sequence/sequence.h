@@ -177,6 +177,9 @@ bool cl_is_banned(const cl_sequence *s, int32_t token);
 bool cl_is_struck(const cl_row *row, int32_t token);
 /* Notes the bans in an adjusted row. */
 void cl_steering_read(cl_sequence *s, const cl_row *row);
+/* A token that begins in text that `drawn` has already is added as the tokens of the rest. False if one of
+ * those is banned. */
+bool cl_draw_overhang(cl_sequence *s, cl_bytes text);
 
 /* ---- healing.c ---- */
 

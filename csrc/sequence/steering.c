@@ -42,3 +42,21 @@ void cl_steering_read(cl_sequence *s, const cl_row *row) {
         }
     }
 }
+
+bool cl_draw_overhang(cl_sequence *s, cl_bytes text) {
+    bool permitted = true;
+    for (size_t size = text.size; size;) {
+        int32_t piece = cl_interner_find(&s->vocab->pieces.bytes, cl_slice(text, 0, size));
+        cl_span tokens =
+            piece == CL_NONE ? (cl_span){NULL, NULL} : cl_group(&s->vocab->pieces.tokens_of, piece);
+        if (tokens.begin == tokens.end || cl_is_barrier(s->vocab, tokens.end[-1])) {
+            size--;
+            continue;
+        }
+        permitted &= !cl_is_banned(s, tokens.end[-1]);
+        cl_put(s, &s->drawn, s->drawn.count, tokens.end - 1, 1);
+        text = cl_slice(text, size, text.size);
+        size = text.size;
+    }
+    return permitted;
+}

@@ -211,7 +211,7 @@ static cl_status check_readings(const cl_automaton *automaton, cl_error *error) 
         if (seam.count > CL_MAX_READINGS) {
             status = cl_fail(error, CL_UNSUPPORTED, "the split patterns leave too many cuts undecided");
         }
-        for (int32_t class = 0; !status && class < automaton->width - 2; class++) {
+        for (int32_t class = 0; !status && class < automaton->width - 2; class ++) {
             readings after = {0};
             for (size_t i = 0; i < seam.count; i++) {
                 add_reading(&after, cl_after_class(automaton, seam.states[i], class));

@@ -115,8 +115,8 @@ SAME_VALUE(GGUF_ARRAY, GGUF_TYPE_ARRAY);
 
 /* We write int for an enum, which the compiler takes for unsigned. */
 #define SAME_SIGNATURE(result, name, parameters) \
-    _Static_assert(HAS_TYPE(&name, result(*) parameters) || \
-                       (__builtin_types_compatible_p(result, int) && HAS_TYPE(&name, unsigned(*) parameters)), \
+    _Static_assert(HAS_TYPE(&name, result(*) parameters) || (__builtin_types_compatible_p(result, int) && \
+                                                             HAS_TYPE(&name, unsigned(*) parameters)), \
                    "the signature of " #name);
 
 LISTS

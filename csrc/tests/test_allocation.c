@@ -1,5 +1,6 @@
 /* Fails each allocation in turn. The linker routes the library's allocations through here. */
 #include "cursor/spell.h"
+#include "driving.h"
 #include "sampling.h"
 
 void *__real_malloc(size_t size);
@@ -49,13 +50,40 @@ static cl_status use_sampler(cl_vocab *vocab) {
     return status;
 }
 
+static void expect_a_bitmask_to_allocate_nothing(cl_vocab *vocab) {
+    cl_cursor cursor = {.owned = vocab, .rules = cl_rules_from(vocab, CL_STRICT)};
+    cl_state_start(vocab, &cursor.state);
+    long before = until_failure;
+    for (int32_t token = 0; token < vocab->size; token++) {
+        uint64_t bits[(TOY_TOKENS + 63) / 64];
+        cl_cursor_push(&cursor, token);
+        EXPECT(cl_cursor_bitmask(&cursor, bits) == CL_OK);
+    }
+    EXPECT(until_failure == before);
+}
+
 static cl_status use_everything(const toy *t) {
     cl_error error;
     cl_vocab *vocab = toy_load(t, false, &error);
     cl_status status = vocab ? use_cursor(vocab) : error.status;
     status = status ? status : use_sampler(vocab);
+    if (!status) {
+        expect_a_bitmask_to_allocate_nothing(vocab);
+    }
     cl_vocab_free(vocab);
     return status;
+}
+
+static void test_a_sequence_fails_cleanly(const toy *t, uint64_t seed) {
+    until_failure = -1;
+    cl_vocab *vocab = toy_load(t, false, NULL);
+    errand e = random_errand(t, vocab, seed);
+    for (long failing = 0; until_failure < 0; failing++) {
+        until_failure = failing;
+        cl_status status = run_errand(t, vocab, &e).status;
+        EXPECT(until_failure < 0 ? status == CL_OUT_OF_MEMORY : status != CL_OUT_OF_MEMORY);
+    }
+    cl_vocab_free(vocab);
 }
 
 int main(void) {
@@ -69,6 +97,9 @@ int main(void) {
                 EXPECT(failing > 40);
                 break;
             }
+        }
+        for (uint64_t i = 0; i < 12; i++) {
+            test_a_sequence_fails_cleanly(t, i);
         }
         free(t);
     }

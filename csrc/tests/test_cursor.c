@@ -30,6 +30,34 @@ static void test_a_missing_function_is_named(void) {
     free(t);
 }
 
+static void test_masks_are_right_when_the_pool_is_spent(void) {
+    toy *t = toy_random(2);
+    cl_vocab *vocab = toy_load(t, false, NULL);
+    atomic_store(&vocab->native->rows_taken, CL_POOL_ROWS - 1);
+    walk_randomly(t, vocab, 0, 4);
+    cl_vocab_free(vocab);
+    free(t);
+}
+
+static void test_spelling(void) {
+    toy *t = toy_random(2);
+    cl_vocab *vocab = toy_load(t, false, NULL);
+    cl_cursor *cursor = cl_cursor_new(vocab, 0);
+    static const char text[] = "as sa's<end>a1";
+    int32_t ids[2 * sizeof text];
+    size_t count = 0;
+    size_t needed = 0;
+    EXPECT(cl_cursor_spell(cursor, text, strlen(text), NULL, 0, &needed) == CL_BAD_ARGUMENT);
+    EXPECT(cl_cursor_spell(cursor, text, strlen(text), ids, CL_LENGTH(ids), &count) == CL_OK);
+    uint8_t again[sizeof text] = {0};
+    cl_decode(vocab, ids, count, true, again, sizeof again);
+    EXPECT(count == needed && toy_is_canonical(t, ids, count) && memcmp(again, text, sizeof text) == 0);
+    EXPECT(cl_cursor_spell(cursor, "z", 1, ids, CL_LENGTH(ids), &count) == CL_NOT_ALLOWED && !count);
+    cl_cursor_free(cursor);
+    cl_vocab_free(vocab);
+    free(t);
+}
+
 int main(void) {
     for (uint64_t seed = 0; seed < 24; seed++) {
         toy *t = toy_random(seed);
@@ -40,6 +68,8 @@ int main(void) {
         cl_vocab_free(vocab);
         free(t);
     }
+    test_masks_are_right_when_the_pool_is_spent();
+    test_spelling();
     test_intricate_patterns_compile();
     test_a_wrong_name_falls_back();
     test_a_missing_function_is_named();

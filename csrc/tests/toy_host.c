@@ -10,6 +10,14 @@ void *__real_calloc(size_t count, size_t size);
 #define calloc __real_calloc
 #endif
 
+void *toy_allocate(size_t size) {
+    void *memory = calloc(1, size);
+    if (!memory) {
+        abort();
+    }
+    return memory;
+}
+
 /* ---- Spelling ---- */
 
 static const char *spelling_of(const toy *t, char byte) {
@@ -174,8 +182,8 @@ static void encode(const toy *t, const char *text, size_t size, output *out) {
 
 static int32_t tokenize(const toy *t, const char *text, int32_t size, int32_t *ids, int32_t capacity,
                         bool add_bos, bool parse_special) {
-    output *out = calloc(1, sizeof *out);
-    if (!out || add_bos || !parse_special || size >= MAX_INPUT) {
+    output *out = toy_allocate(sizeof *out);
+    if (add_bos || !parse_special || size >= MAX_INPUT) {
         abort();
     }
     encode(t, text, (size_t)size, out);
@@ -236,10 +244,7 @@ static int32_t to_piece(const toy *t, int32_t token, char *out, int32_t capacity
 }
 
 static cl_llama_shell *sampler_init(const cl_llama_interface *interface, void *context) {
-    cl_llama_shell *shell = calloc(1, sizeof *shell);
-    if (!shell) {
-        abort();
-    }
+    cl_llama_shell *shell = toy_allocate(sizeof *shell);
     *shell = (cl_llama_shell){interface, context};
     return shell;
 }
@@ -383,10 +388,7 @@ static void add_new(toy *t, const char *text, int attributes) {
 
 toy *toy_random(uint64_t seed) {
     static const char *const specials[] = {"  ", "   ", "\n\n ", "1a1", "a1a", "s'1s", "1 1"};
-    toy *t = calloc(1, sizeof *t);
-    if (!t) {
-        abort();
-    }
+    toy *t = toy_allocate(sizeof *t);
     uint64_t draw = cl_mix(seed + CL_GOLDEN);
     t->sentencepiece = draw % 3 == 0;
     t->looks_up_words = draw % 3 == 1;

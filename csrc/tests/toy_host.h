@@ -41,4 +41,6 @@ static inline const cl_llama_interface *toy_interface(const struct llama_sampler
     return ((const cl_llama_shell *)(const void *)sampler)->interface;
 }
 
+/* Zeroed, and never NULL. */
+void *toy_allocate(size_t size);
 void toy_sampler_free(struct llama_sampler *sampler);

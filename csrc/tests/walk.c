@@ -1,5 +1,6 @@
 #include "walk.h"
 
+#include "base/bits.h"
 #include "cursor/spell.h"
 
 #define LONGEST 48
@@ -62,9 +63,10 @@ void walk(const toy *t, cl_vocab *vocab, const uint8_t *choices, size_t count) {
         if (native) {
             bool mask[TOY_TOKENS];
             EXPECT(can_finish(t, cursor, ids, length, 7));
-            EXPECT(cl_cursor_mask(cursor, mask) == CL_OK);
+            uint64_t bits[(TOY_TOKENS + 63) / 64];
+            EXPECT(cl_cursor_mask(cursor, mask) == CL_OK && cl_cursor_bitmask(cursor, bits) == CL_OK);
             for (int32_t other = 0; other < t->token_count; other++) {
-                EXPECT(mask[other] == cl_cursor_allows(cursor, other));
+                EXPECT(mask[other] == cl_cursor_allows(cursor, other) && mask[other] == cl_bit(bits, other));
             }
         }
     }

@@ -1,4 +1,5 @@
 /* Builds the native checker's tables, and works out each token's effect on the splitter. */
+#include "base/bits.h"
 #include "vocab/tables.h"
 
 #define MAX_SHAPE_BYTES (16 << 20)
@@ -136,10 +137,6 @@ static bool index_tokens(cl_vocab *vocab) {
     return ok;
 }
 
-static size_t row_count(const cl_native *native) {
-    return (size_t)native->splitter.automaton.state_count * CL_ROW_KINDS;
-}
-
 cl_status cl_native_build(cl_vocab *vocab, const cl_source *source, const cl_family *family,
                           cl_error *error) {
     cl_native *native = vocab->native = cl_allocate(1, sizeof *native);
@@ -155,8 +152,11 @@ cl_status cl_native_build(cl_vocab *vocab, const cl_source *source, const cl_fam
         return status;
     }
     native->verdicts = cl_allocate(CL_VERDICT_SLOTS, sizeof *native->verdicts);
-    native->rows = cl_allocate(row_count(native), sizeof *native->rows);
-    return native->verdicts && native->rows && index_tokens(vocab) ? CL_OK : cl_out_of_memory(error);
+    native->rows =
+        cl_allocate((size_t)native->splitter.automaton.state_count * CL_ROW_KINDS, sizeof *native->rows);
+    native->row_pool = cl_allocate(CL_POOL_ROWS * cl_bit_words(vocab->size), sizeof *native->row_pool);
+    bool allocated = native->verdicts && native->rows && native->row_pool;
+    return allocated && index_tokens(vocab) ? CL_OK : cl_out_of_memory(error);
 }
 
 void cl_native_free(cl_vocab *vocab) {
@@ -164,9 +164,7 @@ void cl_native_free(cl_vocab *vocab) {
     if (!native) {
         return;
     }
-    for (size_t row = 0; native->rows && row < row_count(native); row++) {
-        free(atomic_load(&native->rows[row]));
-    }
+    free(native->row_pool);
     free((void *)native->rows);
     free((void *)native->verdicts);
     cl_splitter_free(&native->splitter);

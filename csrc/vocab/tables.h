@@ -47,6 +47,7 @@ typedef struct {
 } cl_specials;
 
 #define CL_VERDICT_SLOTS (1 << 16)
+#define CL_POOL_ROWS 512
 #define CL_ROW_KINDS 12 /* cut or join, strict or not, and three degrees of cl_spelling */
 
 typedef struct {
@@ -58,7 +59,9 @@ typedef struct {
     cl_trie words;      /* the merges' own spelling of each CL_WHOLE_WORD token */
     cl_groups unusual;  /* one group: the tokens that a mask must check one by one */
     _Atomic(uint64_t) *verdicts;
-    _Atomic(uint64_t *) *rows;
+    _Atomic(uint64_t *) *rows; /* into the pool */
+    uint64_t *row_pool;        /* set aside at the start, so that a mask allocates nothing */
+    atomic_size_t rows_taken;
 } cl_native;
 
 struct cl_vocab {

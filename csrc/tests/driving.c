@@ -1,0 +1,200 @@
+#include "driving.h"
+
+#include "cursor/spell.h"
+#include "toy_grammar.h"
+
+#define MOST_TEXT (MOST_IDS * 10)
+
+typedef struct {
+    int32_t ids[MOST_IDS];
+    size_t count;
+} tokens;
+
+/* What the caller of a sequence keeps. */
+typedef struct {
+    tokens cache, drawn, final;
+    bool has_row[MOST_IDS];
+    size_t floor, passes;
+} caller;
+
+static uint64_t pick(uint64_t *seed, uint64_t count) {
+    *seed = cl_mix(*seed + CL_GOLDEN);
+    return (*seed >> 8) % count;
+}
+
+errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed) {
+    static const char *const patterns[] = {"'as'_*'_'sa1'_*'", "a1_s_1'\n_as as", "'*'", "1'sass'_1_1\n"};
+    errand e = {.params = cl_sequence_defaults(), .model = pick(&seed, 1000), .banned = CL_NONE};
+    e.params.mode = pick(&seed, 3) ? CL_MODE_REWRITE : (cl_mode)pick(&seed, 4);
+    e.params.sampling.seed = (uint32_t)pick(&seed, 1000);
+    e.params.sampling.temperature = pick(&seed, 4) ? 1 : 0;
+    e.params.sampling.top_k = pick(&seed, 2) ? 0 : 5;
+    e.params.sampling.flags = pick(&seed, 4) ? 0 : (uint32_t)pick(&seed, 4);
+    e.params.max_tokens = 1 + pick(&seed, 40);
+    e.params.heals = pick(&seed, 4);
+    e.params.measures = !pick(&seed, 8);
+    e.pattern = pick(&seed, 3) ? NULL : patterns[pick(&seed, CL_LENGTH(patterns))];
+    e.banned = pick(&seed, 4) ? CL_NONE : 6 + (int32_t)pick(&seed, (uint64_t)t->token_count - 7);
+    e.cut_after = pick(&seed, 6) ? 0 : 1 + pick(&seed, 12);
+    e.streams = pick(&seed, 2);
+    e.clones = pick(&seed, 2);
+    cl_rules rules = cl_rules_from(vocab, 0);
+    cl_state state;
+    cl_state_start(vocab, &state);
+    bool any = !pick(&seed, 8);
+    for (size_t wanted = 1 + pick(&seed, CL_LENGTH(e.prompt)), tries = 0; e.prompt_count < wanted; tries++) {
+        int32_t token = (int32_t)pick(&seed, (uint64_t)t->token_count);
+        if (any || cl_state_push(&rules, &state, token) || tries > 500) {
+            e.prompt[e.prompt_count++] = token;
+        }
+    }
+    e.params.max_length = pick(&seed, 6) ? 0 : e.prompt_count + 1 + pick(&seed, 8);
+    return e;
+}
+
+static bool starts_with(const int32_t *ids, size_t count, const tokens *prefix) {
+    return prefix->count <= count && memcmp(ids, prefix->ids, prefix->count * sizeof *ids) == 0;
+}
+
+static void keep(tokens *kept, const int32_t *ids, size_t count) {
+    EXPECT(count <= MOST_IDS);
+    memcpy(kept->ids, ids, count * sizeof *ids);
+    kept->count = count;
+}
+
+static void evaluate(caller *c, const cl_step *step) {
+    EXPECT(step->keep <= c->cache.count && step->keep <= step->rows[0] && step->keep + 1 >= c->floor);
+    c->cache.count = step->keep;
+    EXPECT(starts_with(step->context, step->context_count, &c->cache));
+    keep(&c->cache, step->context, step->context_count);
+    memset(c->has_row, 0, sizeof c->has_row);
+    for (size_t i = 0; i < step->row_count; i++) {
+        EXPECT(step->rows[i] < step->context_count && (!i || step->rows[i - 1] < step->rows[i]));
+        c->has_row[step->rows[i]] = true;
+    }
+    c->passes++;
+}
+
+/* They depend on every token up to the row, so a row that is read after the wrong ones changes the output. */
+static void logits_at(const toy *t, const errand *e, const caller *c, size_t row, float *logits) {
+    EXPECT(c->has_row[row]);
+    uint64_t seed = e->model;
+    for (size_t at = 0; at <= row; at++) {
+        seed = cl_mix(seed + CL_GOLDEN + (uint64_t)c->cache.ids[at]);
+    }
+    for (int32_t token = 0; token < t->token_count; token++) {
+        logits[token] = (float)pick(&seed, 4000) / 1000 + (token < 6 ? 1.5F : 0);
+    }
+}
+
+static cl_status take_step(const toy *t, const errand *e, caller *c, cl_sequence *sequence) {
+    const cl_step *step = cl_sequence_step(sequence);
+    cl_status status = CL_OK;
+    if (step->row_count && e->drafts) {
+        status = cl_sequence_propose(sequence, (int32_t[]){(int32_t)(c->passes % 6), 0, -1}, 3);
+    }
+    if (step->row_count) {
+        evaluate(c, step);
+    }
+    EXPECT(starts_with(step->drawn, step->drawn_count, &c->drawn) && step->floor >= c->floor);
+    keep(&c->drawn, step->drawn, step->drawn_count);
+    c->floor = step->floor;
+    float logits[TOY_TOKENS];
+    float adjusted[TOY_TOKENS];
+    logits_at(t, e, c, step->row, logits);
+    for (int32_t token = 0; token < t->token_count; token++) {
+        adjusted[token] = logits[token] - (token == e->banned ? 100.0F : 0);
+    }
+    tokens before;
+    keep(&before, step->ids, step->count);
+    status = status ? status : cl_sequence_read(sequence, logits, e->banned == CL_NONE ? NULL : adjusted);
+    before.count = step->unchanged;
+    EXPECT(status ||
+           (starts_with(step->ids, step->count, &before) && starts_with(step->ids, step->count, &c->final)));
+    size_t final =
+        e->streams && !status ? cl_sequence_last_ending(sequence, cl_sequence_commit(sequence)) : 0;
+    if (final > step->start) {
+        keep(&c->final, step->ids, final);
+    }
+    return status;
+}
+
+static cl_bytes text_of(const cl_vocab *vocab, const int32_t *ids, size_t count, uint8_t *room) {
+    return (cl_bytes){room, cl_decode(vocab, ids, count, true, room, MOST_TEXT)};
+}
+
+static void check_result(const toy *t, const cl_vocab *vocab, const errand *e, const cl_step *step,
+                         bool broke) {
+    uint8_t rooms[3][MOST_TEXT];
+    cl_bytes prompt = text_of(vocab, e->prompt, e->prompt_count, rooms[0]);
+    cl_bytes text = text_of(vocab, step->ids, step->count, rooms[1]);
+    EXPECT(step->start <= step->count && step->count - step->start <= e->params.max_tokens);
+    EXPECT(!e->params.max_length || step->count <= e->params.max_length);
+    EXPECT(broke || step->count == step->start || toy_is_canonical(t, step->ids, step->count));
+    EXPECT(cl_starts_with(text, prompt));
+    EXPECT(text_of(vocab, step->ids, step->start, rooms[1]).size + step->skip == prompt.size);
+    for (size_t at = step->start; at < step->count; at++) {
+        EXPECT(step->ids[at] != e->banned);
+    }
+    if (t->sentencepiece) { /* its added space is text in some places and not in others */
+        return;
+    }
+    EXPECT(cl_starts_with(text_of(vocab, step->drawn, step->drawn_count, rooms[2]), text));
+    EXPECT(!e->pattern || toy_grammar_fits(e->pattern, cl_slice(text, prompt.size, text.size), false));
+}
+
+outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
+    cl_sequence_params params = e->params;
+    struct llama_sampler *grammar = e->pattern ? toy_grammar_new(vocab, e->pattern) : NULL;
+    params.grammar = grammar;
+    params.grammar_text = "";
+    params.banned = &e->banned;
+    params.banned_count = e->banned != CL_NONE;
+    cl_error error;
+    cl_sequence *sequence = cl_sequence_new(vocab, e->prompt, e->prompt_count, &params, &error);
+    toy_sampler_free(grammar);
+    outcome result = {.status = sequence ? CL_OK : error.status};
+    caller c = {0};
+    for (size_t reads = 1; !result.status && !cl_sequence_step(sequence)->end; reads++) {
+        EXPECT(reads < 2 * MOST_IDS);
+        result.status = take_step(t, e, &c, sequence);
+        if (!result.status && reads == e->cut_after) {
+            result.status = cl_sequence_cut(sequence, SIZE_MAX, false);
+        }
+        if (!result.status && e->clones && reads % 3 == 1) {
+            cl_sequence *original = sequence;
+            sequence = cl_sequence_clone(original);
+            cl_sequence_free(original);
+            result.status = sequence ? CL_OK : CL_OUT_OF_MEMORY;
+        }
+    }
+    if (!result.status) {
+        const cl_step *step = cl_sequence_step(sequence);
+        size_t count;
+        const cl_event *events = cl_sequence_events(sequence, &count);
+        bool broke = false;
+        for (size_t i = 0; i < count; i++) {
+            broke |= events[i].breaks || events[i].kind == CL_EVENT_NONCANONICAL_PROMPT;
+            result.kinds |= 1U << events[i].kind;
+        }
+        check_result(t, vocab, e, step, broke);
+        EXPECT(starts_with(step->ids, step->count, &c.final));
+        memcpy(result.ids, step->ids, step->count * sizeof *step->ids);
+        result.count = step->count;
+        result.passes = c.passes;
+    }
+    cl_sequence_free(sequence);
+    return result;
+}
+
+outcome check_errand(const toy *t, cl_vocab *vocab, errand e) {
+    outcome first = run_errand(t, vocab, &e);
+    EXPECT(!first.status || (first.status == CL_NOT_ALLOWED && (e.pattern || e.params.mode == CL_MODE_MASK)));
+    e.params.guesses = false;
+    e.drafts = true;
+    e.clones = !e.clones;
+    outcome second = run_errand(t, vocab, &e);
+    EXPECT(first.status == second.status && first.count == second.count);
+    EXPECT(memcmp(first.ids, second.ids, sizeof first.ids) == 0);
+    return first;
+}

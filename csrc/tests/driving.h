@@ -1,0 +1,30 @@
+/* Driving a sequence with a made-up model, and checking each promise of the header on the way. */
+#pragma once
+
+#include "walk.h"
+
+#define MOST_IDS 192
+
+/* One call to make. */
+typedef struct {
+    cl_sequence_params params;
+    int32_t prompt[24];
+    size_t prompt_count;
+    uint64_t model;      /* the seed of its weights */
+    const char *pattern; /* of a toy grammar, or NULL */
+    int32_t banned;      /* a token that a bias strikes, or CL_NONE */
+    size_t cut_after;    /* reads; 0 is never */
+    bool streams, drafts, clones;
+} errand;
+
+typedef struct {
+    cl_status status;
+    int32_t ids[MOST_IDS];
+    size_t count, passes;
+    uint32_t kinds; /* a bit for each kind of event */
+} outcome;
+
+errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed);
+outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e);
+/* Runs it again with the guessing, drafting and cloning changed, which must make no difference. */
+outcome check_errand(const toy *t, cl_vocab *vocab, errand e);

@@ -1,0 +1,48 @@
+/* The sequence engine, on many made-up vocabularies, models and requests. */
+#include "driving.h"
+
+static void test_bad_arguments_are_named(cl_vocab *vocab) {
+    cl_sequence_params params = cl_sequence_defaults();
+    cl_error error;
+    EXPECT(!cl_sequence_new(vocab, (int32_t[]){0}, 0, &params, &error) && strstr(error.message, "prompt"));
+    params.banned = (int32_t[]){TOY_TOKENS};
+    params.banned_count = 1;
+    EXPECT(!cl_sequence_new(vocab, (int32_t[]){0}, 1, &params, &error) && strstr(error.message, "banned"));
+}
+
+static void test_forcing_and_guessing_save_passes(const toy *t, cl_vocab *vocab) {
+    size_t passes[3] = {0};
+    for (uint64_t seed = 0; seed < 3 * 20; seed++) {
+        errand e = {cl_sequence_defaults(), {t->token_count - 1}, 1, seed / 3, "1'1'1'_'1'1'1_1'1'1", CL_NONE,
+                    .cut_after = 0};
+        e.params.sampling.seed = 1;
+        e.params.max_tokens = 40;
+        e.params.forces = seed % 3 > 0;
+        e.params.guesses = seed % 3 > 1;
+        passes[seed % 3] += run_errand(t, vocab, &e).passes;
+    }
+    EXPECT(passes[0] > passes[1] && passes[1] > passes[2]);
+}
+
+int main(int count, char **arguments) {
+    uint64_t vocabularies = count > 1 ? strtoull(arguments[1], NULL, 10) : 16;
+    uint32_t kinds = 0;
+    for (uint64_t seed = 0; seed < vocabularies; seed++) {
+        toy *t = toy_random(seed);
+        bool fallback = seed % 16 == 7;
+        cl_vocab *vocab = toy_load(t, fallback, NULL);
+        for (uint64_t i = 0; i < (fallback ? 3 : 60); i++) {
+            kinds |= check_errand(t, vocab, random_errand(t, vocab, seed << 16 | i)).kinds;
+        }
+        if (seed == 2) {
+            test_bad_arguments_are_named(vocab);
+            test_forcing_and_guessing_save_passes(t, vocab);
+        }
+        cl_vocab_free(vocab);
+        free(t);
+    }
+    for (cl_event_kind kind = CL_EVENT_REJECTED; kind <= CL_EVENT_BANNED; kind++) {
+        EXPECT(kinds >> kind & 1 || kind == CL_EVENT_UNVERIFIED || kind == CL_EVENT_NOT_TEXT);
+    }
+    return 0;
+}
