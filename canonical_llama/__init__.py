@@ -6,6 +6,8 @@ from canonical_llama._checking.vocabulary import Cursor, Vocabulary
 from canonical_llama._generation.attach import Handle, attach
 from canonical_llama._generation.report import Event, Report
 from canonical_llama._generation.score import Score, score
+from canonical_llama._rollouts.particle import Rollout
+from canonical_llama._rollouts.rollouts import rollouts
 from canonical_llama._models.store import model_path
 
 __all__ = [
@@ -14,11 +16,13 @@ __all__ = [
     "Event",
     "Handle",
     "Report",
+    "Rollout",
     "Score",
     "Vocabulary",
     "attach",
     "audit",
     "model_path",
+    "rollouts",
     "sampler_chain",
     "score",
 ]

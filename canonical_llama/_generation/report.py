@@ -56,13 +56,14 @@ _DETAILS = {
     "mostly_rejected": "over half of the model's probability was not allowed",
     "noncanonical_prompt": "the prompt is taken as given",
     "spelled_special": "ordinary pieces spell out a special token",
+    "cut_short": "generation was stopped where the sequence cannot end",
     "unverified": "the fallback found no place to tokenize from",
 }
 
 _Entry = tuple[Event, bool]  # and whether the guarantee breaks there
 
 
-def _entry(event: Pointer) -> _Entry:
+def engine_entry(event: Pointer) -> _Entry:
     kind = ffi.string(ffi.cast("cl_event_kind", event.kind)).removeprefix("CL_EVENT_").lower()
     if kind == "reach" and not event.token_count:
         detail = "this prompt token is unsettled, but cannot be healed"
@@ -92,7 +93,7 @@ class Log:
 
     def _engine_entries(self) -> list[_Entry]:
         events = self.sequence.events() if self.sequence and not self._closed else []
-        return [_entry(event) for event in events if event.index >= self._since]
+        return [engine_entry(event) for event in events if event.index >= self._since]
 
     def close(self, length: int, without: str = "") -> None:
         """Keep what the sequence says of its first `length` ids. A later one speaks for the rest."""

@@ -29,19 +29,21 @@ MODULE_NAMES = f"""
     llama_sampler_apply llama_sampler_chain_add llama_sampler_chain_default_params llama_sampler_chain_init
     llama_sampler_i._fields_ llama_sampler_init_grammar llama_sampler_p_ctypes llama_state_seq_get_data
     llama_state_seq_get_size llama_state_seq_set_data llama_token_data llama_token_data_array
-    llama_token_data_p"""
+    llama_token_data_p llama_init_from_model llama_free llama_batch_init llama_batch_free llama_decode
+    llama_memory_clear llama_memory_seq_cp llama_adapter_lora_p_ctypes"""
 LLAMA_NAMES = """
     _model.model _model._exit_stack _ctx.ctx _ctx.print_timings _batch.batch _batch.set_batch _seed
     _logits_all _chat_handlers cache chat_format chat_handler context_params draft_model input_ids
     kv_overrides last_n_tokens_size metadata model_path n_batch n_tokens scores tokenizer_ verbose
-    create_chat_completion set_seed tokenize"""
+    create_chat_completion set_seed tokenize _lora_adapter lora_scale context_params.kv_unified"""
 GRAMMAR_NAMES = "_grammar _root"
 SERVER_NAMES = """
     LlamaProxy.load_llama_from_model_settings _ping_message_factory authenticate count_query_tokens create_app
     create_embedding detokenize get_llama_proxy get_models get_server_settings llama_outer_lock
     prepare_request_resources router tokenize"""
-# Older versions lack these, and they are looked for where they are used.
-OPTIONAL_NAMES = "_requires_eval llama_model_is_hybrid llama_set_sampler"
+# Some versions lack these, and they are looked for where they are used.
+OPTIONAL_NAMES = """
+    _requires_eval llama_model_is_hybrid llama_set_sampler llama_set_adapters_lora llama_set_adapter_lora"""
 
 _SAMPLING = """
     top_k top_p min_p typical_p repeat_penalty frequency_penalty presence_penalty mirostat_mode mirostat_tau

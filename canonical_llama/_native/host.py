@@ -208,17 +208,17 @@ class Engine:
     def print_timings(self) -> None:
         self.llm._ctx.print_timings()
 
-    def _first_argument(self, method: str, call: Callable[[], object]) -> Any:
-        """Run `call` until it reaches one of the `Llama`'s methods, and return what it passes first."""
+    def _reach(self, method: str, call: Callable[[], object]) -> tuple[Any, dict[str, Any]]:
+        """Run `call` until it reaches one of the `Llama`'s methods. Returns the prompt and the keywords."""
 
         def intercept(*args: object, **kwargs: object) -> NoReturn:
-            raise _Reached(args[0] if args else kwargs["prompt"])
+            raise _Reached(args[0] if args else kwargs["prompt"], kwargs)
 
         with replaced(self.llm, {method: intercept}):
             try:
                 call()
             except _Reached as reached:
-                return reached.args[0]
+                return reached.args[0], reached.args[1]
         return refuse_host(f"a request did not go through Llama.{method}")
 
     def prepare_completion(self, stock: Callable[..., Iterator[Any]], request: dict[str, Any]) -> list[int]:
@@ -226,12 +226,21 @@ class Engine:
 
         By then it has checked the request, built the prompt, consulted `llm.cache` and set the seed.
         """
-        return list(self._first_argument("generate", lambda: next(stock(**{**request, "logit_bias": None}))))
+        return list(self._reach("generate", lambda: next(stock(**{**request, "logit_bias": None})))[0])
+
+    def chat_request(self, messages: object) -> tuple[list[int], Any]:
+        """The ids and the stop strings that the chat format makes, with no change to the cache."""
+
+        def refuse(*_arguments: object) -> NoReturn:
+            raise ValueError("this chat format evaluates the prompt itself, as those for images do; give ids")
+
+        with replaced(self.llm, {"reset": refuse, "eval": refuse}):
+            prompt, request = self._reach("create_completion", lambda: self.llm.create_chat_completion(messages))
+        ids = self.llm.tokenize(prompt.encode(), special=True) if isinstance(prompt, str) else list(prompt)
+        return ids, request.get("stop")
 
     def chat_prompt(self, messages: object) -> list[int]:
-        return list(
-            self._first_argument("create_completion", lambda: self.llm.create_chat_completion(messages))
-        )
+        return self.chat_request(messages)[0]
 
     def chat_handler(self) -> Any:
         llm = self.llm

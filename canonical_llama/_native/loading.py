@@ -41,12 +41,8 @@ def model_destructor() -> Pointer:
 
 
 @contextlib.contextmanager
-def loading(path: Path) -> Iterator[None]:
-    """Hide llama.cpp's log, and turn a failure to load `path` into an error that names the cause."""
-    check_supported()
-    with path.open("rb") as file:
-        if file.read(4) != b"GGUF":
-            raise ValueError(f"{path} is not a GGUF file")
+def captured_log() -> Iterator[list[str]]:
+    """Hide llama.cpp's log, and list the errors in it."""
     errors: list[str] = []
 
     def collect(_level: int, text: bytes, _data: object) -> None:
@@ -57,13 +53,25 @@ def loading(path: Path) -> Iterator[None]:
     with _LOG_LOCK:
         api.llama_log_set(callback, None)
         try:
+            yield errors
+        finally:
+            api.llama_log_set(api._logger.llama_log_callback, None)
+
+
+@contextlib.contextmanager
+def loading(path: Path) -> Iterator[None]:
+    """Turn a failure to load `path` into an error that names the cause."""
+    check_supported()
+    with path.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise ValueError(f"{path} is not a GGUF file")
+    with captured_log() as errors:
+        try:
             yield
         except ValueError as error:
             cause = (errors[0] if errors else str(error)).split(": ", 1)[-1]
             message = f"cannot load {path}, which may be cut off, damaged or newer than llama.cpp: {cause}"
             raise ValueError(message) from None
-        finally:
-            api.llama_log_set(api._logger.llama_log_callback, None)
 
 
 def load_without_weights(path: Path) -> Any:

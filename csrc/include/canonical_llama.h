@@ -318,7 +318,8 @@ typedef enum cl_event_kind {
     CL_EVENT_REACH = 11,
     CL_EVENT_UNSPELLABLE = 12,
     CL_EVENT_NOT_TEXT = 13,
-    CL_EVENT_BANNED = 14
+    CL_EVENT_BANNED = 14,
+    CL_EVENT_CUT_SHORT = 15 /* CL_MODE_OBSERVE stopped where the sequence cannot end */
 } cl_event_kind;
 
 typedef struct cl_event {

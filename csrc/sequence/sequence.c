@@ -21,6 +21,9 @@ static void end_at(cl_sequence *s, size_t length, bool exactly, cl_end end) {
     if (!exactly && length < t->ids.count) {
         cl_note(s, CL_EVENT_CUT_BACK, false, length, t->ids.ids + length, t->ids.count - length);
     }
+    if (s->policy.judges && length > t->start && !t->endings.ids[length - t->base]) {
+        cl_note(s, CL_EVENT_CUT_SHORT, true, length - 1, NULL, 0);
+    }
     t->ids.count = length;
     if (length <= t->start) {
         cl_put(s, &t->ids, 0, s->drawn.ids, t->prompt_count);

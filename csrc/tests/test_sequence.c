@@ -41,7 +41,7 @@ int main(int count, char **arguments) {
         cl_vocab_free(vocab);
         free(t);
     }
-    for (cl_event_kind kind = CL_EVENT_REJECTED; kind <= CL_EVENT_BANNED; kind++) {
+    for (cl_event_kind kind = CL_EVENT_REJECTED; kind <= CL_EVENT_CUT_SHORT; kind++) {
         EXPECT(kinds >> kind & 1 || kind == CL_EVENT_UNVERIFIED || kind == CL_EVENT_NOT_TEXT);
     }
     return 0;

@@ -1,0 +1,1 @@
+"""Many sequences from one prompt, with their true probabilities."""
