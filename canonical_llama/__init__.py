@@ -6,9 +6,9 @@ from canonical_llama._checking.vocabulary import Cursor, Vocabulary
 from canonical_llama._generation.attach import Handle, attach
 from canonical_llama._generation.report import Event, Report
 from canonical_llama._generation.score import Score, score
+from canonical_llama._models.store import model_path
 from canonical_llama._rollouts.particle import Rollout
 from canonical_llama._rollouts.rollouts import rollouts
-from canonical_llama._models.store import model_path
 
 __all__ = [
     "Audit",

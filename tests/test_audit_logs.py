@@ -112,7 +112,9 @@ def test_llama_server_is_not_accused_at_a_stop_string(server, smol, smollm, rout
 def test_a_sample_of_llama_servers_replies(server, smol):
     """scripts/audit_llama_server.py takes a thousand."""
     found = [(verdicts_on(smol, body)[0], cl.audit(smol, ids)) for _, body, ids in sample(server, 12)]
-    known = [(verdict.canonical, truth.canonical) for verdict, truth in found if verdict.canonical is not None]
+    known = [
+        (verdict.canonical, truth.canonical) for verdict, truth in found if verdict.canonical is not None
+    ]
     assert len(known) >= 10
     assert all(verdict == truth for verdict, truth in known), found
 
@@ -152,7 +154,10 @@ def test_tokens_that_are_left_out_never_change_the_verdict(name):
 def test_the_count_alone_keeps_a_reply_from_passing():
     assert judged(lines(chat("é", [entry("é")], count=1), chat("é", [entry("é")], count=2))) == [True, None]
     assert judged(lines(chat("é", [entry("é"), entry("")], "stop", count=3))) == [None]
-    assert judged(lines(chat("a", [entry("a")], "stop", count=2), chat("a", [entry("a")], "stop", 9))) == [True, None]
+    assert judged(lines(chat("a", [entry("a")], "stop", count=2), chat("a", [entry("a")], "stop", 9))) == [
+        True,
+        None,
+    ]
 
 
 def test_an_end_token_without_an_id():
@@ -297,7 +302,10 @@ SPLIT, WHOLE = chunks("a", "the", " west", "ern"), chunks("b", "the", " western"
 @pytest.mark.parametrize("prefix", ["", "data: ", "data:", "event: message\n: ping\ndata: "])
 def test_streams_are_joined(prefix):
     mixed = [chunk for pair in zip(SPLIT, WHOLE, strict=True) for chunk in pair]
-    assert judged(lines(*SPLIT, prefix=prefix) + b"\ndata: [DONE]\n" + lines(*WHOLE, prefix=prefix)) == [False, True]
+    assert judged(lines(*SPLIT, prefix=prefix) + b"\ndata: [DONE]\n" + lines(*WHOLE, prefix=prefix)) == [
+        False,
+        True,
+    ]
     assert judged(lines(*mixed, prefix=prefix)) == [False, True]
     assert judged(lines(*SPLIT[:3], [64], *SPLIT[3:-1], prefix=prefix)) == [False, True]
 

@@ -235,7 +235,9 @@ class Engine:
             raise ValueError("this chat format evaluates the prompt itself, as those for images do; give ids")
 
         with replaced(self.llm, {"reset": refuse, "eval": refuse}):
-            prompt, request = self._reach("create_completion", lambda: self.llm.create_chat_completion(messages))
+            prompt, request = self._reach(
+                "create_completion", lambda: self.llm.create_chat_completion(messages)
+            )
         ids = self.llm.tokenize(prompt.encode(), special=True) if isinstance(prompt, str) else list(prompt)
         return ids, request.get("stop")
 

@@ -77,7 +77,9 @@ def rollouts(
     stops = [text.encode() for text in _listed(stop) + own_stops if text]
     length = min(max_tokens or engine.capacity, engine.capacity - len(ids))
     sampling = {"temperature": temperature, "top_k": max(min(top_k, tables.size), 0), "top_p": top_p}
-    sequence = Sequence.new(tables, ids, "mask", {**sampling, "min_p": min_p}, max_tokens=length, measures=True)
+    sequence = Sequence.new(
+        tables, ids, "mask", {**sampling, "min_p": min_p}, max_tokens=length, measures=True
+    )
     first, streams = Particle(sequence, tables, stops), count()
     seed = resolved_seed(None if seed is None else operator.index(seed))
 

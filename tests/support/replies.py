@@ -11,8 +11,8 @@ import urllib.error
 import urllib.request
 
 import canonical_llama as cl
-from canonical_llama._logs.lines import MAX_LINE
 from canonical_llama._logs.documents import Unreadable, values_in
+from canonical_llama._logs.lines import MAX_LINE
 from canonical_llama._logs.records import Judge
 from canonical_llama._logs.verdicts import verdicts
 
@@ -41,7 +41,9 @@ def verdicts_on(vocab, log):
     """What the command would find in these bytes. A bad record is unknown, with a cause that says so."""
     results = verdicts(_judge_for(vocab), values_in(log.split(b"\n"), MAX_LINE))
     return [
-        cl.Audit(None, cause=f"bad line {place.line}: {result.reason}") if isinstance(result, Unreadable) else result[0]
+        cl.Audit(None, cause=f"bad line {place.line}: {result.reason}")
+        if isinstance(result, Unreadable)
+        else result[0]
         for place, result in results
     ]
 
@@ -80,7 +82,9 @@ def llama_server(program, model):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     flags = f"--host 127.0.0.1 --port {port} -t 1 -tb 1 -c 512 -np 1".split()
-    process = subprocess.Popen([program, "-m", model, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [program, "-m", model, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     try:
         server = Server(port)
         for _ in range(3000):
