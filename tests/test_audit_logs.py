@@ -68,8 +68,10 @@ def smol():
     return cl.Vocabulary.from_gguf(assets.smollm())
 
 
-def forcing(*tokens):
-    return "root ::= " + " ".join(f"<[{token}]>" for token in tokens)
+def forcing(host, ids):
+    """A grammar that named the tokens would abort llama-server inside a character."""
+    text = json.dumps(host.join(ids).decode(), ensure_ascii=False)
+    return {"grammar": f"root ::= {text}", "logit_bias": [[token, 80] for token in set(ids)]}
 
 
 @pytest.mark.parametrize(("route", "stream"), FORMS)
@@ -86,7 +88,7 @@ def forcing(*tokens):
 def test_llama_server(server, smol, smollm, route, stream, pieces, most, canonical):
     ids = smollm.oracle.ids(*pieces)
     assert smollm.oracle.is_canonical(ids[:most]) is canonical
-    body = server.ask(route, "Hi", stream=stream, grammar=forcing(*ids), max_tokens=most)
+    body = server.ask(route, "Hi", stream=stream, max_tokens=most, **forcing(smollm.oracle, ids))
     (verdict,) = verdicts_on(smol, body)
     truth = cl.audit(smol, ids[:most])
     assert (verdict.canonical, verdict.cause) == (canonical, truth.cause)
@@ -96,16 +98,16 @@ def test_llama_server(server, smol, smollm, route, stream, pieces, most, canonic
 @pytest.mark.parametrize("stream", [False, True])
 def test_llama_servers_tokens_need_no_logprobs(server, smol, smollm, stream):
     for pieces, canonical in [([b"a", b"\xc3", b"\xa9"], False), ([b"a", b"\xe9", b"\xbe", b"\x98"], True)]:
-        grammar = forcing(*smollm.oracle.ids(*pieces))
-        body = server.send("/completion", prompt="Hi", return_tokens=True, stream=stream, grammar=grammar)
+        forced = forcing(smollm.oracle, smollm.oracle.ids(*pieces))
+        body = server.send("/completion", prompt="Hi", return_tokens=True, stream=stream, **forced)
         assert [verdict.canonical for verdict in verdicts_on(smol, body)] == [canonical]
 
 
 @pytest.mark.parametrize(("route", "stream"), FORMS)
 def test_llama_server_is_not_accused_at_a_stop_string(server, smol, smollm, route, stream):
-    grammar = forcing(*smollm.oracle.encode("one two three\n\nUser: four"))
+    forced = forcing(smollm.oracle, smollm.oracle.encode("one two three\n\nUser: four"))
     for stop in ("User", "ree", "two or", "User: four"):
-        body = server.ask(route, "Hi", stream=stream, grammar=grammar, stop=[stop])
+        body = server.ask(route, "Hi", stream=stream, stop=[stop], **forced)
         assert [verdict.canonical for verdict in verdicts_on(smol, body)] in ([True], [None]), stop
 
 
@@ -240,7 +242,7 @@ def test_our_own_replies_in_process(smollm_with_logits, smol):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_our_own_completion_in_process(stream):
-    ids = real_vocabulary("gpt-2")[1].ids("Das", b" \xc3", b"\xbc", "ber")
+    ids = real_vocabulary("gpt-2")[1].ids("The", b" \xc3", b"\xbc", "ber")
     with open_llama(assets.gpt2(), logits_all=True, n_ctx=64) as llm, cl.attach(llm):
         reply = llm([50256], logprobs=1, max_tokens=4, logits_processor=script(*ids), stream=stream)
         log = lines(*reply) if stream else lines(reply)

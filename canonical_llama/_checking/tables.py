@@ -70,9 +70,9 @@ class Tables:
             _BY_MODEL[engine.model_key] = tables
             if tables.is_mislabelled:
                 message = (
-                    f"{Path(llm.model_path).name}: the pre-tokenizer '{tables.pre_name or 'default'}' can never "
-                    f"write {tables.cut_tokens:,} of the ASCII tokens, so its name is probably wrong, and masking "
-                    "them would damage the text; `canonical-llama doctor` gives the fix"
+                    f"{Path(llm.model_path).name}: the pre-tokenizer '{tables.pre_name or 'default'}' can "
+                    f"never write {tables.cut_tokens:,} of the ASCII tokens, so its name is probably wrong, "
+                    "and masking them would damage the text; `canonical-llama doctor` gives the fix"
                 )
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
         return tables
