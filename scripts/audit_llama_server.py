@@ -5,12 +5,9 @@ Usage: python scripts/audit_llama_server.py PATH/TO/llama-server [COUNT] [MODEL]
 
 import sys
 from collections import Counter
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-
-from support import assets
-from support.replies import llama_server, sample, verdicts_on
+from common import assets
+from common.replies import llama_server, sample, verdicts_on
 
 import canonical_llama as cl
 

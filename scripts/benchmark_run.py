@@ -7,7 +7,7 @@ import statistics
 import time
 from pathlib import Path
 
-from llama_server import UNTRUNCATED, Server, serving, through_run
+from common.llama_server import UNTRUNCATED, Server, serving, through_run
 
 from canonical_llama._models import store
 

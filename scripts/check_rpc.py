@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from llama_server import UNTRUNCATED, free_port, running, serving, through_run
+from common.llama_server import UNTRUNCATED, free_port, running, serving, through_run
 
 from canonical_llama._models import store
 

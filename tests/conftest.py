@@ -1,7 +1,8 @@
 import pytest
-from support import assets, files
-from support.loading import open_llama
-from support.tokenizer import Tokenizer
+from common import assets
+from common.assets import open_llama
+from common.tokenizer import Tokenizer
+from support import files
 
 
 def _model_fixture(locate, **settings):

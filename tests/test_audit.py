@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from support import assets
+from common import assets
 from support.command import run
 from support.loading import real_vocabulary
 from support.tokenizer import awkward_text

@@ -7,11 +7,12 @@ import random
 import tracemalloc
 
 import pytest
-from support import assets
+from common import assets
+from common.assets import open_llama
+from common.replies import FORMS, llama_server, sample, verdicts_on
 from support.command import run
-from support.loading import open_llama, real_vocabulary, script
+from support.loading import real_vocabulary, script
 from support.programs import llama_program
-from support.replies import FORMS, llama_server, sample, verdicts_on
 from support.tokenizer import awkward_text
 
 import canonical_llama as cl

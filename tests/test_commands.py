@@ -8,7 +8,8 @@ from pathlib import Path
 
 import llama_cpp
 import pytest
-from support import assets, files
+from common import assets
+from support import files
 from support.command import ENVIRONMENT, run
 
 import canonical_llama as cl

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from common.tokenizer import Tokenizer
 from support import definition, files
-from support.tokenizer import Tokenizer
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables

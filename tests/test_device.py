@@ -4,9 +4,10 @@ from itertools import zip_longest
 
 import numpy as np
 import pytest
+from common.chains import UNTRUNCATED
+from common.prompts import CAPITALS, FOREIGN
 from support.loading import kinds, script, streamed, text_of
-from support.prompts import CAPITALS, FOREIGN
-from support.sampling import UNTRUNCATED, expected_distribution, fit
+from support.sampling import expected_distribution, fit
 
 import canonical_llama as cl
 from canonical_llama._checking.position import Position

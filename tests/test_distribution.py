@@ -3,9 +3,10 @@
 import llama_cpp
 import numpy as np
 import pytest
-from support import assets
+from common import assets
+from common.chains import UNTRUNCATED, candidates
 from support.loading import real_vocabulary
-from support.sampling import UNTRUNCATED, candidates, draw, expected_distribution, fit
+from support.sampling import draw, expected_distribution, fit
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables

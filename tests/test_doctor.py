@@ -3,15 +3,16 @@
 import json
 import warnings
 
-import gguf
 import pytest
-import tokenizers
-from support import assets, files
+from common import assets
+from common.assets import open_llama
+from support import files
 from support.command import run
-from support.loading import open_llama, real_vocabulary
+from support.loading import real_vocabulary
 
 import canonical_llama as cl
 from canonical_llama._cli import doctor
+from canonical_llama._models import store
 
 
 def test_llama_3_labelled_default(tmp_path):
@@ -49,17 +50,11 @@ def test_only_files_without_a_name_are_suspected(name):
 
 @pytest.fixture(scope="module")
 def publisher(tmp_path_factory):
-    """GPT-2's tokenizer.json, from the tokens and merges of the GGUF file."""
-    fields = gguf.GGUFReader(assets.vocabulary("gpt-2")).fields
-    tokens, merges = (fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "merges"))
-    model = tokenizers.models.BPE({t: n for n, t in enumerate(tokens)}, [tuple(m.split(" ")) for m in merges])
-    tokenizer = tokenizers.Tokenizer(model)
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|endoftext|>"])
-    tokenizer.enable_truncation(4)
+    """GPT-2's own tokenizer.json, saved with a limit on length as after training."""
+    settings = json.loads(store._download("openai-community/gpt2", "tokenizer.json").read_bytes())
+    settings["truncation"] = {"direction": "Right", "max_length": 4, "strategy": "LongestFirst", "stride": 0}
     path = tmp_path_factory.mktemp("publisher") / "tokenizer.json"
-    tokenizer.save(str(path))
+    path.write_text(json.dumps(settings))
     return path
 
 

@@ -9,9 +9,12 @@ from pathlib import Path
 import llama_cpp
 import numpy as np
 import pytest
-from support import assets, definition, files
-from support.loading import open_llama, text_of
-from support.sampling import candidates, draw
+from common import assets
+from common.assets import open_llama
+from common.chains import candidates
+from support import definition, files
+from support.loading import text_of
+from support.sampling import draw
 
 import canonical_llama as cl
 from canonical_llama._models import store

@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from common.chains import UNTRUNCATED
 from llama_cpp import LlamaGrammar
 from support.loading import cached, kinds, script, text_of
-from support.sampling import UNTRUNCATED
 
 import canonical_llama as cl
 from canonical_llama._native.grammars import join_surrogates

@@ -7,11 +7,12 @@ from itertools import islice, pairwise
 import llama_cpp
 import numpy as np
 import pytest
+from common.assets import open_llama
 from llama_cpp.llama_chat_format import _convert_completion_to_chat
 from lmformatenforcer import JsonSchemaParser
 from lmformatenforcer.integrations import llamacpp as enforcer
 from support import files
-from support.loading import batches_of, cached, kinds, only, open_llama, script, streamed, text_of
+from support.loading import batches_of, cached, kinds, only, script, streamed, text_of
 
 import canonical_llama as cl
 
@@ -102,7 +103,7 @@ def test_a_banned_id_is_never_made(gpt2, how):
 
 
 def test_a_quoted_special_token_stays_text():
-    with open_llama(files.tiny_model("qwen35")) as llm, cl.attach(llm, mode="rewrite") as handle:
+    with open_llama(files.tiny_model_with_added_tokens()) as llm, cl.attach(llm, mode="rewrite") as handle:
         (tag,) = llm.tokenize(b"</think>", add_bos=False, special=True)
         pieces = [llm.tokenize(piece, add_bos=False)[0] for piece in (b"</", b"think", b">", b" ok")]
         assert text_of(llm("Say", max_tokens=4, logits_processor=script(*pieces))) == "</think> ok"
@@ -123,7 +124,11 @@ def test_max_tokens_bounds_the_work(tiny_spm):
 
 @MODES
 def test_a_bias_to_a_token_with_no_text_ends(mode):
-    with open_llama(files.tiny_model("qwen2")) as llm, cl.attach(llm, mode=mode), batches_of(llm) as batches:
+    with (
+        open_llama(files.tiny_model_with_added_tokens()) as llm,
+        cl.attach(llm, mode=mode),
+        batches_of(llm) as batches,
+    ):
         empty = llm.n_vocab() - 1
         assert llm.detokenize([empty], special=True) == b""
         llm("Hello ", max_tokens=4, logit_bias={empty: 100})

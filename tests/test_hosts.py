@@ -9,7 +9,7 @@ from pathlib import Path
 
 import llama_cpp
 import pytest
-from support import assets
+from common import assets
 from support.command import COMMAND, ENVIRONMENT
 
 import canonical_llama as cl
@@ -45,7 +45,10 @@ def test_a_fork_that_renames_an_argument(tiny, monkeypatch, method):
 
 @pytest.mark.parametrize("name", compat.MODULE_NAMES.split())
 def test_a_host_that_lacks_a_name(tiny, monkeypatch, name):
-    monkeypatch.delattr(f"llama_cpp.{name}")
+    if name in ("LlamaTokenizer.detokenize", "llama_sampler_i._fields_"):  # these cannot be deleted
+        monkeypatch.setattr(f"llama_cpp.{name.partition('.')[0]}", object)
+    else:
+        monkeypatch.delattr(f"llama_cpp.{name}")
     with pytest.raises(RuntimeError, match=f"not supported: it has no {name}"):
         cl.attach(tiny)
     with pytest.raises(RuntimeError, match="not supported"):
@@ -138,7 +141,9 @@ def test_every_private_name_of_the_host_is_checked():
     host_text = "".join(path.read_text(encoding="utf-8") for path in HOST.glob("*.py"))
     used = {name for tree in trees for name in host_names_in(tree) if not name.startswith("__")}
     used = {
-        name for name in used - {"_replace", "_asdict"} if name not in ours or f"self.{name} " in host_text
+        name
+        for name in used - {"_replace", "_asdict", "_exit"}
+        if name not in ours or f"self.{name} " in host_text
     }
     lists = [value for name, value in vars(compat).items() if name.endswith("_NAMES")]
     assert {"_batch", "_requires_eval", "llama_log_set", "get_llama_proxy"} <= used

@@ -8,11 +8,12 @@ from itertools import islice
 import llama_cpp
 import numpy as np
 import pytest
+from common import assets
+from common.assets import open_llama
+from common.chains import UNTRUNCATED
+from common.prompts import FOREIGN
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
-from support import assets
-from support.loading import cached, kinds, open_llama, script, streamed, text_of
-from support.prompts import FOREIGN
-from support.sampling import UNTRUNCATED
+from support.loading import cached, kinds, script, streamed, text_of
 
 import canonical_llama as cl
 

@@ -5,9 +5,10 @@ import random
 import llama_cpp
 import numpy as np
 import pytest
+from common.assets import open_llama
+from common.tokenizer import Tokenizer
 from support import files
-from support.loading import open_llama, streamed, text_of
-from support.tokenizer import Tokenizer
+from support.loading import streamed, text_of
 
 import canonical_llama as cl
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from common.chains import UNTRUNCATED
 from support.loading import batches_of, cached, kinds, script, text_of
-from support.sampling import UNTRUNCATED
 
 import canonical_llama as cl
 from canonical_llama._generation.attach import hooks_of

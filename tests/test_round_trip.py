@@ -4,9 +4,9 @@ import contextlib
 from itertools import islice
 
 import pytest
+from common.chains import UNTRUNCATED
+from common.prompts import CAPITALS, CONVERSATIONS, FOREIGN
 from support.loading import cached, kinds, script, streamed, text_of
-from support.prompts import CAPITALS, CONVERSATIONS, FOREIGN
-from support.sampling import UNTRUNCATED
 
 import canonical_llama as cl
 from canonical_llama._native.host import Engine

@@ -12,9 +12,10 @@ from importlib.resources import files as package_files
 from itertools import islice
 
 import pytest
-from support import assets, files
+from common import assets
+from common.prompts import CAPITALS, CONVERSATIONS
+from support import files
 from support.programs import has_option, llama_program, llama_server, start_server
-from support.prompts import CAPITALS, CONVERSATIONS
 
 MASKING, YIELDING = llama_server.through_run("--yield-above", 1), llama_server.through_run()
 UNTRUNCATED = llama_server.UNTRUNCATED

@@ -4,9 +4,10 @@ import math
 from itertools import product
 
 import pytest
+from common.assets import open_llama
+from common.chains import UNTRUNCATED
 from support import definition, files
-from support.loading import open_llama, text_of
-from support.sampling import UNTRUNCATED
+from support.loading import text_of
 
 import canonical_llama as cl
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import openai
 import pytest
+from common.prompts import FOREIGN
 from support import files
 from support.api import (
     CAPITAL,
@@ -21,7 +22,6 @@ from support.api import (
     text_of,
 )
 from support.command import run
-from support.prompts import FOREIGN
 from support.serving import post
 
 client = client_fixture()

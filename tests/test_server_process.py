@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 import typer
+from common.llama_server import free_port
 from support import files
 from support.command import run
-from support.serving import free_port, serving
+from support.serving import serving
 
 import canonical_llama as cl
 from canonical_llama._cli.app import app

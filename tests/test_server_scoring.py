@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from common import assets
+from common.assets import open_llama
 from scipy.special import log_softmax
-from support import assets, files
+from support import files
 from support.api import WEEKDAYS, client_fixture
-from support.loading import open_llama
 
 client = client_fixture()
 

@@ -7,10 +7,13 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from support import assets, files
-from support.loading import needs_host_to_load, open_llama, real_vocabulary
-from support.sampling import UNTRUNCATED
-from support.tokenizer import Tokenizer, assert_agrees, awkward_text
+from common import assets
+from common.assets import open_llama
+from common.chains import UNTRUNCATED
+from common.tokenizer import Tokenizer
+from support import files
+from support.loading import needs_host_to_load, real_vocabulary
+from support.tokenizer import assert_agrees, awkward_text
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables

@@ -1,6 +1,7 @@
 """Compares a GGUF file's tokenizer, as llama.cpp runs it, with the publisher's tokenizer.json."""
 
 import contextlib
+import json
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,12 +43,11 @@ def load(path: Path) -> Any:
         raise RuntimeError("--against needs the extra: pip install 'canonical-llama[compare]'") from None
     data = (path / "tokenizer.json" if path.is_dir() else path).read_bytes()
     try:
-        publisher: Any = tokenizers.Tokenizer.from_str(data.decode("utf-8-sig"))
+        settings = {**json.loads(data), "truncation": None, "padding": None}
+        publisher: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
     except Exception as error:  # it raises no narrower kind
-        raise ValueError(f"{path} is not a tokenizer.json in UTF-8: {error}") from None
-    publisher.no_truncation()
-    publisher.no_padding()
-    return publisher
+        raise ValueError(f"{path} is not a tokenizer.json: {error}") from None
+    return publisher.compile() if hasattr(publisher, "compile") else publisher  # from version 1
 
 
 def _texts(tables: Tables, publisher: Any) -> Iterator[str]:

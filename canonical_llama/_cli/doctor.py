@@ -60,7 +60,9 @@ def _likeliest_name(tables: Tables) -> str | None:
             break
         if fit.cut_tokens <= tables.cut_tokens * _TOLERATED_SHARE:
             fitting.append((fit.cut_tokens, -fit.cut_pairs, family, text_at(fit.names).split()[0]))
-    return min(fitting)[-1] if fitting else None
+    # One that hardly cuts at all leaves any tokens whole.
+    most_pairs = max((-pairs for _, pairs, *_ in fitting), default=0)
+    return min(each for each in fitting if -each[1] >= most_pairs / 2)[-1] if fitting else None
 
 
 def _diagnosis(tables: Tables) -> dict[str, Any]:

@@ -3,9 +3,11 @@
 import json
 
 import pytest
+from common import assets
+from common.llama_server import free_port
 
-from support import assets, files
-from support.serving import free_port, serving
+from support import files
+from support.serving import serving
 
 SCHEMA = {
     "type": "object",

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 
-from support import assets
+from common import assets
 
 COMMAND = shutil.which("canonical-llama", path=sysconfig.get_path("scripts"))
 ENVIRONMENT = {**os.environ, "CANONICAL_LLAMA_CACHE": str(assets.MODELS), "COLUMNS": "120", "PYTHONUTF8": "1"}

@@ -4,9 +4,9 @@ import struct
 
 import gguf
 import numpy as np
+from common import assets
 
 from canonical_llama._models import store
-from support import assets
 
 BYTE_SPELLING = dict(gguf.vocab.bytes_to_unicode())
 WIDTH = 32
@@ -105,20 +105,31 @@ def write_model(path, tokenizer, architecture="llama", name="tiny"):
     return path
 
 
+def _tokenizer_of(vocabulary):
+    fields, prefix = gguf.GGUFReader(assets.vocabulary(vocabulary)).fields, "tokenizer.ggml."
+    return {
+        key.removeprefix(prefix): each.contents() for key, each in fields.items() if key.startswith(prefix)
+    }
+
+
 def tiny_model(vocabulary, architecture="llama"):
     """Random weights around a real vocabulary."""
+    return store.create_once(
+        assets.MODELS / f"tiny-{architecture}-{vocabulary}.gguf",
+        lambda path: write_model(path, _tokenizer_of(vocabulary), architecture, vocabulary),
+    )
+
+
+def tiny_model_with_added_tokens():
+    """GPT-2's tokens, then `</think>` and one with no text."""
 
     def write(path):
-        fields = gguf.GGUFReader(assets.vocabulary(vocabulary)).fields
-        prefix = "tokenizer.ggml."
-        tokenizer = {
-            key.removeprefix(prefix): field.contents()
-            for key, field in fields.items()
-            if key.startswith(prefix)
-        }
-        write_model(path, tokenizer, architecture, vocabulary)
+        tokenizer = _tokenizer_of("gpt-2")
+        tokenizer["tokens"] += ["</think>", "[PAD]"]
+        tokenizer["token_type"] += [int(gguf.TokenType.USER_DEFINED), int(gguf.TokenType.UNUSED)]
+        write_model(path, tokenizer)
 
-    return store.create_once(assets.MODELS / f"tiny-{architecture}-{vocabulary}.gguf", write)
+    return store.create_once(assets.MODELS / "tiny-added-tokens.gguf", write)
 
 
 def relabel(vocabulary, pre_name, folder):

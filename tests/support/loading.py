@@ -6,19 +6,11 @@ import functools
 import llama_cpp
 import numpy as np
 import pytest
+from common import assets
+from common.tokenizer import Tokenizer
 
 import canonical_llama as cl
 from canonical_llama._native.host import replaced
-from support import assets
-from support.tokenizer import Tokenizer
-
-
-@contextlib.contextmanager
-def open_llama(path, **settings):
-    with contextlib.closing(
-        llama_cpp.Llama(str(path), **{"n_ctx": 512, "n_threads": 2, "verbose": False, **settings})
-    ) as llm:
-        yield llm
 
 
 def needs_host_to_load(path):

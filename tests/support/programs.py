@@ -3,13 +3,9 @@
 import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).parents[2] / "scripts"))
-import llama_server
+from common import llama_server
 
 
 def llama_program(name):

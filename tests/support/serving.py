@@ -1,19 +1,12 @@
 """Running `canonical-llama serve`, and talking to it."""
 
 import contextlib
-import socket
 import subprocess
 import time
 
 import openai
 
 from support.command import COMMAND, ENVIRONMENT
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager

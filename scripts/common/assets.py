@@ -1,10 +1,13 @@
-"""Downloads real models and vocabularies into models/, once."""
+"""Downloads real models and vocabularies into models/, once, and opens them."""
 
+import contextlib
 import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
+
+import llama_cpp
 
 from canonical_llama._models import store
 
@@ -46,3 +49,11 @@ def _unpack_vocabularies(marker):
 def vocabulary(name):
     store.create_once(MODELS / f"vocabularies-{SOURCE_VERSION}.done", _unpack_vocabularies)
     return MODELS / f"ggml-vocab-{name}.gguf"
+
+
+@contextlib.contextmanager
+def open_llama(path, **settings):
+    with contextlib.closing(
+        llama_cpp.Llama(str(path), **{"n_ctx": 512, "n_threads": 2, "verbose": False, **settings})
+    ) as llm:
+        yield llm

@@ -4,9 +4,6 @@ import contextlib
 import functools
 import json
 import random
-import socket
-import subprocess
-import time
 import urllib.error
 import urllib.request
 
@@ -15,6 +12,7 @@ from canonical_llama._logs.documents import Unreadable, values_in
 from canonical_llama._logs.lines import MAX_LINE
 from canonical_llama._logs.records import Judge
 from canonical_llama._logs.verdicts import verdicts
+from common.llama_server import serving
 
 PROMPTS = [
     "The old bridge over the river was",
@@ -78,25 +76,8 @@ class Server:
 
 @contextlib.contextmanager
 def llama_server(program, model):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    flags = f"--host 127.0.0.1 --port {port} -t 1 -tb 1 -c 512 -np 1".split()
-    process = subprocess.Popen(
-        [program, "-m", model, *flags], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    try:
-        server = Server(port)
-        for _ in range(3000):
-            assert process.poll() is None, "llama-server ended"
-            with contextlib.suppress(urllib.error.URLError, ConnectionError):
-                server.send("/health")
-                break
-            time.sleep(0.1)
-        yield server
-    finally:
-        process.kill()
-        process.wait()
+    with serving([program, "-m", model, "-t", 1, "-tb", 1, "-c", 512, "-np", 1]) as running:
+        yield Server(running.port)
 
 
 def sample(server, count, seed=0):

@@ -1,4 +1,4 @@
-"""A llama-server on loopback, for the benchmark, the RPC check and the tests of `canonical-llama run`."""
+"""A llama-server on loopback, and what is measured with it."""
 
 import contextlib
 import http.client
@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from common.prompts import SYLLABLES
+
 PATIENCE = 600  # seconds
-SYLLABLES = "ka zu mbe ok ta vi han zi yil dir nke lu sho gra wen tsu bri qua xel dor"
 UNTRUNCATED = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
 
 
@@ -102,8 +103,7 @@ class Server:
 
     def names_copied(self, count: int) -> int:
         """How many made-up names the model writes back in lower case."""
-        syllables = SYLLABLES.split()
-        triples = list(itertools.permutations(syllables, 3))
+        triples = list(itertools.permutations(SYLLABLES, 3))
         names = ["".join(triples[at * 1237 % len(triples)][: 2 + at % 2]) for at in range(count)]
         examples = "".join(
             f"UPPER: {word.upper()}\nlower: {word}\n" for word in ("hello", "window", "tarvok")

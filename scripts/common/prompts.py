@@ -20,3 +20,7 @@ CONVERSATIONS = {
     "Turkish": ["Bana Türkçe olarak İstanbul'u anlat.", "Orada ne yenir?", "Bir cümle daha yaz."],
 }
 CAPITALS = "UPPER: HELLO\nlower: hello\nUPPER: WINDOW\nlower: window\nUPPER: HANZI\nlower:"
+SYLLABLES = [
+    *("ka", "zu", "mbe", "ok", "ta", "vi", "han", "zi", "yil", "dir"),
+    *("nke", "lu", "sho", "gra", "wen", "tsu", "bri", "qua", "xel", "dor"),
+]
