@@ -45,7 +45,7 @@ def test_lm_format_enforcer(smollm, enforcer_data, prompt, mode):
     with cl.attach(smollm, mode=mode) as handle:
         response = smollm(prompt, max_tokens=80, temperature=0, logits_processor=processors, stream=stream)
         text = streamed(response) if stream else text_of(response)
-    assert json.loads(text).keys() == properties.keys()
+    assert json.loads(text).keys() == properties.keys(), text
     assert handle.last.canonical
     assert [*handle.last.prompt_ids, *handle.last.ids] == smollm.oracle.encode(prompt + text)
 
@@ -106,7 +106,7 @@ def test_a_quoted_special_token_stays_text():
     with open_llama(files.tiny_model_with_added_tokens()) as llm, cl.attach(llm, mode="rewrite") as handle:
         (tag,) = llm.tokenize(b"</think>", add_bos=False, special=True)
         pieces = [llm.tokenize(piece, add_bos=False)[0] for piece in (b"</", b"think", b">", b" ok")]
-        assert text_of(llm("Say", max_tokens=4, logits_processor=script(*pieces))) == "</think> ok"
+        assert text_of(llm("Say:", max_tokens=4, logits_processor=script(*pieces))) == "</think> ok"
         assert tag not in handle.last.ids
         assert kinds(handle.last.exceptions) == ["spelled_special"]
         assert not handle.last.canonical

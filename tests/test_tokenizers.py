@@ -1,5 +1,6 @@
 """The checker against llama.cpp's tokenizer, on real vocabularies."""
 
+import functools
 import random
 import re
 import warnings
@@ -189,13 +190,14 @@ def test_the_end_of_a_long_number_decides_its_start(tmp_path):
     path = files.relabel("llama-bpe", "tiny_aya", tmp_path)
     vocab, host = needs_host_to_load(path), Tokenizer.load(path)
     rng = random.Random(0)
+    encode = functools.cache(host.encode)  # each call compiles a regex
     for size in (1535, 3070, 3071, 3072, 3073, 3100, 3101, 9001):
         digits = "".join(rng.choices("0123456789", k=size))
         cuts = [0, *range(size % 3 or 3, size + 1, 3)]
-        ids = [token for start, end in pairwise(cuts) for token in host.encode(digits[start:end])]
-        assert size > 3100 or ids == host.encode(digits)  # its regex cannot take much more
+        ids = [token for start, end in pairwise(cuts) for token in encode(digits[start:end])]
+        assert size > 3100 or ids == encode(digits)  # its regex cannot take much more
         assert vocab.canonicalize(ids) == ids
-        assert vocab.canonicalize([token for digit in digits for token in host.encode(digit)]) == ids
+        assert vocab.canonicalize([token for digit in digits for token in encode(digit)]) == ids
 
 
 def test_a_bad_byte_is_refused_without_a_search():

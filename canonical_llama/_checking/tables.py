@@ -17,6 +17,7 @@ from canonical_llama._native import compat, host, loading
 from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
 
 _MISLABELLED_SHARE = 0.005
+_LONGEST_SEEN = 32
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
 
 
@@ -138,6 +139,15 @@ class Tables:
     @cached_property
     def enders(self) -> npt.NDArray[np.intp]:
         return np.flatnonzero(np.array(self._flags) & lib.CLPY_ENDS)
+
+    @cached_property
+    def unseen(self) -> list[int]:
+        """Tokens in which `Llama.detokenize` sees no text, because it is too long or is hidden."""
+        return [
+            token
+            for token, piece in enumerate(self.pieces)
+            if (len(piece) > _LONGEST_SEEN or self.is_hidden(token)) and not self.ends_generation(token)
+        ]
 
     def producible(self) -> npt.NDArray[np.bool_]:
         result = np.empty(self.size, np.bool_)

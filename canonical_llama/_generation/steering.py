@@ -7,6 +7,7 @@ import numpy as np
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.sequence import listed
 from canonical_llama._generation.settings import Sampling
+from canonical_llama._native import host
 from canonical_llama._native.host import Candidates, Chain, Engine, Ids, Logits
 from canonical_llama._native.library import Pointer, ffi
 
@@ -17,6 +18,8 @@ class Steering:
     def __init__(self, engine: Engine, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
         """`output` is what penalties have counted so far."""
         self._engine, self._criteria = engine, sampling.stopping_criteria
+        if (ids := host.stop_ids(self._criteria)) is not None and all(map(tables.enders.__contains__, ids)):
+            self._criteria = None  # a chat template's, which only says that generation ends where it does
         self._processors = list(sampling.logits_processor or ())
         bias = {int(token): float(value) for token, value in (sampling.logit_bias or {}).items()}
         self._biased, self._bias = tables.ids(bias), np.array(list(bias.values()), np.float32)
@@ -26,6 +29,7 @@ class Steering:
         )
         self._counted: set[int] = set()
         self._count(output)
+        self._tables, self._is_blind = tables, False
         self._seen = 0  # drawn tokens
         self.needs_every_row = bool(self._processors or self._criteria)
         self.is_idle = not (self.needs_every_row or bias or self._penalties)
@@ -35,6 +39,15 @@ class Steering:
             self._counted.update(tokens)
             for token in tokens:
                 self._penalties.accept(token)
+
+    def _strike_unseen(self, adjusted: Logits) -> None:
+        """A format enforcer that reads tokens with `Llama.detokenize` permits those that look empty."""
+        if not self._is_blind and (left := np.count_nonzero(adjusted > -np.inf)) < len(adjusted) / 2:
+            unseen = self._tables.unseen
+            permitted = np.count_nonzero(adjusted[unseen] > -np.inf)
+            self._is_blind = max(len(unseen) - 1, 2) <= permitted < left  # it may know BOS
+        if self._is_blind:
+            adjusted[self._tables.unseen] = -np.inf
 
     def stops(self, step: Pointer, logits: Logits) -> bool:
         return bool(self._criteria and self._criteria(_drawn(step, step.drawn_count), logits))
@@ -51,6 +64,8 @@ class Steering:
             adjusted[:] = logits
             for processor in self._processors:
                 adjusted[:] = processor(_drawn(step, length), adjusted)
+        if self._processors:
+            self._strike_unseen(adjusted)
         adjusted[self._biased] += self._bias
         if self._penalties and (counted := list(self._counted)):
             self._penalties.apply(candidates := Candidates(counted, adjusted[counted]))

@@ -30,7 +30,7 @@ MODULE_NAMES = f"""
     llama_sampler_i._fields_ llama_sampler_init_grammar llama_sampler_p_ctypes llama_state_seq_get_data
     llama_state_seq_get_size llama_state_seq_set_data llama_token_data llama_token_data_array
     llama_token_data_p llama_init_from_model llama_free llama_batch_init llama_batch_free llama_decode
-    llama_memory_clear llama_memory_seq_cp llama_adapter_lora_p_ctypes"""
+    StoppingCriteriaList llama_memory_clear llama_memory_seq_cp llama_adapter_lora_p_ctypes"""
 LLAMA_NAMES = """
     _model.model _model._exit_stack _ctx.ctx _ctx.print_timings _batch.batch _batch.set_batch _seed
     _logits_all _chat_handlers cache chat_format chat_handler context_params draft_model input_ids

@@ -26,6 +26,15 @@ def supports_device_sampling() -> bool:
     return compat.has_backend_samplers()
 
 
+def stop_ids(criteria: Any) -> list[int] | None:
+    """The ids that these stopping criteria look for, if they are a Jinja chat template's and no others."""
+    if type(criteria) is not api.StoppingCriteriaList or len(criteria) != 1:
+        return None
+    if getattr(criteria[0], "__qualname__", "") != "Jinja2ChatFormatter.__call__.<locals>.stop_on_last_token":
+        return None
+    return getattr(criteria[0].__closure__[0].cell_contents, "stop_token_ids", None)
+
+
 class Candidates:
     """A `llama_token_data_array` for samplers that neither sort nor shorten it."""
 

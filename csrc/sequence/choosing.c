@@ -109,7 +109,10 @@ static cl_choice draw(cl_sequence *s, const cl_row *row) {
     bool steered_at_seam =
         row->adjusted && s->transcript.tail_size && s->drawn.count == s->transcript.prompt_count;
     cl_choice choice;
-    if (s->policy.masks && !steered_at_seam && !s->transcript.dangles && draw_allowed(s, row, &choice)) {
+    /* A processor that wants certain text may leave only a way out, such as ending, among the allowed. */
+    bool follows_text = s->steering.constrains && s->policy.mends;
+    if (s->policy.masks && !steered_at_seam && !s->transcript.dangles && draw_allowed(s, row, &choice) &&
+        !(follows_text && choice.mostly_rejected)) {
         keep_allowed(s, &choice);
         return choice;
     }

@@ -19,6 +19,8 @@ typedef struct {
     size_t count;
 } prospect;
 
+typedef enum { NO_GUESS, LIKELIEST, SPACE_FIRST } guessing;
+
 static const cl_outlook anything = {{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX}, 256, true};
 
 /* Of the bytes that may come next, the only one, or with `visible` the only one that is not whitespace. */
@@ -35,21 +37,28 @@ static int32_t only_byte(const cl_outlook *outlook, bool visible) {
     return outlook->can_end ? CL_NONE : found;
 }
 
-/* Whether a space followed the same two bytes last time. At first, one follows a colon or a comma. */
-static bool likes_space(const cl_sequence *s) {
+/* Whether a space followed the same two bytes last time. At first, one follows a colon or a comma. Braces
+ * are padded as the first one was. */
+static bool likes_space(const cl_sequence *s, int32_t next) {
     cl_bytes text = cl_text(s);
     cl_bytes past = cl_grammar_text(s->grammar);
+    uint8_t last = text.size ? text.data[text.size - 1] : 0;
+    if (last == '{' || next == '}') {
+        return cl_starts_with(past, cl_string("{ ")) && last != ' ';
+    }
     for (size_t at = past.size; text.size >= 2 && at-- > 2;) {
         if (!memcmp(past.data + at - 2, text.data + text.size - 2, 2)) {
             return past.data[at] == ' ';
         }
     }
-    return text.size && (text.data[text.size - 1] == ':' || text.data[text.size - 1] == ',');
+    return last == ':' || last == ',';
 }
 
-static int32_t likely_byte(const cl_sequence *s, const cl_outlook *outlook) {
-    return !outlook->can_end && cl_bit(outlook->bytes, ' ') && likes_space(s) ? ' '
-                                                                              : only_byte(outlook, true);
+static int32_t likely_byte(const cl_sequence *s, const cl_outlook *outlook, bool with_space) {
+    int32_t visible = only_byte(outlook, true);
+    return !outlook->can_end && cl_bit(outlook->bytes, ' ') && (with_space || likes_space(s, visible))
+               ? ' '
+               : visible;
 }
 
 /* Where the first special token that ends after `from` is spelled out, or the end. */
@@ -78,7 +87,7 @@ static size_t before_open_character(cl_bytes text, size_t from) {
 }
 
 /* False if there is no text ahead, or no spelling of it. */
-static bool look_ahead(cl_sequence *s, bool guessing, prospect *p) {
+static bool look_ahead(cl_sequence *s, guessing how, prospect *p) {
     if (!cl_load_tail(s)) {
         return false;
     }
@@ -92,8 +101,8 @@ static bool look_ahead(cl_sequence *s, bool guessing, prospect *p) {
             break;
         }
         int32_t byte = only_byte(&outlook, false);
-        if (byte == CL_NONE && guessing && p->count + 1 < MOST_CHOICES &&
-            (byte = likely_byte(s, &outlook)) != CL_NONE) {
+        if (byte == CL_NONE && how != NO_GUESS && p->count + 1 < MOST_CHOICES &&
+            (byte = likely_byte(s, &outlook, how == SPACE_FIRST && !ahead.size)) != CL_NONE) {
             p->choices[p->count++] = (choice){s->text.size, outlook};
         }
         if (byte == CL_NONE || !cl_add_text(s, (cl_bytes){&(uint8_t){(uint8_t)byte}, 1})) {
@@ -147,7 +156,7 @@ static bool needs_draw(const cl_sequence *s, const prospect *p, int32_t token, s
 static bool force_once(cl_sequence *s) {
     cl_transcript *t = &s->transcript;
     prospect p;
-    if (t->ids.count >= cl_limit(s) || !look_ahead(s, false, &p)) {
+    if (t->ids.count >= cl_limit(s) || !look_ahead(s, NO_GUESS, &p)) {
         return false;
     }
     size_t count = 0;
@@ -194,13 +203,20 @@ static bool joins_next(const cl_sequence *s, int32_t token, const cl_outlook *ne
     return piece.size == 1 && piece.data[0] == ' ' && (next->bytes[1] || cl_bit(next->bytes, '"'));
 }
 
+/* A model that has written `{` where it could have written `{"` means to go on otherwise. */
+static bool guess_follows(cl_sequence *s, guessing how, prospect *p) {
+    const cl_transcript *t = &s->transcript;
+    size_t tail = t->ids.count - t->settled;
+    return look_ahead(s, how, p) && s->spelled.count > tail &&
+           !memcmp(s->spelled.ids, t->ids.ids + t->settled, tail * sizeof(int32_t));
+}
+
 void cl_guess(cl_sequence *s) {
     const cl_transcript *t = &s->transcript;
     size_t tail = t->ids.count - t->settled;
     prospect p;
     if (!s->guesses || s->agreed != s->context.count || s->agreed != t->ids.count ||
-        !look_ahead(s, true, &p) || s->spelled.count <= tail ||
-        memcmp(s->spelled.ids, t->ids.ids + t->settled, tail * sizeof(int32_t)) != 0) {
+        !(guess_follows(s, LIKELIEST, &p) || guess_follows(s, SPACE_FIRST, &p))) {
         return;
     }
     size_t room = CL_MIN(cl_limit(s) - 1 - s->batch.count, MOST_GUESSED);

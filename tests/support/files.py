@@ -125,7 +125,7 @@ def tiny_model_with_added_tokens():
 
     def write(path):
         tokenizer = _tokenizer_of("gpt-2")
-        tokenizer["tokens"] += ["</think>", "[PAD]"]
+        tokenizer["tokens"] += ["</think>", "spare"]
         tokenizer["token_type"] += [int(gguf.TokenType.USER_DEFINED), int(gguf.TokenType.UNUSED)]
         write_model(path, tokenizer)
 
