@@ -9,7 +9,8 @@
  * to each token that runs on past the prompt, and their effect on the total to stopping at its end. */
 #include "sequence/sequence.h"
 
-#define DOUBT 2.5F /* nats by which a branch that has not been looked into must lead */
+#define DOUBT 2.5F          /* nats by which a branch that has not been looked into must lead */
+#define DOUBT_PER_BYTE 5.0F /* more, for each byte but one that it has yet to write */
 #define HIGHEST 1e30F
 #define HEALING_STEPS ((uint64_t)1 << 31) /* apart from the output's, whose noise then matches `observe` */
 
@@ -118,9 +119,10 @@ static void read_fork(cl_sequence *s, cl_fork *fork, const float *logits) {
         double steered = written <= t->tail_size ? s->healing->stopping
                          : s->steering.seam      ? s->steering.seam[token]
                                                  : 0;
+        float doubt =
+            written < t->tail_size ? DOUBT + DOUBT_PER_BYTE * (float)(t->tail_size - written - 1) : 0;
         if (!cl_is_barrier(s->vocab, token)) {
-            fork->options[fork->count++] =
-                (cl_candidate){token, own + (float)steered - (written < t->tail_size ? DOUBT : 0), own};
+            fork->options[fork->count++] = (cl_candidate){token, own + (float)steered - doubt, own};
         }
     }
 }

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib.util
-import json
 
 from common.markdown import print_header, print_row
 from common.messages import CITIES, chat, extraction, json_request, messages, record
@@ -57,16 +56,17 @@ def call(llm, request):
 
 
 def with_guidance(llm):
-    """It gets the same prompt, and may write the same whitespace as the others."""
+    """It gets the same prompt, and keeps its default of fixed whitespace."""
     import guidance
 
-    model = guidance.models.LlamaCpp(llm, echo=False, enable_monitoring=False)
+    template = guidance.chat.ChatMLTemplate
+    model = guidance.models.LlamaCpp(llm, echo=False, chat_template=template, enable_monitoring=False)
 
     def answer(request):
         tools = request.get("tools")
         schema = tools[0]["function"]["parameters"] if tools else request["response_format"]["schema"]
         prompt = llm.detokenize(Engine(llm).chat_prompt(request["messages"]), special=True).decode()
-        closed = json.loads(json.dumps({**schema, "additionalProperties": False}))
+        closed = {**schema, "additionalProperties": False}
         return model + prompt + guidance.json(schema=closed, temperature=0, max_tokens=request["max_tokens"])
 
     return answer
