@@ -29,6 +29,7 @@ class Tables:
         pointer = create(lib.clpy_vocab_new, symbols, vocab, os.fsencode(path), name, fallback)
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_vocab_free)
         self.size: int = lib.cl_vocab_size(pointer)
+        self._pieces: dict[int, bytes] = {}
         self._flags = array("H", bytes(2 * self.size))
         lib.clpy_vocab_flags(pointer, ffi.from_buffer("uint16_t[]", self._flags))
 
@@ -112,9 +113,11 @@ class Tables:
         return bool(lib.cl_vocab_is_canonical(self.pointer, ids, len(ids)))
 
     def piece(self, token: int) -> bytes:
-        size = ffi.new("size_t *")
-        data = lib.clpy_vocab_piece(self.pointer, token, size)
-        return bytes(ffi.buffer(data, size[0]))
+        if (piece := self._pieces.get(token)) is None:
+            size = ffi.new("size_t *")
+            data = lib.clpy_vocab_piece(self.pointer, token, size)
+            piece = self._pieces[token] = ffi.buffer(data, size[0])[:]
+        return piece
 
     @cached_property
     def pieces(self) -> list[bytes]:

@@ -82,6 +82,10 @@ class Context:
         engine, memory, count = self._engine, self._memory, step.context_count
         wanted, shared = ffi.unpack(step.rows, step.row_count), engine.cached_part(step.context, count)
         first = wanted[0]
+        if first == shared == count - 1 == engine.llm.n_tokens and not (remember or memory.checkpoints):
+            self.reused = min(self.reused, first)  # the commonest step: one more token
+            engine.evaluate([step.context[first]])
+            return {} if engine.device_chain else {first: engine.row()}
         if remember:
             prompt = ffi.buffer(step.context, 4 * count)[:]
             if shared < count or prompt != memory.prompt or list(memory.prompt_rows) != wanted:

@@ -260,7 +260,13 @@ static void list_openers(const cl_rules *rules, const cl_state *state, cl_bytes 
     }
     for (int spaced = 0; spaced <= state->opening && text.size < CL_MAX_PIECE; spaced++) {
         cl_span tokens = extensions_of(vocab, text, spaced);
+        uint32_t wanted = cl_following(text);
+        size_t known = spaced || text.size <= 2 ? 0 : CL_MIN(text.size - 2, 4);
+        uint32_t compared = (uint32_t)(((uint64_t)1 << (8 * known)) - 1);
         for (const int32_t *token = tokens.begin; token < tokens.end && l->found < l->most; token++) {
+            if ((vocab->pieces.following[token - vocab->pieces.by_prefix.members] ^ wanted) & compared) {
+                continue;
+            }
             cl_bytes written = cl_text_of(vocab, *token, state->opening);
             if (written.size > text.size && cl_starts_with(written, text) &&
                 written.size + (size_t)spaced == cl_piece(vocab, *token).size &&

@@ -126,6 +126,13 @@ cl_status cl_pieces_build(cl_vocab *vocab, const cl_source *source, cl_error *er
         status = cl_out_of_memory(error);
     }
     free(prefixes);
+    if (!status && !(pieces->following = cl_allocate((size_t)vocab->size, sizeof(uint32_t)))) {
+        status = cl_out_of_memory(error);
+    }
+    cl_span all = status ? (cl_span){NULL, NULL} : cl_tokens_starting(vocab, 0, 0xFF);
+    for (const int32_t *token = all.begin; token != all.end; token++) {
+        pieces->following[token - all.begin] = cl_following(cl_piece(vocab, *token));
+    }
     if (!status && source->model == CL_MODEL_SENTENCEPIECE) {
         status = find_missing_bytes(vocab, source, error);
     }

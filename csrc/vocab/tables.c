@@ -40,6 +40,7 @@ void cl_vocab_free(cl_vocab *vocab) {
     cl_interner_free(&vocab->pieces.bytes);
     cl_groups_free(&vocab->pieces.tokens_of);
     cl_groups_free(&vocab->pieces.by_prefix);
+    free(vocab->pieces.following);
     free(vocab->pieces.piece_of);
     cl_trie_free(&vocab->specials.trie);
     cl_pair_map_free(&vocab->specials.wins);

@@ -33,6 +33,7 @@ typedef struct {
     int32_t *piece_of;
     cl_groups tokens_of;       /* several tokens can share a piece */
     cl_groups by_prefix;       /* see cl_tokens_starting */
+    uint32_t *following;       /* for each member of by_prefix, cl_following of its piece */
     uint16_t longest[1 << 16]; /* by the first two bytes */
 } cl_pieces;
 
@@ -94,6 +95,15 @@ static inline bool cl_has(const cl_vocab *vocab, int32_t token, uint32_t any_fla
 /* The tokens whose first byte is in first..last. */
 static inline cl_span cl_tokens_starting(const cl_vocab *vocab, int32_t first, int32_t last) {
     return cl_group_range(&vocab->pieces.by_prefix, first << 8, last << 8 | 0xFF);
+}
+
+/* The third to sixth bytes, lowest first. With these a group is searched without reading its pieces. */
+static inline uint32_t cl_following(cl_bytes text) {
+    uint32_t following = 0;
+    for (size_t at = 2; at < CL_MIN(text.size, 6); at++) {
+        following |= (uint32_t)text.data[at] << (8 * (at - 2));
+    }
+    return following;
 }
 
 static inline bool cl_is_space(uint8_t byte) {
