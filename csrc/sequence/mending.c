@@ -57,7 +57,7 @@ static void rewrite(cl_sequence *s, int32_t drawn) {
 static cl_event_kind why_unspelled(cl_sequence *s) {
     const cl_transcript *t = &s->transcript;
     if (s->vocab->native) {
-        cl_settle(s);
+        cl_settle(s, 0);
     }
     return t->settled == t->base && !t->tail_size ? CL_EVENT_SEAM
            : t->pinned                            ? CL_EVENT_REACH

@@ -224,7 +224,7 @@ size_t cl_sequence_commit(cl_sequence *sequence) {
     if (!may_rewrite && t->ids.count > t->start) {
         cl_settle_all(s);
     } else if (!s->healing && s->vocab->native) {
-        cl_settle(s);
+        cl_settle(s, 1); /* the last is seldom settled, and slow to tell */
     }
     return CL_MIN(t->settled, s->agreed);
 }

@@ -145,8 +145,8 @@ void cl_append(cl_sequence *s, int32_t token);
 /* Puts `tokens` in place of the unsettled ids. Reports those that go, with the one just drawn unless that
  * is CL_NONE, and returns where the change begins. */
 size_t cl_replace(cl_sequence *s, const cl_ids *tokens, cl_event_kind kind, int32_t drawn);
-/* Settles the tokens that no more text could change. */
-void cl_settle(cl_sequence *s);
+/* Settles the tokens that no more text could change, but for the last `spared`. */
+void cl_settle(cl_sequence *s, size_t spared);
 void cl_settle_out_of_reach(cl_sequence *s);
 void cl_settle_all(cl_sequence *s);
 

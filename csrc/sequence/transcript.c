@@ -111,9 +111,9 @@ static bool has_one_opener(cl_sequence *s) {
            s->spelled.count < 2;
 }
 
-void cl_settle(cl_sequence *s) {
+void cl_settle(cl_sequence *s, size_t spared) {
     cl_transcript *t = &s->transcript;
-    while (!t->dangles && t->settled < t->ids.count && has_one_opener(s)) {
+    while (!t->dangles && t->settled + spared < t->ids.count && has_one_opener(s)) {
         settle_one(t, false);
     }
 }
@@ -175,7 +175,7 @@ void cl_transcript_open(cl_sequence *s, const int32_t *prompt, size_t count,
         settle_one(t, false);
     }
     if (s->vocab->native || !s->grammar) {
-        cl_settle(s);
+        cl_settle(s, 0);
     }
     t->base = t->settled;
     cl_load_tail(s);
