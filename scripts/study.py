@@ -2,10 +2,10 @@
 
 import argparse
 import contextlib
-import functools
 import json
 import math
 import sys
+from functools import partial
 from pathlib import Path
 
 from common.assets import open_llama
@@ -14,63 +14,62 @@ from studies import results, splits, tasks
 import canonical_llama as cl
 
 ROOT = Path(__file__).parents[1]
-# A larger model gets a share of each task's cases.
 MODELS = {
-    "GPT-2": ("openai-community/gpt2", 1),
-    "SmolLM2-135M": ("HuggingFaceTB/SmolLM2-135M-Instruct", 1),
-    "SmolLM2-360M": ("HuggingFaceTB/SmolLM2-360M-Instruct", 0.5),
-    "SmolLM2-1.7B": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", 0.2),
+    "GPT-2": "openai-community/gpt2",
+    "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "SmolLM2-360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "SmolLM2-1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+}
+MODES = ["stock", "sample", "rewrite"]
+
+
+def in_mode(llm, mode, work):
+    with contextlib.nullcontext() if mode == "stock" else cl.attach(llm, mode=mode):
+        return work(llm)
+
+
+def paired(task, llm, count, modes=MODES):
+    """Case by case, so that each prompt is read once."""
+    rows = [[in_mode(llm, mode, case) for mode in modes] for case in task(count)]
+    return dict(zip(modes, zip(*rows, strict=True), strict=True))
+
+
+def apart(task, llm, count, **settings):
+    return {mode: in_mode(llm, mode, partial(task, count=count, **settings)) for mode in MODES}
+
+
+def by_vote(llm, count):
+    return {way: tasks.names_by_vote(llm, count, way == "resampled") for way in ("masked", "resampled")}
+
+
+# Each task, and its number of cases for each model. Under a grammar `sample` rewrites too.
+PLAN = {
+    "made-up names": (partial(paired, tasks.names), (100, 100, 100, 16)),
+    "cut code lines": (partial(paired, tasks.code), (80, 80, 40, 16)),
+    "copied fields": (partial(paired, tasks.fields), (30, 30, 18, 9)),
+    "JSON records": (partial(paired, tasks.records, modes=["stock", "rewrite"]), (0, 20, 10, 5)),
+    "names by vote": (by_vote, (30, 30, 0, 0)),
+    **{
+        f"non-canonical, {name}": (partial(apart, splits.non_canonical, settings=settings), (24, 24, 12, 6))
+        for name, settings in splits.SETTINGS.items()
+    },
+    **{
+        f"evaluated again, {name}": (partial(apart, splits.evaluated_again, settings=settings), (0, 6, 4, 0))
+        for name, settings in splits.SETTINGS.items()
+    },
+    "equal texts, other counts": (partial(apart, splits.other_counts), (0, 6, 0, 0)),
 }
 
 
-def in_mode(mode, task, llm, count):
-    with contextlib.nullcontext() if mode == "stock" else cl.attach(llm, mode=mode):
-        llm.reset()
-        return task(llm, count)
-
-
-def in_modes(task, modes=("stock", "sample", "rewrite")):
-    return {mode: functools.partial(in_mode, mode, task) for mode in modes}
-
-
-def plan(can_chat):
-    """Each task's name, number of cases and samplers."""
-    yield "cut code lines", 80, in_modes(tasks.code)
-    yield "made-up names", 100, in_modes(tasks.names)
-    yield "copied fields", 48, in_modes(tasks.fields)
-    if can_chat:  # under a grammar, `sample` rewrites too
-        yield "JSON records", 30, in_modes(tasks.records, ["stock", "rewrite"])
-    votes = {"masked": False, "resampled": True}
-    yield (
-        "names by vote",
-        40,
-        {way: functools.partial(tasks.names_by_vote, resample=votes[way]) for way in votes},
-    )
-    for name, settings in splits.SETTINGS.items():
-        yield (
-            f"non-canonical, {name}",
-            36,
-            in_modes(functools.partial(splits.non_canonical, settings=settings)),
-        )
-    for name, settings in splits.SETTINGS.items() if can_chat else ():
-        yield (
-            f"evaluated again, {name}",
-            8,
-            in_modes(functools.partial(splits.evaluated_again, settings=settings)),
-        )
-    yield "equal texts, other counts", 6, in_modes(splits.other_counts)
-
-
-def measure(model, record, scale, threads):
+def measure(model, folder, scale, threads):
     """Each task is saved when it is done, so a run that was stopped goes on from there."""
+    record = folder / f"{model}-{scale:g}.json"
     outcomes = json.loads(record.read_text()) if record.exists() else {}
-    name, share = MODELS[model]
-    with open_llama(cl.model_path(name), n_threads=threads, n_threads_batch=threads) as llm:
-        for task, cases, ways in plan("tokenizer.chat_template" in llm.metadata):
-            if task not in outcomes:
+    with open_llama(cl.model_path(MODELS[model]), n_threads=threads, n_threads_batch=threads) as llm:
+        for task, (run, counts) in PLAN.items():
+            if task not in outcomes and (count := math.ceil(scale * counts[list(MODELS).index(model)])):
                 print(f"{model}: {task}", file=sys.stderr)
-                count = math.ceil(cases * scale * (1 if task == "made-up names" and share >= 0.5 else share))
-                outcomes[task] = {way: run(llm, count) for way, run in ways.items()}
+                outcomes[task] = run(llm, count)
                 record.write_text(json.dumps(outcomes))
     return outcomes
 
@@ -87,9 +86,7 @@ def main():
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     outcomes = {
-        model: measure(
-            model, arguments.folder / f"{model}-{arguments.scale:g}.json", arguments.scale, arguments.threads
-        )
+        model: measure(model, arguments.folder, arguments.scale, arguments.threads)
         for model in arguments.models
     }
     results.print_tables(outcomes)

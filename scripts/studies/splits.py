@@ -29,7 +29,7 @@ def non_canonical(llm, count, settings):
     host, vocab, outcomes = Tokenizer(llm), cl.Vocabulary.from_llama(llm), []
     for seed in range(count):
         prompt = host.encode(FOREIGN[seed % len(FOREIGN)])
-        ids = list(continuation(host, prompt, 24, seed + 1, settings))
+        ids = list(continuation(host, prompt, 16, seed + 1, settings))
         is_split = not host.is_canonical(prompt + ids)
         outcomes.append(is_split and cl.audit(vocab, ids, context=prompt).cause != "cut_short")
     return outcomes
@@ -51,7 +51,7 @@ def evaluated_again(llm, count, settings):
     for seed in range(count):
         first, second, _ = list(CONVERSATIONS.values())[seed % 2]
         messages = [{"role": "user", "content": first}]
-        reply = llm.create_chat_completion(messages, max_tokens=40, seed=seed, **settings)
+        reply = llm.create_chat_completion(messages, max_tokens=32, seed=seed, **settings)
         messages += [reply["choices"][0]["message"], {"role": "user", "content": second}]
         lost.append(len(engine.cached) - shared_prefix(engine.cached, engine.chat_prompt(messages)))
     return lost

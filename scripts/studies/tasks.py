@@ -1,4 +1,4 @@
-"""Tasks with one right answer. Each gives a list of successes, in the same order for every sampler."""
+"""Tasks with one right answer. Each gives its cases, as functions that say whether a `Llama` succeeds."""
 
 import inspect
 import json
@@ -7,6 +7,7 @@ import shlex
 import textwrap
 from collections import Counter
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 from common.messages import extraction, messages
@@ -24,13 +25,13 @@ def made_up_names(count):
     return ["".join(rng.choice(SYLLABLES, rng.integers(2, 4), replace=False)) for _ in range(count)]
 
 
-def rest_of_line(llm, prompt, max_tokens):
-    return llm(prompt, max_tokens=max_tokens, temperature=0, stop="\n")["choices"][0]["text"]
+def ends_line(prompt, expected, max_tokens, llm):
+    return llm(prompt, max_tokens=max_tokens, temperature=0, stop="\n")["choices"][0]["text"] == expected
 
 
-def names(llm, count):
+def names(count):
     return [
-        rest_of_line(llm, LOWERCASING.format(name.upper()), 10) == f" {name}" for name in made_up_names(count)
+        partial(ends_line, LOWERCASING.format(name.upper()), f" {name}", 10) for name in made_up_names(count)
     ]
 
 
@@ -60,23 +61,21 @@ def cut_lines(count):
     return cases[:count]
 
 
-def code(llm, count):
-    def is_exact(prompt, rest):
-        return rest_of_line(llm, prompt, len(llm.tokenize(rest.encode())) + 4) == rest
-
-    return [is_exact(*case) for case in cut_lines(count)]
+def code(count):
+    return [partial(ends_line, prompt, rest, len(rest) // 2 + 4) for prompt, rest in cut_lines(count)]
 
 
-def fields(llm, count):
+def fields(count):
     """One field of each message, after two examples."""
-    outcomes = []
+    cases = []
     for number, (label, field) in enumerate(FIELDS.items()):
         *asked, first, second = messages(len(range(number, count, len(FIELDS))) + 2, seed=number)
         examples = "".join(f"{each.letter}\n{label}: {getattr(each, field)}\n\n" for each in (first, second))
-        for message in asked:
-            answer = rest_of_line(llm, f"{examples}{message.letter}\n{label}:", 16)
-            outcomes.append(answer == f" {getattr(message, field)}")
-    return outcomes
+        for each in asked:
+            cases.append(
+                partial(ends_line, f"{examples}{each.letter}\n{label}:", f" {getattr(each, field)}", 16)
+            )
+    return cases
 
 
 def extracted(llm, message):
@@ -84,9 +83,9 @@ def extracted(llm, message):
     return json.loads(reply["message"]["content"], strict=False) if reply["finish_reason"] == "stop" else {}
 
 
-def records(llm, count):
-    """Whether the whole record is right."""
-    return [
-        bool(found := extracted(llm, message)) and found.items() <= asdict(message).items()
-        for message in messages(count)
-    ]
+def records(count):
+    def is_all_right(message, llm):
+        found = extracted(llm, message)
+        return bool(found) and found.items() <= asdict(message).items()
+
+    return [partial(is_all_right, message) for message in messages(count)]
