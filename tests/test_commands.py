@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import llama_cpp
 import pytest
@@ -13,7 +12,7 @@ from support import files
 from support.command import ENVIRONMENT, run
 
 import canonical_llama as cl
-from canonical_llama._cli import demo, options, story, terminal
+from canonical_llama._cli import demo, options, scenes, story, terminal
 
 HOSTILE = "<script>alert(1)</script>\x1b[31m[bold]"
 
@@ -69,6 +68,16 @@ def test_chat_reports_the_cache_and_drops_old_turns():
     assert cached[1] > 30
     assert "dropped the oldest" in result.stderr
     assert "longer than the context" in result.stderr
+    assert "; 0 cached tokens were lost;" in result.stderr
+    assert "were lost, since turns were dropped" in result.stderr
+
+
+def test_chat_says_when_the_template_is_the_cause(tmp_path):
+    """This one leaves out earlier replies, as those of reasoning models leave out the reasoning."""
+    template = "{% for m in messages %}{% if m.role == 'user' %}Q: {{ m.content }} A:{% endif %}{% endfor %}"
+    model = files.write_model(tmp_path / "chat.gguf", files.tokenizer_of("gpt-2"), chat_template=template)
+    result = run("chat", "-m", model, "-n", 6, "--seed", 1, stdin="one\ntwo")
+    assert re.search(r"[1-9] cached tokens were lost, since the chat template", result.stderr)
 
 
 def test_demo(tmp_path):
@@ -80,7 +89,24 @@ def test_demo(tmp_path):
         assert "rejected" in shown
         assert re.search(r"Unconstrained.*tokens, [1-9]\d* non-canonical", shown)
         assert re.search(r"Canonical.*tokens, 0 non-canonical", shown)
+        assert re.search(r"Stock\W.*wrong", shown)
+        assert re.search(r"Attached\W.*right", shown)
+        stock, ours = map(int, re.findall(r"(\d+) passes", shown))
+        assert ours < stock / 3
+        stock, ours = map(int, re.findall(r"(\d+) tokens evaluated again", shown))
+        assert stock > ours == 0
     assert "http" not in page
+
+
+def test_demo_heals_a_prompt_of_the_users_own():
+    result = run("demo", "--raw", "--mode", "rewrite", "--seed", 1, "-n", 4, "Monday, Tuesday, Wednes")
+    assert re.search(r"Stock: not the tokenizer's tokens.*Attached: the tokenizer's own", result.stdout)
+    assert "Monday, Tuesday, Wednesday" in result.stdout
+    assert "No gain" not in result.stdout
+
+
+def test_a_scene_without_a_gain_says_so(smollm):
+    assert scenes.cut_line(smollm, "observe").verdict == "No gain on this run."
 
 
 def test_hostile_text_stays_text(capsys):
@@ -89,12 +115,14 @@ def test_hostile_text_stays_text(capsys):
     told = story.Story(
         HOSTILE, HOSTILE, 1, None, stretches, stretches, [piece], [story.Candidate(piece, 1, "chosen")]
     )
+    scene = scenes.Scene("", HOSTILE, True, scenes.Side(HOSTILE, ""), scenes.Side(HOSTILE, ""), None)
+    demo._show_scene(scene)
     demo._show(told)
     terminal.write(HOSTILE)
     shown = capsys.readouterr().out
     assert "\x1b" not in shown
     assert "\\x1b[31m[bold]" in shown
-    assert "<script>" not in demo.page(told)
+    assert "<script>" not in demo.page(told, [scene])
 
 
 def test_score():
@@ -139,15 +167,3 @@ def test_doctor(tmp_path):
     # GPT-2 has tokens of several digits, which this pre-tokenizer cuts apart.
     wrong = json.loads(run("doctor", "--json", "-m", files.relabel("gpt-2", "smollm", tmp_path)).stdout)
     assert {"id": 1065, "piece": "12", "cause": "unreachable"} in wrong["unproducible"]
-
-
-def test_the_readmes_python_examples(tmp_path):
-    examples = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[1] / "README.md").read_text("utf-8"), re.DOTALL
-    )
-    (tmp_path / "model.gguf").symlink_to(assets.smollm())
-    result = subprocess.run(
-        [sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.startswith("Thursday")

@@ -9,6 +9,7 @@ import typer
 from llama_cpp import Llama
 
 from canonical_llama import Handle, attach
+from canonical_llama._checking.position import shared_prefix
 from canonical_llama._cli import options, terminal
 from canonical_llama._cli.generate import tell_exceptions
 from canonical_llama._native.host import Engine
@@ -35,8 +36,15 @@ def _fit(llm: Llama, system: list[_Message], turns: list[_Message], room: int) -
     return None
 
 
-def _take_turn(llm: Llama, handle: Handle, messages: list[_Message], settings: dict[str, Any]) -> str:
-    answer, finish_reason, size = "", None, len(Engine(llm).chat_prompt(messages))
+def _take_turn(
+    llm: Llama, handle: Handle, messages: list[_Message], settings: dict[str, Any], excuse: str | None
+) -> tuple[str, str | None]:
+    """`excuse` is why the cache cannot match, whatever the template does. Returns the answer and the next."""
+    engine = Engine(llm)
+    prompt, held = engine.chat_prompt(messages), llm.n_tokens
+    answer, finish_reason, size = "", None, len(prompt)
+    matches = shared_prefix(engine.cached, prompt) == held
+    cause = "this model cannot keep them" if matches else excuse or "the chat template changed earlier text"
     room = llm.context_params.n_ctx - size  # llama.cpp may have rounded the context up
     settings = {**settings, "max_tokens": min(settings["max_tokens"] or room, room)}
     try:
@@ -51,9 +59,13 @@ def _take_turn(llm: Llama, handle: Handle, messages: list[_Message], settings: d
             finish_reason or "", ""
         )
         cached = f"{report.cached_tokens} of {size} prompt tokens came from the cache"
-        terminal.note(f"[{cached}; {len(report.ids)} generated{ending}]")
-    tell_exceptions(handle.last)
-    return answer
+        lost = max(held - report.cached_tokens, 0)
+        loss = f"{lost} cached tokens were lost" + f", since {cause}" * bool(lost)
+        terminal.note(f"[{cached}; {loss}; {len(report.ids)} generated{ending}]")
+    tell_exceptions(report)
+    if finish_reason == "interrupted":
+        return answer, "the last reply was interrupted"
+    return answer, "the last reply was not canonical" if report and not report.canonical else None
 
 
 def chat(
@@ -85,6 +97,7 @@ def chat(
     }
     opening = [{"role": "system", "content": system}] if system else []
     turns: list[_Message] = []
+    excuse = None
     with options.opened(model, gpu_layers, ctx, threads) as llm, attach(llm, mode=mode.value) as handle:
         if not options.has_chat_template(llm):
             terminal.note("[this model has no chat template, so Llama 2's is used]")
@@ -95,9 +108,10 @@ def chat(
                 terminal.note("[that message is longer than the context, so it was not sent; see --ctx]")
                 continue
             if dropped := (len(turns) + 1 - len(kept)) // 2:
+                excuse = "turns were dropped"
                 terminal.note(
                     f"[the context is full: dropped the oldest {dropped} turn{'s' * (dropped > 1)}]"
                 )
             turn_seed = seed if seed == -1 else seed + number
-            answer = _take_turn(llm, handle, opening + kept, {**settings, "seed": turn_seed})
+            answer, excuse = _take_turn(llm, handle, opening + kept, {**settings, "seed": turn_seed}, excuse)
             turns = [*kept, {"role": "assistant", "content": answer}]

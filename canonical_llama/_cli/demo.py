@@ -1,9 +1,10 @@
-"""`canonical-llama demo`: shows a story in the terminal, or as a page."""
+"""`canonical-llama demo`: shows its scenes in the terminal, or as a page."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jinja2
 import typer
@@ -11,11 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from canonical_llama._cli import options, terminal
-from canonical_llama._cli.story import MOST_SEEDS, Story, Stretch, tell
+from canonical_llama import attach
+from canonical_llama._cli import options, scenes, terminal
+from canonical_llama._cli.scenes import Scene
+from canonical_llama._cli.story import Story, Stretch, tell
 from canonical_llama._native.host import Engine
 
-DEFAULT_PROMPT = "Erzähle mir auf Deutsch von einer Reise durch die Berge."
+DEFAULT_PROMPT = "Tell me about the village of THORNWICKHAM."
 
 _INTRODUCTION = (
     "A tokenizer writes each text in one way, and a model is trained on that way alone. But a model can "
@@ -25,7 +28,7 @@ _STEP = (
     "Each candidate gets random noise, and the highest wins. Here the winner was a token that the tokenizer "
     "would never write at this point, so the next one was taken."
 )
-_NO_STEP = "No token was rejected in this run, so both sides agree. Try another seed, prompt or length."
+_NO_STEP = "No token was rejected in this run. Try another seed, prompt or length."
 _VERDICT_STYLES = {"rejected": "bold red", "not allowed": "red", "chosen": "bold green", "allowed": ""}
 
 
@@ -49,8 +52,26 @@ def _painted(stretches: list[Stretch], screen: Console) -> Text:
     return text
 
 
+def _show_scene(scene: Scene) -> None:
+    screen = terminal.console()
+    screen.print(scene.title, style="bold")
+    if not scene.continues:
+        screen.print(terminal.safe(scene.given))
+    sides, cells = Table(expand=True), []
+    for title, side, style in (("Stock", scene.stock, "yellow"), ("Attached", scene.ours, "green")):
+        sides.add_column(f"{title}: {side.figure}", ratio=1, overflow="fold")
+        text = terminal.safe(side.text)
+        cells.append(
+            Text.assemble(terminal.safe(scene.given), (text, f"bold {style}")) if scene.continues else text
+        )
+    sides.add_row(*cells)
+    screen.print(sides)
+    screen.print(f"{scene.verdict}\n")
+
+
 def _show(story: Story) -> None:
     screen = terminal.console()
+    screen.print("How it works", style="bold")
     screen.print(_INTRODUCTION)
     if story.example:
         written, proper = terminal.quoted(story.example.pieces), terminal.quoted(story.example.instead or ())
@@ -79,18 +100,24 @@ def _show(story: Story) -> None:
     screen.print(step)
 
 
-def page(story: Story) -> str:
+def page(story: Story, shown: Sequence[Scene] = ()) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"shown": terminal.one_line, "tally": _tally}
+    environment.filters |= {"shown": terminal.one_line, "visible": terminal.safe, "tally": _tally}
     template = environment.from_string(
         (files("canonical_llama._cli") / "demo.html").read_text(encoding="utf-8")
     )
-    return template.render(story=story, introduction=_INTRODUCTION, step=_STEP, no_step=_NO_STEP)
+    return template.render(
+        story=story, scenes=shown, introduction=_INTRODUCTION, step=_STEP, no_step=_NO_STEP
+    )
 
 
 def demo(
-    prompt: Annotated[str, typer.Argument(help="Other languages than English split most.")] = DEFAULT_PROMPT,
+    prompt: Annotated[str | None, typer.Argument(help="Your own, in place of the scenes.")] = None,
     model: options.Model = None,
+    mode: Annotated[
+        options.ModeChoice | None,
+        typer.Option(help="Of the attached side.", show_default="rewrite, but sample for how it works"),
+    ] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, max=2**32 - 2, show_default="the first with a rejection")
     ] = None,
@@ -103,17 +130,33 @@ def demo(
     ctx: options.Ctx = None,
     threads: options.Threads = None,
 ) -> None:
-    """Show unconstrained and canonical sampling side by side, with the same noise, at temperature 1.
+    """Show a stock model beside an attached one, live: a cut line, a JSON record, a chat, and how it works.
 
-    Example: canonical-llama demo --seed 3 --html demo.html "Bana İstanbul'u anlat."
+    Example: canonical-llama demo --raw --html demo.html "The capital of Germany is Berl"
     """
-    with options.opened(model, gpu_layers, ctx, threads) as llm, terminal.progress_bar() as bar:
-        task = bar.add_task("Generating", total=2 if seed is not None else MOST_SEEDS + 1)
-        if options.has_chat_template(llm) and not raw:
-            ids = Engine(llm).chat_prompt([{"role": "user", "content": prompt}])
+    shown: list[Scene] = []
+    asked: Any = mode and mode.value
+    scene_mode: Any = asked or "rewrite"
+    question = DEFAULT_PROMPT if prompt is None else prompt
+
+    def play(scene: Scene) -> None:
+        shown.append(scene)
+        _show_scene(scene)
+
+    with options.opened(model, gpu_layers, ctx, threads) as llm:
+        attach(llm).detach()  # builds the tables before any clock runs
+        if prompt is None:
+            play(scenes.cut_line(llm, scene_mode))
+            play(scenes.record(llm, scene_mode))
         else:
-            ids = llm.tokenize(prompt.encode(), special=True) or [llm.token_bos()]
-        story = tell(llm, Path(llm.model_path).stem, prompt, ids, seed, max_tokens, lambda: bar.advance(task))
+            play(scenes.own_line(llm, scene_mode, prompt))
+        chats = options.has_chat_template(llm) and not raw
+        given = Engine(llm).chat_prompt([{"role": "user", "content": question}]) if chats else question
+        with terminal.progress_bar() as bar:
+            bar.add_task("Generating", total=None)
+            story = tell(llm, question, given, seed, max_tokens, asked or "sample")
+        if prompt is None and chats:
+            play(scenes.next_turn(llm, scene_mode, question, story.seed, max_tokens))
     _show(story)
     if html:
-        html.write_text(page(story), encoding="utf-8")
+        html.write_text(page(story, shown), encoding="utf-8")

@@ -1,8 +1,9 @@
-"""What the demo shows, all of it generated live."""
+"""The demo's last scene: two outputs from the same noise, and the draw at which they part."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from llama_cpp import Llama
@@ -15,7 +16,8 @@ from canonical_llama._generation.report import Report
 from canonical_llama._generation.settings import Mode
 from canonical_llama._native.host import Engine
 
-MOST_SEEDS = 12
+_MOST_SEEDS = 12
+SAMPLING: dict[str, Any] = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0.05}
 _CANDIDATES = 8
 
 
@@ -97,44 +99,30 @@ def _candidates(
     ]
 
 
-def tell(
-    llm: Llama,
-    name: str,
-    text: str,
-    prompt: list[int],
-    seed: int | None,
-    length: int,
-    tick: Callable[[], None],
-) -> Story:
+def tell(llm: Llama, text: str, prompt: str | list[int], seed: int | None, length: int, mode: Mode) -> Story:
     """Without a seed, take the first one at which one of the likeliest tokens is rejected."""
     engine = Engine(llm)
     tables = Tables.from_engine(engine)
 
     def generate(mode: Mode, seed: int) -> Report:
-        engine.trim(0)  # the same evaluation both times gives the same logits
+        engine.trim(0)  # the same evaluation each time gives the same logits
         with attach(llm, mode=mode) as handle:
-            llm.create_completion(
-                prompt, max_tokens=length, seed=seed, temperature=1, top_k=0, top_p=1, min_p=0
-            )
-        tick()
+            llm.create_completion(prompt, max_tokens=length, seed=seed, **SAMPLING)
         assert handle.last
         return handle.last
 
-    for used in range(1, MOST_SEEDS + 1) if seed is None else [seed]:
-        canonical = generate("sample", used)
-        ids, before, candidates = list(canonical.ids), [], []
-        if step := next((event for event in canonical.rejections if event.index < len(ids)), None):
+    for used in range(1, _MOST_SEEDS + 1) if seed is None else [seed]:
+        masked = generate("sample", used)
+        ids, before, candidates = list(masked.ids), [], []
+        if step := next((event for event in masked.rejections if 0 <= event.index < len(ids)), None):
             before = ids[: step.index]
-            candidates = _candidates(engine, tables, prompt + before, step.tokens[0], ids[step.index])
+            context = [*masked.prompt_ids, *before]
+            candidates = _candidates(engine, tables, context, step.tokens[0], ids[step.index])
         if any(candidate.verdict == "rejected" for candidate in candidates[:_CANDIDATES]):
             break
-    return Story(
-        name,
-        text,
-        used,
-        _example(tables),
-        _stretches(tables, prompt, list(generate("observe", used).ids)),
-        _stretches(tables, prompt, ids),
-        list(map(tables.piece, before[-8:])),
-        candidates,
+    unconstrained, canonical = (
+        _stretches(tables, list(report.prompt_ids), list(report.ids))
+        for report in (generate("observe", used), masked if mode == "sample" else generate(mode, used))
     )
+    name, shown = Path(llm.model_path).stem, list(map(tables.piece, before[-8:]))
+    return Story(name, text, used, _example(tables), unconstrained, canonical, shown, candidates)

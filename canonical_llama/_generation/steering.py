@@ -45,7 +45,7 @@ class Steering:
         if not self._is_blind and (left := np.count_nonzero(adjusted > -np.inf)) < len(adjusted) / 2:
             unseen = self._tables.unseen
             permitted = np.count_nonzero(adjusted[unseen] > -np.inf)
-            self._is_blind = max(len(unseen) - 1, 2) <= permitted < left  # it may know BOS
+            self._is_blind = bool(max(len(unseen) - 1, 2) <= permitted < left)  # it may know BOS
         if self._is_blind:
             adjusted[self._tables.unseen] = -np.inf
 

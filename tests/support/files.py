@@ -1,5 +1,6 @@
 """Writes GGUF files: toy vocabularies, relabelled real ones, and tiny models with random weights."""
 
+import io
 import struct
 
 import gguf
@@ -77,10 +78,12 @@ def _add_lfm2(writer, size, random):
     }
 
 
-def write_model(path, tokenizer, architecture="llama", name="tiny"):
+def write_model(path, tokenizer, architecture="llama", name="tiny", chat_template=None):
     """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values."""
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_name(name)
+    if chat_template:
+        writer.add_chat_template(chat_template)
     writer.add_context_length(512)
     writer.add_embedding_length(WIDTH)
     writer.add_block_count(2 if architecture == "lfm2" else 1)
@@ -105,18 +108,32 @@ def write_model(path, tokenizer, architecture="llama", name="tiny"):
     return path
 
 
-def _tokenizer_of(vocabulary):
-    fields, prefix = gguf.GGUFReader(assets.vocabulary(vocabulary)).fields, "tokenizer.ggml."
-    return {
-        key.removeprefix(prefix): each.contents() for key, each in fields.items() if key.startswith(prefix)
-    }
+def tokenizer_of(vocabulary):
+    """`gguf.GGUFReader` takes up to a minute for the same."""
+    data, scalars = io.BytesIO(assets.vocabulary(vocabulary).read_bytes()), gguf.GGUFReader.gguf_scalar_to_np
+    codes = {kind: f"<{np.dtype(scalar).char}" for kind, scalar in scalars.items()}
+
+    def take(code):
+        return struct.unpack(code, data.read(struct.calcsize(code)))
+
+    def value(kind):
+        if kind == gguf.GGUFValueType.STRING:
+            return data.read(*take("<Q")).decode()
+        if kind == gguf.GGUFValueType.ARRAY:
+            inner, count = take("<IQ")
+            return [value(inner) for _ in range(count)]
+        return take(codes[kind].replace("l", "q").replace("L", "Q"))[0]
+
+    fields = {value(gguf.GGUFValueType.STRING): value(*take("<I")) for _ in range(take("<4sIQQ")[-1])}
+    prefix = "tokenizer.ggml."
+    return {key.removeprefix(prefix): each for key, each in fields.items() if key.startswith(prefix)}
 
 
 def tiny_model(vocabulary, architecture="llama"):
     """Random weights around a real vocabulary."""
     return store.create_once(
         assets.MODELS / f"tiny-{architecture}-{vocabulary}.gguf",
-        lambda path: write_model(path, _tokenizer_of(vocabulary), architecture, vocabulary),
+        lambda path: write_model(path, tokenizer_of(vocabulary), architecture, vocabulary),
     )
 
 
@@ -124,7 +141,7 @@ def tiny_model_with_added_tokens():
     """GPT-2's tokens, then `</think>` and one with no text."""
 
     def write(path):
-        tokenizer = _tokenizer_of("gpt-2")
+        tokenizer = tokenizer_of("gpt-2")
         tokenizer["tokens"] += ["</think>", "spare"]
         tokenizer["token_type"] += [int(gguf.TokenType.USER_DEFINED), int(gguf.TokenType.UNUSED)]
         write_model(path, tokenizer)
@@ -141,4 +158,17 @@ def relabel(vocabulary, pre_name, folder):
     path.write_bytes(
         before + key + struct.pack("<Q", len(pre_name)) + pre_name.encode() + after[8 + size :] + bytes(32)
     )
+    return path
+
+
+def write_lora(path):
+    """An adapter for the models above."""
+    writer, generator = gguf.GGUFWriter(path, "llama"), np.random.default_rng(1)
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    for part, shape in (("a", (4, WIDTH)), ("b", (WIDTH, 4))):
+        writer.add_tensor(
+            f"blk.0.ffn_down.weight.lora_{part}", generator.normal(size=shape).astype(np.float32)
+        )
+    _finish(writer)
     return path

@@ -1,0 +1,174 @@
+"""`rollouts`, against a toy model that is small enough to enumerate, and on real ones."""
+
+import functools
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+from common.assets import open_llama
+from common.prompts import CAPITALS
+from support import definition, files
+from support.loading import cached, text_of
+from support.sampling import expected_distribution
+
+import canonical_llama as cl
+from canonical_llama._native.host import Engine
+
+LENGTH = 3
+
+
+def softmax(logits):
+    weights = np.exp(logits.astype(float) - logits.max())
+    return weights / weights.sum()
+
+
+def logits_after(llm, ids):
+    Engine(llm).trim(0)
+    llm.eval(list(ids))
+    return Engine(llm).logits().copy()
+
+
+class Enumerated:
+    """Every output of up to LENGTH draws. Which are viable comes from the slow definition."""
+
+    def __init__(self, llm, toy):
+        self.llm, self.end = llm, llm.token_eos()
+        self._canonical = toy.canonical_sequences(4 * LENGTH + 2)
+        self._viable = {ids[:size] for ids in self._canonical for size in range(LENGTH + 1)}
+        self.logits = functools.cache(lambda ids: logits_after(llm, (self.end, *ids)))
+
+    def allowed(self, ids):
+        return np.array(
+            [*((*ids, token) in self._viable for token in range(self.end)), ids in self._canonical]
+        )
+
+    def conditioned(self, ids=()):
+        """The model's probability of each output that masking permits."""
+        if len(ids) == LENGTH or self.end in ids:
+            return {ids: 1.0}
+        step = softmax(self.logits(ids))
+        return {
+            output: step[token] * rest
+            for token in np.flatnonzero(self.allowed(ids)).tolist()
+            for output, rest in self.conditioned((*ids, token)).items()
+        }
+
+    def draws(self, rollout):
+        return rollout.ids + (() if rollout.end_token is None else (rollout.end_token,))
+
+
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    tokenizer = definition.random_toy(1, "as", "gpt-2")
+    path = files.write_model(tmp_path_factory.mktemp("toy") / "toy.gguf", tokenizer.tokenizer_fields())
+    with open_llama(path) as llm:
+        yield Enumerated(llm, tokenizer)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"temperature": 0.6}, {"top_k": 3, "temperature": 1.5}, {"min_p": 0.2}, {"top_p": 0.7}],
+    ids=str,
+)
+def test_logprobs_are_exact(toy, settings):
+    temperature = settings.get("temperature", 1)
+    for rollout in cl.rollouts(toy.llm, [toy.end], n=40, max_tokens=LENGTH, seed=1, **settings):
+        draws, log_weight = toy.draws(rollout), 0
+        assert len(rollout.logprobs) == len(rollout.model_logprobs) == len(draws)
+        for at, token in enumerate(draws):
+            logits, allowed = toy.logits(draws[:at]), toy.allowed(draws[:at])
+            expected = expected_distribution(logits, allowed, **settings)[token]
+            assert rollout.logprobs[at] == pytest.approx(math.log(expected), abs=0.02)
+            assert rollout.model_logprobs[at] == pytest.approx(math.log(softmax(logits)[token]), abs=0.02)
+            log_weight += math.log(softmax(logits / temperature)[allowed].sum())
+        assert rollout.log_weight == pytest.approx(log_weight, abs=0.03)
+
+
+def test_weights_and_resampling_give_the_conditioned_distribution(toy):
+    target = toy.conditioned()
+    total = sum(target.values())
+
+    def distance(batch, weigh):
+        found = Counter()
+        for rollout in batch:
+            found[toy.draws(rollout)] += weigh(rollout.log_weight)
+        assert found.keys() <= target.keys()
+        return sum(abs(found[key] / found.total() - target[key] / total) for key in target) / 2
+
+    plain, resampled = (
+        cl.rollouts(toy.llm, [toy.end], n=12_800, max_tokens=LENGTH, seed=1, resample=resample)
+        for resample in (False, True)
+    )
+    assert distance(plain, lambda _: 1) > 0.15
+    assert distance(plain, math.exp) < 0.07
+    assert distance(resampled, lambda _: 1) < 0.07
+    for batch in (plain, resampled):
+        assert np.mean([math.exp(each.log_weight) for each in batch]) == pytest.approx(total, rel=0.05)
+
+
+@pytest.mark.parametrize("resample", [False, True])
+@pytest.mark.parametrize("model", ["tiny", "tiny_spm", "recurrent", "hybrid"])
+def test_each_rollout_is_canonical_and_has_its_own_context(request, model, resample):
+    llm = request.getfixturevalue(model)
+    batch = cl.rollouts(llm, "Go to the", n=6, max_tokens=6, seed=2, resample=resample)
+    assert batch == cl.rollouts(llm, "Go to the", n=6, max_tokens=6, seed=2, resample=resample)
+    assert len({rollout.ids for rollout in batch}) > 3
+    for rollout in batch:
+        assert [*rollout.prompt_ids, *rollout.ids] == llm.tokenize(f"Go to the{rollout.text}".encode())
+        raw = softmax(logits_after(llm, rollout.prompt_ids + rollout.ids[:-1]))[rollout.ids[-1]]
+        assert rollout.model_logprobs[len(rollout.ids) - 1] == pytest.approx(math.log(raw), abs=0.05)
+
+
+def test_the_llamas_cache_is_left_alone(tiny):
+    with cl.attach(tiny) as handle:
+        expected = text_of(tiny("One, two.", max_tokens=8, temperature=0))
+        chunks = tiny("One, two.", max_tokens=8, temperature=0, stream=True)
+        first, before = text_of(next(chunks)), cached(tiny)
+        cl.rollouts(tiny, "Other text", max_tokens=4)
+        assert cached(tiny) == before
+        assert first + "".join(map(text_of, chunks)) == expected
+        assert handle.last.canonical
+
+
+def test_an_adapter_is_applied(tmp_path, tiny):
+    with open_llama(
+        files.tiny_model("gpt-2"), lora_path=str(files.write_lora(tmp_path / "lora.gguf"))
+    ) as llm:
+        (rollout,) = cl.rollouts(llm, [262], n=1, max_tokens=1, seed=1)
+        adapted, plain = (
+            math.log(softmax(logits_after(each, [262]))[rollout.ids[0]]) for each in (llm, tiny)
+        )
+    assert rollout.model_logprobs[0] == pytest.approx(adapted, abs=0.02)
+    assert adapted != pytest.approx(plain, abs=0.1)
+
+
+def test_chat_messages_and_stops(smollm):
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    (whole,) = cl.rollouts(smollm, messages, n=1, temperature=0)
+    assert (whole.finish_reason, whole.end_token) == ("stop", smollm.token_eos())
+    assert len(whole.logprobs) == len(whole.ids) + 1
+    (cut,) = cl.rollouts(smollm, messages, n=1, temperature=0, stop="Par")
+    assert (cut.text, cut.end_token) == (whole.text.partition("Par")[0], None)
+
+
+def test_resampling_finishes_a_word_that_masking_strands(smollm):
+    def copied(resample):
+        batch = cl.rollouts(smollm, CAPITALS, n=32, max_tokens=6, stop="\n", seed=1, resample=resample)
+        return sum(rollout.text == " hanzi" for rollout in batch)
+
+    assert copied(True) > copied(False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"n": 0}, "n must"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"prompt": [10**6]}, "out of range"),
+        ({"prompt": [1] * 512}, "no room"),
+    ],
+)
+def test_mistakes(tiny, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        cl.rollouts(tiny, **{"prompt": "a", **settings})
