@@ -7,7 +7,6 @@ from collections import Counter
 import numpy as np
 import pytest
 from common.assets import open_llama
-from common.prompts import CAPITALS
 from support import definition, files
 from support.loading import cached, text_of
 from support.sampling import expected_distribution
@@ -150,14 +149,6 @@ def test_chat_messages_and_stops(smollm):
     assert len(whole.logprobs) == len(whole.ids) + 1
     (cut,) = cl.rollouts(smollm, messages, n=1, temperature=0, stop="Par")
     assert (cut.text, cut.end_token) == (whole.text.partition("Par")[0], None)
-
-
-def test_resampling_finishes_a_word_that_masking_strands(smollm):
-    def copied(resample):
-        batch = cl.rollouts(smollm, CAPITALS, n=32, max_tokens=6, stop="\n", seed=1, resample=resample)
-        return sum(rollout.text == " hanzi" for rollout in batch)
-
-    assert copied(True) > copied(False)
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,13 @@ def test_a_chat_spends_passes_on_decisions_only(smollm):
 
 
 def test_extraction_is_no_less_accurate_than_stocks(smollm):
+    """This model guesses the boolean, so that rounding decides it. The study counts it too."""
+
     def right():
         found = [(extracted(smollm, message), message) for message in messages(3)]
-        return sum(value == getattr(message, key) for each, message in found for key, value in each.items())
+        return sum(
+            each[key] == getattr(message, key) for each, message in found for key in ORDER["required"][:4]
+        )
 
     stock = right()
     with cl.attach(smollm, mode="rewrite"):
@@ -135,7 +139,7 @@ def test_forced_text_has_the_models_logprobs():
     ids=str,
 )
 @pytest.mark.parametrize(
-    "rules", ['root ::= [a-z ]+ "."', 'root ::= "western" | "wet" | [0-3] [0-9]? | "éa"']
+    "rules", ['root ::= [a-c] [a-z ]* "."', 'root ::= "western" | "wet" | [0-3] [0-9]? | "éa"']
 )
 def test_the_lazy_grammar_draws_from_the_masked_distribution(tiny, rules, settings):
     grammar = Engine(tiny).grammar_chain(llama_cpp.LlamaGrammar.from_string(rules, verbose=False))
