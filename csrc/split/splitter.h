@@ -8,8 +8,8 @@
 #define CL_DEAD 0  /* no continuation is accepted; every other state has one that is */
 #define CL_FRESH 1 /* before any text: accepts, and goes on only with a cut */
 #define CL_MAX_STATES 4096
-#define CL_MAX_READINGS 12 /* ways to place the cuts in a text so far; a splitter that has more is refused \
-                            */
+/* Ways to place the cuts in a text so far. A splitter that has more is refused. */
+#define CL_MAX_READINGS 12
 
 typedef struct {
     int32_t state_count;
