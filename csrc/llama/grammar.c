@@ -39,7 +39,7 @@ struct cl_grammar {
 };
 
 static const cl_llama_interface *interface_of(const struct llama_sampler *sampler) {
-    return ((const cl_llama_shell *)(const void *)sampler)->interface;
+    return ((const cl_llama_shell *)sampler)->interface;
 }
 
 static place copy_of(const place *original) {
@@ -85,8 +85,10 @@ static bool source_reads_bytes(const char *at) {
             if (negated && (uint8_t)*at >= 0x80) {
                 return false;
             }
-            closer = *at == closer || (closer == '\n' && *at == '\r') ? (char)0 : closer;
-            negated = (char)(negated && closer);
+            if (*at == closer || (closer == '\n' && *at == '\r')) {
+                closer = 0;
+                negated = 0;
+            }
         } else if (*at == '<') {
             return false;
         } else {

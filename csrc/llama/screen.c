@@ -92,8 +92,8 @@ static double weigh(const cl_llama_candidates *candidates, token_set set, bool i
                     float lowest) {
     enum { BATCH = 256 };
     double total = 0;
+    float logits[BATCH] = {0};
     for (size_t start = 0; start < candidates->size; start += BATCH) {
-        float logits[BATCH];
         size_t count = 0;
         for (size_t at = start; at < CL_MIN(start + BATCH, candidates->size); at++) {
             logits[count] = candidates->data[at].logit;

@@ -25,6 +25,7 @@ static void *open_library(void) {
 
 #include <link.h>
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `parameters` is a list with its own
 #define BIND_HOOKED(result, name, parameters) originals.name = (result(*) parameters)find(library, #name);
 
 /* RTLD_NEXT would miss a llama.cpp that was opened with RTLD_LOCAL, whose calls to itself still come

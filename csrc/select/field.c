@@ -186,7 +186,8 @@ bool cl_field_check(cl_field *field, size_t index, uint32_t patience) {
     cl_candidate candidate = {cl_id_at(field, index), cl_logit_at(field, index), 0};
     if (field->gate && !field->gate->allows(field->gate->context, candidate.id)) {
         strike(field, index);
-        if (++field->refusals == NARROW_AFTER || field->refusals == EXACT_AFTER) {
+        field->refusals++;
+        if (field->refusals == NARROW_AFTER || field->refusals == EXACT_AFTER) {
             narrow_by_gate(field, field->refusals == EXACT_AFTER);
         }
         return false;

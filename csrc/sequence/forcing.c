@@ -101,9 +101,11 @@ static bool look_ahead(cl_sequence *s, guessing how, prospect *p) {
             break;
         }
         int32_t byte = only_byte(&outlook, false);
-        if (byte == CL_NONE && how != NO_GUESS && p->count + 1 < MOST_CHOICES &&
-            (byte = likely_byte(s, &outlook, how == SPACE_FIRST && !ahead.size)) != CL_NONE) {
-            p->choices[p->count++] = (choice){s->text.size, outlook};
+        if (byte == CL_NONE && how != NO_GUESS && p->count + 1 < MOST_CHOICES) {
+            byte = likely_byte(s, &outlook, how == SPACE_FIRST && !ahead.size);
+            if (byte != CL_NONE) {
+                p->choices[p->count++] = (choice){s->text.size, outlook};
+            }
         }
         if (byte == CL_NONE || !cl_add_text(s, (cl_bytes){&(uint8_t){(uint8_t)byte}, 1})) {
             break;

@@ -126,7 +126,8 @@ cl_status cl_pieces_build(cl_vocab *vocab, const cl_source *source, cl_error *er
         status = cl_out_of_memory(error);
     }
     free(prefixes);
-    if (!status && !(pieces->following = cl_allocate((size_t)vocab->size, sizeof(uint32_t)))) {
+    pieces->following = cl_allocate((size_t)vocab->size, sizeof(uint32_t));
+    if (!status && !pieces->following) {
         status = cl_out_of_memory(error);
     }
     cl_span all = status ? (cl_span){NULL, NULL} : cl_tokens_starting(vocab, 0, 0xFF);
