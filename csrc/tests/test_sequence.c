@@ -24,6 +24,18 @@ static void test_forcing_and_guessing_save_passes(const toy *t, cl_vocab *vocab)
     EXPECT(passes[0] > passes[1] && passes[1] > passes[2]);
 }
 
+/* Few random errands are observed, still canonical, and stopped inside a character. */
+static uint32_t observe_briefly(const toy *t, cl_vocab *vocab) {
+    uint32_t kinds = 0;
+    for (uint64_t seed = 0; seed < 40; seed++) {
+        errand e = random_errand(t, vocab, seed);
+        e.params.mode = CL_MODE_OBSERVE;
+        e.params.max_tokens = 2;
+        kinds |= check_errand(t, vocab, e).kinds;
+    }
+    return kinds;
+}
+
 int main(int count, char **arguments) {
     uint64_t vocabularies = count > 1 ? strtoull(arguments[1], NULL, 10) : 16;
     uint32_t kinds = 0;
@@ -34,6 +46,7 @@ int main(int count, char **arguments) {
         for (uint64_t i = 0; i < (fallback ? 3 : 60); i++) {
             kinds |= check_errand(t, vocab, random_errand(t, vocab, seed << 16 | i)).kinds;
         }
+        kinds |= fallback ? 0 : observe_briefly(t, vocab);
         if (seed == 2) {
             test_bad_arguments_are_named(vocab);
             test_forcing_and_guessing_save_passes(t, vocab);
