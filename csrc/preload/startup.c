@@ -27,11 +27,12 @@ static void read_setting(void) {
 
 #ifdef __APPLE__
 
-#include <mach-o/dyld.h>
-#include <mach-o/getsect.h>
-#include <mach-o/ldsyms.h>
-
 #include <crt_externs.h>
+#include <mach-o/loader.h>
+
+/* From <mach-o/getsect.h>, which cross-compilers do not all have. */
+uint8_t *getsectiondata(const struct mach_header_64 *image, const char *segment, const char *section,
+                        unsigned long *size);
 
 static bool program_holds(const char *text) {
     unsigned long size = 0;
