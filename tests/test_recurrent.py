@@ -60,7 +60,9 @@ def test_healing_and_cutting_back(llm, mode):
 
 
 @pytest.mark.parametrize("mode", ["sample", "rewrite"])
-@pytest.mark.parametrize("steering", [{}, {"logit_bias": {262: 1}}, {"logits_processor": script()}], ids=str)
+@pytest.mark.parametrize(
+    "steering", [{}, {"logit_bias": {262: 1}}, {"logits_processor": script()}], ids=" ".join
+)
 def test_a_growing_chat_evaluates_only_what_is_new(llm, steering, mode):
     text = PROMPT * 4
     with cl.attach(llm, mode=mode) as handle:
