@@ -99,9 +99,10 @@ def test_demo(tmp_path):
 
 
 def test_demo_heals_a_prompt_of_the_users_own():
-    result = run("demo", "--raw", "--mode", "rewrite", "--seed", 1, "-n", 4, "Monday, Tuesday, Wednes")
-    assert re.search(r"Stock: not the tokenizer's tokens.*Attached: the tokenizer's own", result.stdout)
-    assert "Monday, Tuesday, Wednesday" in result.stdout
+    result = run("demo", "--raw", "--mode", "rewrite", "--seed", 1, "-n", 4, "The capital of Germany is Berl")
+    stock, ours = map(float, re.findall(r"a word of probability ([\d.e-]+)", result.stdout))
+    assert stock < 0.01 < ours
+    assert "The capital of Germany is Berlin" in result.stdout
     assert "No gain" not in result.stdout
 
 

@@ -1,6 +1,8 @@
 """The demo's scenes. Each runs a stock `Llama` and an attached one, and judges what it saw."""
 
 import contextlib
+import math
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,8 +11,9 @@ from typing import Any
 from llama_cpp import Llama
 
 from canonical_llama import attach
-from canonical_llama._checking.tables import Tables
+from canonical_llama._checking.position import shared_prefix
 from canonical_llama._cli.story import SAMPLING
+from canonical_llama._generation.logprobs import log_softmax
 from canonical_llama._generation.settings import Mode
 from canonical_llama._native.host import Engine, replaced
 
@@ -71,20 +74,28 @@ def cut_line(llm: Llama, mode: Mode) -> Scene:
     )
 
 
+def _log_probability(llm: Llama, ids: list[int], start: int) -> float:
+    """Of the ids from `start` on."""
+    engine = Engine(llm)
+    engine.trim(0)
+    llm.eval(ids[: start - 1])
+    rows = engine.logits_after_each(ids[start - 1 : -1])
+    return sum(float(log_softmax(row)[token]) for row, token in zip(rows, ids[start:], strict=True))
+
+
 def own_line(llm: Llama, mode: Mode, prompt: str) -> Scene:
-    """Nobody knows the right text here, so the tokens are judged."""
-    tables, sides, verdicts = Tables.from_engine(Engine(llm)), [], []
-    for _ in _stock_then_ours(llm, mode):
-        text = _rest_of_line(llm, prompt, 16)
-        held = Engine(llm).cached.tolist()
-        verdicts.append(tables.is_canonical(held))
-        sides.append(
-            Side(text, "the tokenizer's own tokens" if verdicts[-1] else "not the tokenizer's tokens")
-        )
-    gain = "Only with attaching did the model go on from tokens like those that it was trained on."
-    return Scene(
-        "Go on from your text", prompt, True, sides[0], sides[1], gain if verdicts == [False, True] else None
+    """Nobody knows the right text here, so the model judges each side's first word."""
+    texts = [_rest_of_line(llm, prompt, 16) for _ in _stock_then_ours(llm, mode)]
+    words = [re.findall(r"^\s*(?:\w+|\S?)", text)[0] for text in texts]
+    spellings = [llm.tokenize((prompt + word).encode(), special=True) for word in words]
+    start = max(1, min(shared_prefix(*spellings), *(len(ids) - 1 for ids in spellings)))
+    scores = [_log_probability(llm, ids, start) for ids in spellings]
+    stock, ours = (
+        Side(text, f"a word of probability {math.exp(score):.2g}")
+        for text, score in zip(texts, scores, strict=True)
     )
+    gain = "Healing backed up into the last token, and came to a word that the model itself finds likelier."
+    return Scene("Go on from your text", prompt, True, stock, ours, gain if scores[1] > scores[0] else None)
 
 
 @contextlib.contextmanager
