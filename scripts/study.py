@@ -38,8 +38,12 @@ def apart(task, llm, count, **settings):
     return {mode: in_mode(llm, mode, partial(task, count=count, **settings)) for mode in MODES}
 
 
-def by_vote(llm, count):
-    return {way: tasks.names_by_vote(llm, count, way == "resampled") for way in ("masked", "resampled")}
+def by_vote(llm, count, temperature):
+    ways = {"masked": False, "resampled": True}
+    return {
+        way: tasks.names_by_vote(llm, count, resample=each, temperature=temperature)
+        for way, each in ways.items()
+    }
 
 
 # Each task, and its number of cases for each model. Under a grammar `sample` rewrites too.
@@ -48,7 +52,10 @@ PLAN = {
     "cut code lines": (partial(paired, tasks.code), (80, 80, 40, 16)),
     "copied fields": (partial(paired, tasks.fields), (30, 30, 18, 9)),
     "JSON records": (partial(paired, tasks.records, modes=["stock", "rewrite"]), (0, 20, 10, 5)),
-    "names by vote": (by_vote, (30, 30, 0, 0)),
+    **{
+        task: (partial(by_vote, temperature=temperature), (30, 30, 60, 0))
+        for task, temperature in results.VOTES.items()
+    },
     **{
         f"non-canonical, {name}": (partial(apart, splits.non_canonical, settings=settings), (24, 24, 12, 6))
         for name, settings in splits.SETTINGS.items()

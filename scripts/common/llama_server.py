@@ -67,12 +67,14 @@ class Server:
         return list(self.post("/tokenize", content=text)["tokens"])
 
     def is_canonical(self, ids: list[int]) -> bool:
-        """By the server's own tokenizer, but for a last character that a length limit has cut."""
+        """By the server's own tokenizer, but for a last character or run of spaces that a limit has cut."""
         for end in range(len(ids), max(len(ids) - 4, 0), -1):
             text = self.post("/detokenize", tokens=ids[:end])["content"]
             if not text.endswith("\ufffd"):
                 break
-        return self.encode(text) == ids[:end]
+        if self.encode(text) == ids[:end]:
+            return True
+        return text[-1:].isspace() and self.encode(text + "a")[:end] == ids[:end]
 
     def continuation(self, prompt: str, **settings: object) -> list[int]:
         """The ids of prompt and output."""

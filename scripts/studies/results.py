@@ -6,6 +6,7 @@ from common.markdown import print_header, print_row
 from scipy import stats
 
 PAIRED = ["cut code lines", "made-up names", "copied fields", "JSON records"]
+VOTES = {"vote at temperature 0.5": 0.5, "vote at temperature 1": 1}
 COLOURS = {"sample": "#2a6fbb", "rewrite": "#1e7d45"}
 
 
@@ -47,15 +48,13 @@ def print_tables(results):
         stock = ways["stock"]
         cells = (against(ways[way], stock) if way in ways else "as `rewrite`" for way in COLOURS)
         print_row(task, model, f"{sum(stock)} of {len(stock)}", *cells)
-    print_header("Model", "Vote of 8 masked rollouts", "With `resample=True`")
-    for _, model, ways in _rows(results, ["names by vote"]):
+    print_header("Task", "Model", "Masked", "With `resample=True`")
+    for task, model, ways in _rows(results, VOTES):
         masked = ways["masked"]
-        print_row(model, f"{sum(masked)} of {len(masked)}", against(ways["resampled"], masked))
+        print_row(task, model, f"{sum(masked)} of {len(masked)}", against(ways["resampled"], masked))
     print_header("Measure", "Model", "Stock", "`sample`", "`rewrite`")
     others = dict.fromkeys(task for each in results.values() for task in each)
-    for task, model, ways in _rows(
-        results, [each for each in others if each not in (*PAIRED, "names by vote")]
-    ):
+    for task, model, ways in _rows(results, [each for each in others if each not in (*PAIRED, *VOTES)]):
         print_row(task, model, *map(mean if task.startswith("evaluated") else share, ways.values()))
 
 

@@ -35,14 +35,12 @@ def names(count):
     ]
 
 
-def names_by_vote(llm, count, resample):
-    """The commonest of 8 rollouts at temperature 0.5, and of those the likeliest."""
+def names_by_vote(llm, count, **settings):
+    """The commonest of 8 rollouts, and of those the likeliest."""
 
     def vote(seed, name):
         prompt = LOWERCASING.format(name.upper())
-        batch = cl.rollouts(
-            llm, prompt, max_tokens=10, stop="\n", seed=seed, resample=resample, temperature=0.5
-        )
+        batch = cl.rollouts(llm, prompt, max_tokens=10, stop="\n", seed=seed, **settings)
         batch.sort(key=lambda rollout: -sum(rollout.model_logprobs))
         return Counter(rollout.text for rollout in batch).most_common(1)[0][0]
 
