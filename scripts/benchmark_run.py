@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import random
 import re
 import statistics
 import time
@@ -34,7 +35,8 @@ def speed(command: list[object], rounds: int) -> None:
         servers = [(way, stack.enter_context(serving([*start, *command]))) for way, start in WAYS.items()]
         times: dict[str, list[float]] = {way: [] for way in WAYS}
         for seed in range(rounds + 1):
-            for way, server in servers[:: 1 if seed % 2 else -1]:
+            for way, server in random.Random(seed).sample(servers, len(servers)):
+                time.sleep(0.05)  # the last server's threads still spin
                 times[way].append(seconds(server, seed))
     for way, each in times.items():
         ratios = [stock / own for stock, own in zip(times["stock"][1:], each[1:], strict=True)]
