@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from common.assets import open_llama
 from common.chains import UNTRUNCATED, as_array, candidates
-from common.messages import ORDER, extraction, messages, record
+from common.messages import ORDER, extraction, json_request, messages, record
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 from studies.tasks import extracted
 from support import files
@@ -94,6 +94,15 @@ def test_guessing_changes_no_output(tiny, monkeypatch, name):
     plain = outputs()
     assert guessed[0] == plain[0]
     assert guessed[1] != plain[1]
+
+
+def test_a_value_copied_from_the_prompt_shares_passes(smollm):
+    name = "Zinkembe Xelzi Quawentarvok"
+    request = json_request("Extract the name as JSON.", f"{name} called.", record(name={"type": "string"}))
+    with cl.attach(smollm), batches_of(smollm) as batches:
+        reply = smollm.create_chat_completion(**request, temperature=0, max_tokens=32)
+    assert json.loads(text_of(reply)) == {"name": name}
+    assert len(batches) < len(smollm.oracle.encode(name))
 
 
 def test_a_draft_model_changes_no_output(tiny):

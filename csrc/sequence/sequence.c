@@ -53,6 +53,15 @@ static bool batch_has_row_after(const cl_sequence *s, const cl_ids *wanted, size
     return false;
 }
 
+bool cl_add_guess(cl_sequence *s, int32_t token) {
+    if (s->row_count == CL_MAX_ROWS || s->batch.count + 1 >= cl_limit(s) ||
+        !cl_put(s, &s->batch, s->batch.count, &token, 1)) {
+        return false;
+    }
+    s->rows[s->row_count++] = s->batch.count - 1;
+    return true;
+}
+
 /* Guesses, drafts and healing's rows are all checked here: a row serves if its tokens are the ones wanted. */
 static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
     cl_step *step = &s->step;
@@ -72,6 +81,9 @@ static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
         s->rows[s->row_count] = first_row + s->row_count;
     }
     cl_guess(s);
+    if (s->batch.count == wanted->count) {
+        cl_guess_copy(s);
+    }
     step->row_count = s->row_count;
 }
 
@@ -204,10 +216,7 @@ cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *draft, size_
     if (s->status || !s->step.row_count) {
         return s->status ? s->status : CL_BAD_ARGUMENT;
     }
-    for (size_t i = 0; i < count && cl_is_token(s->vocab, draft[i]) && s->row_count < CL_MAX_ROWS &&
-                       s->batch.count + 1 < cl_limit(s) && cl_put(s, &s->batch, s->batch.count, draft + i, 1);
-         i++) {
-        s->rows[s->row_count++] = s->batch.count - 1;
+    for (size_t i = 0; i < count && cl_is_token(s->vocab, draft[i]) && cl_add_guess(s, draft[i]); i++) {
     }
     s->step.row_count = s->row_count;
     return publish(s);

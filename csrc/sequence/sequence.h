@@ -198,6 +198,11 @@ void cl_force(cl_sequence *s);
 /* Extends a batch that ends with the context by the likely next tokens, and their rows. */
 void cl_guess(cl_sequence *s);
 
+/* ---- copying.c ---- */
+
+/* The same by the prompt's next tokens, where the context ends with a run of them. */
+void cl_guess_copy(cl_sequence *s);
+
 /* ---- sequence.c ---- */
 
 /* Takes over the grammar, also on failure. */
@@ -205,5 +210,7 @@ cl_sequence *cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t cou
                               const cl_sequence_params *params, const cl_selector *selector,
                               cl_grammar *grammar);
 cl_status cl_sequence_read_row(cl_sequence *s, const cl_row *row);
+/* Adds a token to the batch and asks for its row, if there is room. */
+bool cl_add_guess(cl_sequence *s, int32_t token);
 /* The most ids that there may be. */
 size_t cl_limit(const cl_sequence *s);
