@@ -218,7 +218,9 @@ def test_a_vocabulary_that_cannot_be_served_leaves_the_server_working(tmp_path):
     ids = {"bos_token_id": 2, "unknown_token_id": 1, "seperator_token_id": 3, "mask_token_id": 0}
     model = files.write_model(tmp_path / "wordpiece.gguf", {"model": "bert", "tokens": tokens, **ids})
     with start_server(model, launcher=YIELDING) as server:
-        assert server.post("/completion", prompt=[5, 6], n_predict=4)["tokens_predicted"] == 4
+        assert (
+            server.post("/completion", prompt=[5, 6], n_predict=4, ignore_eos=True)["tokens_predicted"] == 4
+        )
         (line,) = server.said()
         assert re.match("NOT active for .*wordpiece.gguf: .*WordPiece", line)
 

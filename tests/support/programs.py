@@ -18,8 +18,8 @@ def llama_program(name):
 
 def start_server(model, *arguments, launcher=(), environment=None):
     """A context manager. `launcher` is what comes before the program on the command line."""
-    threads = ["-t", 1, "-tb", 1]
-    command = [*launcher, llama_program("llama-server"), "-m", model, "-c", 1024, *threads, *arguments]
+    settings = ["-c", 1024, "-t", 1, "-tb", 1, "--seed", 1]
+    command = [*launcher, llama_program("llama-server"), "-m", model, *settings, *arguments]
     return llama_server.serving(command, environment)
 
 
