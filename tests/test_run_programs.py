@@ -238,4 +238,5 @@ def test_any_version_of_llama_cli():
         return result.stderr
 
     assert b"yielded" in said(0)  # which never masks, so the model does split tokens here
-    assert b"not canonical" not in said(1)
+    lapses = [line for line in said(1).splitlines() if b"not canonical" in line]
+    assert all(b"cut short" in line for line in lapses)  # the length limit may fall inside a character
