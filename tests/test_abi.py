@@ -23,7 +23,9 @@ def compile_against(headers, source):
     declared = (headers / "llama.h").read_text(encoding="utf-8")
     if source == "llama/device.c" and "backend_apply" not in declared:
         pytest.skip("this llama.cpp cannot sample on the device")
-    flags = [f"-DHAS_{field.upper()}" for field in ("backend_init", "backend_reset") if field in declared]
+    flags = [
+        f"-DHAS_{field.upper()}" for field in ("backend_init", "backend_reset") if f"(*{field})" in declared
+    ]
     flags += ["-DIS_LOAD"] * (source == "llama/load.c")
     flags += [
         f'-DSOURCE="{source}"',

@@ -143,7 +143,11 @@ def test_an_adapter_is_applied(tmp_path, tiny):
 
 
 def test_chat_messages_and_stops(smollm):
-    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    messages = [
+        {"role": "user", "content": "What is the capital of Italy?"},
+        {"role": "assistant", "content": "Rome."},  # so that the reply is short whatever the rounding
+        {"role": "user", "content": "What is the capital of France?"},
+    ]
     (whole,) = cl.rollouts(smollm, messages, n=1, temperature=0)
     assert (whole.finish_reason, whole.end_token) == ("stop", smollm.token_eos())
     assert len(whole.logprobs) == len(whole.ids) + 1
