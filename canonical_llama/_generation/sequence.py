@@ -5,6 +5,7 @@ from typing import Any
 
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
+from canonical_llama._native import callbacks
 from canonical_llama._native.host import Chain
 from canonical_llama._native.library import Pointer, check, create, ffi, lib
 from canonical_llama._native.loading import pointer_to
@@ -17,10 +18,18 @@ def listed(ids: Pointer, start: int, end: int) -> list[int]:
     return unpacked
 
 
+def _check(status: int) -> None:
+    if status:
+        callbacks.raise_failure()
+        check(status)
+
+
 class Sequence:
     def __init__(self, pointer: Pointer) -> None:
         if not pointer:
+            callbacks.raise_failure()
             raise MemoryError
+        self._grammar = callbacks.take_clone()  # the engine has only a pointer to it
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_sequence_free)
         self.step: Pointer = lib.cl_sequence_step(pointer)
 
@@ -34,7 +43,7 @@ class Sequence:
         *,
         position: Position | None = None,
         banned: Iterable[int] = (),
-        grammar: tuple[Chain, bytes] | None = None,
+        grammar: callbacks.Grammar | tuple[Chain, bytes] | None = None,
         **settings: int,
     ) -> "Sequence":
         """`sampling` and `settings` are fields of `cl_sampler_params` and `cl_sequence_params`."""
@@ -42,7 +51,7 @@ class Sequence:
         for name, value in sampling.items():
             setattr(params.sampling, name, value)
         arrays: dict[str, Any] = {"banned": ffi.new("int32_t[]", list(banned))}  # alive until the call
-        if grammar:
+        if isinstance(grammar, tuple):
             params.grammar, arrays["grammar_text"] = (
                 pointer_to(grammar[0].pointer),
                 ffi.from_buffer(grammar[1]),
@@ -52,7 +61,11 @@ class Sequence:
         params.mode, params.banned_count = MODES[mode], len(arrays["banned"])
         params.cursor = position.pointer if position else ffi.NULL
         tables.check_usable()
-        return cls(create(lib.cl_sequence_new, tables.pointer, prompt, len(prompt), params))
+        arguments = tables.pointer, prompt, len(prompt), params
+        if grammar is None or isinstance(grammar, tuple):
+            return cls(create(lib.cl_sequence_new, *arguments))
+        with callbacks.lent(grammar) as lent:
+            return cls(create(lib.cl_sequence_new_with_grammar, *arguments, lent))
 
     def clone(self) -> "Sequence":
         return Sequence(lib.cl_sequence_clone(self.pointer))
@@ -64,10 +77,10 @@ class Sequence:
         return listed(self.step.ids, start, self.step.count if end is None else min(end, self.step.count))
 
     def read(self, row: Pointer, adjusted: Pointer = ffi.NULL) -> None:
-        check(lib.cl_sequence_read(self.pointer, row, adjusted))
+        _check(lib.cl_sequence_read(self.pointer, row, adjusted))
 
     def propose(self, draft: list[int]) -> None:
-        check(lib.cl_sequence_propose(self.pointer, draft, len(draft)))
+        _check(lib.cl_sequence_propose(self.pointer, draft, len(draft)))
 
     def commit(self) -> int:
         return int(lib.cl_sequence_commit(self.pointer))
@@ -76,7 +89,7 @@ class Sequence:
         return int(lib.cl_sequence_last_ending(self.pointer, most))
 
     def cut(self, length: int, *, exactly: bool) -> None:
-        check(lib.cl_sequence_cut(self.pointer, length, exactly))
+        _check(lib.cl_sequence_cut(self.pointer, length, exactly))
 
     def events(self) -> list[Pointer]:
         count = ffi.new("size_t *")

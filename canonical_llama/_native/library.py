@@ -26,6 +26,11 @@ _FAILURES: dict[int, tuple[type[Exception], str]] = {
     lib.CL_NOT_ALLOWED: (RuntimeError, "no token that the logits permit keeps the text canonical"),
     lib.CL_BAD_LOGITS: (ValueError, "the logits contain NaN or are all -inf"),
     lib.CL_HOST_CLOSED: (ValueError, "the Llama is closed, and this vocabulary needs its tokenizer"),
+    lib.CL_GRAMMAR_FAILED: (ValueError, "no token of this vocabulary can continue the grammar's text"),
+    lib.CL_CONFLICT: (
+        ValueError,
+        "the grammar conflicts with logit bias or logits processors: they forbid every token that it permits",
+    ),
 }
 
 

@@ -36,10 +36,12 @@ typedef enum cl_status {
     CL_OUT_OF_MEMORY = 1,
     CL_BAD_ARGUMENT = 2,
     CL_BAD_FILE = 3,
-    CL_UNSUPPORTED = 4, /* the host or the vocabulary cannot be served */
-    CL_NOT_ALLOWED = 5, /* the token is not allowed, or no candidate is */
-    CL_BAD_LOGITS = 6,  /* a logit is NaN, or all are -inf */
-    CL_HOST_CLOSED = 7  /* the answer needs the model, which was released */
+    CL_UNSUPPORTED = 4,    /* the host or the vocabulary cannot be served */
+    CL_NOT_ALLOWED = 5,    /* the token is not allowed, or no candidate is */
+    CL_BAD_LOGITS = 6,     /* a logit is NaN, or all are -inf */
+    CL_HOST_CLOSED = 7,    /* the answer needs the model, which was released */
+    CL_GRAMMAR_FAILED = 8, /* a grammar's callback failed, or no token can continue its text */
+    CL_CONFLICT = 9        /* the adjusted logits are -inf for every token that the grammar permits */
 } cl_status;
 
 /* Filled in on failure by the functions that take one. Each of them accepts NULL. */
@@ -216,6 +218,38 @@ CL_API cl_filter_params cl_filter_defaults(void);
  * It is freed, cloned, copied and reset as the sampler above is. Returns NULL on failure. */
 CL_API struct llama_sampler *cl_filter_new(cl_vocab *vocab, const cl_filter_params *params, cl_error *error);
 
+/* ---- Grammar: a constraint on the output's bytes, for a sequence to ask lazily ---- */
+
+typedef struct cl_continuation {
+    const char *bytes; /* not terminated; they may stop inside a character */
+    size_t size;       /* 0 stands for the end of the text */
+    int32_t token;     /* that writes them, for a grammar that names tokens; -1 for forced text */
+} cl_continuation;
+
+/* What must and may come next. It arrives saying that anything may, and it is never wrong to leave it so. */
+typedef struct cl_outlook {
+    char forced[256]; /* bytes that every way on begins with */
+    size_t forced_size;
+    bool next[256]; /* the bytes that may follow those */
+    bool can_end;   /* whether the text may end after those */
+} cl_outlook;
+
+/* Any status but CL_OK from a callback fails the sequence with that status. A draw usually makes one call
+ * each of check, accept and look, on the thread that is using the sequence. */
+typedef struct cl_grammar {
+    size_t size; /* sizeof(cl_grammar) */
+    void *state; /* a place in the grammar. Each sequence works on a clone of its own. */
+    cl_status (*clone)(void *state, void **copy);
+    void (*free)(void *state); /* for clones; may be NULL */
+    /* Says of each candidate whether it may come next. It does not move. */
+    cl_status (*check)(void *state, const cl_continuation *candidates, size_t count, bool *permitted);
+    /* Moves past a candidate that was permitted, or past forced bytes. It is not told of the end. */
+    cl_status (*accept)(void *state, const cl_continuation *text);
+    /* Fills in the outlook after `ahead`, which is empty or may come next. It does not move. May be NULL:
+     * then nothing is forced, and more candidates are checked. */
+    cl_status (*look)(void *state, const char *ahead, size_t size, cl_outlook *outlook);
+} cl_grammar;
+
 /* ---- Sequence: one generation, with healing, rewriting, forced text and cutting back ----
  * It decides, and never touches the model. Its caller evaluates:
  *
@@ -336,6 +370,10 @@ CL_API cl_sequence_params cl_sequence_defaults(void);
  * on failure. A sequence holds its own reference to the vocabulary, and serves one thread at a time. */
 CL_API cl_sequence *cl_sequence_new(cl_vocab *vocab, const int32_t *prompt, size_t count,
                                     const cl_sequence_params *params, cl_error *error);
+/* The same under a grammar of your own, which is copied. NULL is none. params->grammar must be NULL. */
+CL_API cl_sequence *cl_sequence_new_with_grammar(cl_vocab *vocab, const int32_t *prompt, size_t count,
+                                                 const cl_sequence_params *params, const cl_grammar *grammar,
+                                                 cl_error *error);
 /* The clone draws the same tokens until it is reseeded. NULL when out of memory. */
 CL_API cl_sequence *cl_sequence_clone(const cl_sequence *sequence);
 /* NULL is ignored. */

@@ -182,14 +182,35 @@ static void strike(cl_field *field, size_t index) {
     }
 }
 
+void cl_field_gate(cl_field *field, const uint64_t *keys, size_t count) {
+    if (!field->gate) {
+        return;
+    }
+    int32_t tokens[CL_GATE_BATCH];
+    bool permitted[CL_GATE_BATCH];
+    size_t asked = 0;
+    for (size_t i = 0; i < count; i++) {
+        tokens[asked] = (int32_t)(uint32_t)keys[i]; /* in a row, the index */
+        asked += field->row[tokens[asked]] != -INFINITY;
+    }
+    if (asked) {
+        field->gate->check(field->gate->context, tokens, asked, permitted);
+    }
+    uint32_t before = field->refusals;
+    for (size_t i = 0; i < asked; i++) {
+        if (!permitted[i]) {
+            strike(field, (size_t)tokens[i]);
+            field->refusals++;
+        }
+    }
+    if (field->refusals >= EXACT_AFTER || (before < NARROW_AFTER && field->refusals >= NARROW_AFTER)) {
+        narrow_by_gate(field, field->refusals >= EXACT_AFTER);
+    }
+}
+
 bool cl_field_check(cl_field *field, size_t index, uint32_t patience) {
     cl_candidate candidate = {cl_id_at(field, index), cl_logit_at(field, index), 0};
-    if (field->gate && !field->gate->allows(field->gate->context, candidate.id)) {
-        strike(field, index);
-        field->refusals++;
-        if (field->refusals == NARROW_AFTER || field->refusals == EXACT_AFTER) {
-            narrow_by_gate(field, field->refusals == EXACT_AFTER);
-        }
+    if (candidate.logit == -INFINITY) {
         return false;
     }
     if (!field->cursor || field->masked) {

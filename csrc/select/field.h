@@ -7,6 +7,7 @@
 
 #define CL_NO_CANDIDATE SIZE_MAX
 #define CL_REMEMBERED 16
+#define CL_GATE_BATCH 128
 
 /* Memory that lasts from step to step. A zeroed one is empty. */
 typedef struct {
@@ -20,7 +21,8 @@ void cl_workspace_free(cl_workspace *work);
 /* A second constraint, on a row: a grammar. What it refuses is struck, but not reported. */
 typedef struct {
     void *context;
-    bool (*allows)(void *context, int32_t token);
+    /* At most CL_GATE_BATCH tokens. */
+    void (*check)(void *context, const int32_t *tokens, size_t count, bool *permitted);
     /* Writes a bit for each token that may be allowed, and returns whether all of those are. With
      * `exactly`, they must be. */
     bool (*narrow)(void *context, uint64_t *bits, bool exactly);
@@ -46,7 +48,7 @@ typedef struct {
     double struck_mass;                 /* relative to `top`; not kept up once masked */
 
     /* work->order holds the allowed candidates found so far, best first, and then a sorted batch. */
-    size_t ranked, unchecked, gathered, batch;
+    size_t ranked, unchecked, gated, gathered, batch;
     float gathered_down_to, descent;
     bool knows_mass;
     double mass;
@@ -67,7 +69,10 @@ bool cl_field_survey(cl_field *field);
 /* Whether the sampler may choose a token: as the cursor says, except that generation can always end
  * on a canonical sequence. */
 bool cl_may_choose(const cl_cursor *cursor, int32_t token);
-/* Checks a candidate and strikes it if need be. After `patience` strikes, a whole mask is cheaper. */
+/* Strikes those that the gate refuses, of at most CL_GATE_BATCH candidates given by their order keys. */
+void cl_field_gate(cl_field *field, const uint64_t *keys, size_t count);
+/* Checks a candidate that has been through the gate, and strikes it if need be.
+ * After `patience` strikes, a whole mask is cheaper. */
 bool cl_field_check(cl_field *field, size_t index, uint32_t patience);
 /* Strikes all that is not allowed, but for what only the fallback could tell. */
 void cl_field_mask(cl_field *field);

@@ -111,7 +111,7 @@ static bool gather(cl_field *field, size_t wanted) {
     } else if (count) {
         insertion_sort(work->order + field->ranked, count);
     }
-    field->unchecked = field->ranked;
+    field->unchecked = field->gated = field->ranked;
     field->gathered = end;
     return true;
 }
@@ -119,12 +119,17 @@ static bool gather(cl_field *field, size_t wanted) {
 size_t cl_field_rank(cl_field *field, size_t count) {
     count = CL_MIN(count, field->count);
     while (field->ranked < count && !field->status) {
-        if (field->unchecked < field->gathered) {
+        if (field->unchecked < field->gated) {
             uint64_t key = field->work->order[field->unchecked++];
-            if (cl_logit_at(field, (uint32_t)key) != -INFINITY &&
-                cl_field_check(field, (uint32_t)key, PATIENCE)) {
+            if (cl_field_check(field, (uint32_t)key, PATIENCE)) {
                 field->work->order[field->ranked++] = key;
             }
+        } else if (field->gated <
+                   field->gathered) { /* the more it has refused, the more it is asked at once */
+            size_t size = CL_MIN(CL_MAX(count - field->ranked, field->refusals), CL_GATE_BATCH);
+            size = CL_MIN(size, field->gathered - field->gated);
+            cl_field_gate(field, field->work->order + field->gated, size);
+            field->gated += size;
         } else if (field->batch && field->gathered_down_to == -INFINITY) {
             break;
         } else if (!gather(field, count)) {

@@ -65,6 +65,7 @@ static void draw_from_field(draw *d, const cl_sampler_params *params) {
         if (d->index == CL_NO_CANDIDATE) {
             return;
         }
+        cl_field_gate(field, &(uint64_t){d->index}, 1);
         if (cl_field_check(field, d->index, PATIENCE)) {
             if (params->top_p >= 1 || cl_in_nucleus(field, d->index, params->top_p)) {
                 return;

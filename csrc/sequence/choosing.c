@@ -12,25 +12,52 @@ cl_policy cl_policy_of(cl_mode mode, bool has_grammar) {
     return has_grammar && policies[mode].mends ? (cl_policy){.mends = true, .insists = true} : policies[mode];
 }
 
+static cl_choice select_permitted(cl_sequence *s, const float *logits, const cl_cursor *cursor) {
+    cl_gate gate = cl_constraint_gate(s->grammar, false);
+    cl_choice choice = cl_select_row(&s->selector, cursor, &gate, logits);
+    if (choice.status == CL_NOT_ALLOWED) {
+        gate = cl_constraint_gate(s->grammar, true);
+        choice = cl_select_row(&s->selector, cursor, &gate, logits);
+    }
+    choice.status = s->grammar->status ? s->grammar->status : choice.status;
+    return choice;
+}
+
 static cl_choice select_from(cl_sequence *s, const cl_row *row, const cl_cursor *cursor) {
     if (row->leading) {
         return cl_select_leading(&s->selector, cursor, row->leading);
     }
     const float *logits = row->adjusted ? row->adjusted : row->logits;
-    if (!s->grammar) {
-        return cl_select_row(&s->selector, cursor, NULL, logits);
+    return s->grammar ? select_permitted(s, logits, cursor)
+                      : cl_select_row(&s->selector, cursor, NULL, logits);
+}
+
+/* The caller has struck all that the grammar permits. A text that may end does so, and any other fails. */
+static cl_choice overrule_caller(cl_sequence *s, const cl_row *row) {
+    cl_choice choice = select_permitted(s, row->logits, NULL);
+    if (choice.status) {
+        choice.status = choice.status == CL_NOT_ALLOWED ? CL_GRAMMAR_FAILED : choice.status;
+        return choice;
     }
-    cl_gate gate = cl_grammar_gate(s->grammar, false);
-    cl_choice choice = cl_select_row(&s->selector, cursor, &gate, logits);
-    if (choice.status == CL_NOT_ALLOWED) {
-        gate = cl_grammar_gate(s->grammar, true);
-        choice = cl_select_row(&s->selector, cursor, &gate, logits);
+    float *endings = malloc((size_t)s->vocab->size * sizeof *endings);
+    if (!endings) {
+        return (cl_choice){.status = CL_OUT_OF_MEMORY};
     }
+    for (int32_t token = 0; token < s->vocab->size; token++) {
+        endings[token] = cl_has(s->vocab, token, CL_ENDS) ? row->logits[token] : -INFINITY;
+    }
+    choice = select_permitted(s, endings, NULL);
+    free(endings);
+    choice.status =
+        choice.status == CL_NOT_ALLOWED || choice.status == CL_BAD_LOGITS ? CL_CONFLICT : choice.status;
     return choice;
 }
 
 static cl_choice draw_freely(cl_sequence *s, const cl_row *row) {
     cl_choice choice = select_from(s, row, NULL);
+    if (s->grammar && choice.status == CL_NOT_ALLOWED) {
+        choice = overrule_caller(s, row);
+    }
     s->status = s->status ? s->status : choice.status;
     s->step.checks++;
     return choice;
@@ -140,8 +167,8 @@ int32_t cl_choose(cl_sequence *s, const cl_row *row) {
     if (cl_has(s->vocab, token, CL_ENDS)) {
         return token;
     }
-    if (s->grammar && !cl_grammar_accept(s->grammar, token)) {
-        s->status = CL_OUT_OF_MEMORY;
+    if (s->grammar && !s->status) {
+        s->status = cl_constraint_accept(s->grammar, token, piece);
     }
     if (cl_put(s, &s->context, s->context.count, &token, 1)) {
         cl_respell_after_word(s);

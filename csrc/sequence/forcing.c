@@ -1,65 +1,15 @@
-/* Spends passes on decisions only. Text that a grammar leaves no choice about is appended with no draw.
- * Past a small choice, such as an optional space, the likely text rides in the same batch: if the draws
- * then agree with it, their rows are at hand. */
+/* Spends passes on decisions only. Text that a grammar leaves no choice about is appended with no draw. Its
+ * last tokens are left to the model, which may run on past them, and ride in the same batch as a guess: if
+ * the draws then agree, their rows are at hand. */
 #include "sequence/sequence.h"
 
-#define MOST_BYTES 256
-#define MOST_CHOICES 12
 #define MOST_GUESSED 40 /* tokens */
 
-typedef struct {
-    size_t at; /* bytes of s->text before it */
-    cl_outlook outlook;
-} choice;
-
-/* The text ahead is in s->text after the first `known` bytes, and all of that is spelled in s->spelled. */
+/* The forced text is in s->text after the first `known` bytes, and all of that is spelled in s->spelled. */
 typedef struct {
     size_t known;
-    choice choices[MOST_CHOICES]; /* the last is at the end of the text */
-    size_t count;
+    cl_outlook after;
 } prospect;
-
-typedef enum { NO_GUESS, LIKELIEST, SPACE_FIRST } guessing;
-
-static const cl_outlook anything = {{UINT64_MAX, UINT64_MAX, UINT64_MAX, UINT64_MAX}, 256, true};
-
-/* Of the bytes that may come next, the only one, or with `visible` the only one that is not whitespace. */
-static int32_t only_byte(const cl_outlook *outlook, bool visible) {
-    int32_t found = CL_NONE;
-    for (int32_t byte = 0; byte < 256; byte++) {
-        if (cl_bit(outlook->bytes, byte) && !(visible && cl_is_space((uint8_t)byte))) {
-            if (found != CL_NONE) {
-                return CL_NONE;
-            }
-            found = byte;
-        }
-    }
-    return outlook->can_end ? CL_NONE : found;
-}
-
-/* Whether a space followed the same two bytes last time. At first, one follows a colon or a comma. Braces
- * are padded as the first one was. */
-static bool likes_space(const cl_sequence *s, int32_t next) {
-    cl_bytes text = cl_text(s);
-    cl_bytes past = cl_grammar_text(s->grammar);
-    uint8_t last = text.size ? text.data[text.size - 1] : 0;
-    if (last == '{' || next == '}') {
-        return cl_starts_with(past, cl_string("{ ")) && last != ' ';
-    }
-    for (size_t at = past.size; text.size >= 2 && at-- > 2;) {
-        if (!memcmp(past.data + at - 2, text.data + text.size - 2, 2)) {
-            return past.data[at] == ' ';
-        }
-    }
-    return last == ':' || last == ',';
-}
-
-static int32_t likely_byte(const cl_sequence *s, const cl_outlook *outlook, bool with_space) {
-    int32_t visible = only_byte(outlook, true);
-    return !outlook->can_end && cl_bit(outlook->bytes, ' ') && (with_space || likes_space(s, visible))
-               ? ' '
-               : visible;
-}
 
 /* Where the first special token that ends after `from` is spelled out, or the end. */
 static size_t before_special(const cl_vocab *vocab, cl_bytes text, size_t from) {
@@ -87,36 +37,19 @@ static size_t before_open_character(cl_bytes text, size_t from) {
 }
 
 /* False if there is no text ahead, or no spelling of it. */
-static bool look_ahead(cl_sequence *s, guessing how, prospect *p) {
-    if (!cl_load_tail(s)) {
+static bool look_ahead(cl_sequence *s, prospect *p) {
+    const cl_outlook *outlook = cl_constraint_outlook(s->grammar);
+    if (!outlook->forced_size || !cl_load_tail(s)) {
         return false;
     }
     p->known = s->text.size;
-    p->count = 0;
-    cl_outlook outlook;
-    for (;;) {
-        cl_bytes ahead = cl_slice(cl_text(s), p->known, s->text.size);
-        if (ahead.size == MOST_BYTES || !cl_grammar_look(s->grammar, ahead, &outlook)) {
-            outlook = anything;
-            break;
-        }
-        int32_t byte = only_byte(&outlook, false);
-        if (byte == CL_NONE && how != NO_GUESS && p->count + 1 < MOST_CHOICES) {
-            byte = likely_byte(s, &outlook, how == SPACE_FIRST && !ahead.size);
-            if (byte != CL_NONE) {
-                p->choices[p->count++] = (choice){s->text.size, outlook};
-            }
-        }
-        if (byte == CL_NONE || !cl_add_text(s, (cl_bytes){&(uint8_t){(uint8_t)byte}, 1})) {
-            break;
-        }
-    }
+    p->after = *outlook;
+    cl_add_text(s, cl_outlook_forced(outlook));
     size_t end =
         CL_MIN(before_special(s->vocab, cl_text(s), p->known), before_open_character(cl_text(s), p->known));
-    while (p->count && p->choices[p->count - 1].at >= end) {
-        p->count--;
+    if (end < s->text.size) {
+        cl_outlook_open(&p->after);
     }
-    p->choices[p->count++] = (choice){end, end == s->text.size ? outlook : anything};
     s->text.size = end;
     s->spelled.count = 0;
     cl_state state = s->transcript.anchor;
@@ -131,8 +64,7 @@ static bool runs_on(const cl_vocab *vocab, cl_bytes text, const cl_outlook *next
     bool may_fit = text.size == 1 || vocab->pieces.longest[text.data[0] << 8 | text.data[1]] > text.size;
     for (const int32_t *token = tokens.begin; may_fit && token < tokens.end; token++) {
         cl_bytes piece = cl_piece(vocab, *token);
-        if (piece.size > text.size && cl_bit(next->bytes, piece.data[text.size]) &&
-            cl_starts_with(piece, text)) {
+        if (piece.size > text.size && next->next[piece.data[text.size]] && cl_starts_with(piece, text)) {
             return true;
         }
     }
@@ -144,21 +76,16 @@ static size_t size_of_spelled(const cl_sequence *s, size_t i) {
              : cl_text_of(s->vocab, s->spelled.ids[0], s->transcript.anchor.opening).size;
 }
 
-/* Whether the model has a say in the token that writes s->text from `from` to `to`. */
-static bool needs_draw(const cl_sequence *s, const prospect *p, int32_t token, size_t from, size_t to) {
-    const choice *next = p->choices;
-    while (next->at < from) {
-        next++;
-    }
-    return next->at < to || next->at == from || cl_is_banned(s, token) ||
-           runs_on(s->vocab, cl_slice(cl_text(s), from, next->at), &next->outlook);
+/* Whether the model has a say in the token that writes s->text from `from` on. */
+static bool needs_draw(const cl_sequence *s, const prospect *p, int32_t token, size_t from) {
+    return cl_is_banned(s, token) || runs_on(s->vocab, cl_slice(cl_text(s), from, s->text.size), &p->after);
 }
 
 /* False if nothing was forced, or the text ahead was seen to its end. */
 static bool force_once(cl_sequence *s) {
     cl_transcript *t = &s->transcript;
     prospect p;
-    if (t->ids.count >= cl_limit(s) || !look_ahead(s, NO_GUESS, &p)) {
+    if (t->ids.count >= cl_limit(s) || !look_ahead(s, &p)) {
         return false;
     }
     size_t count = 0;
@@ -169,7 +96,7 @@ static bool force_once(cl_sequence *s) {
         int32_t token = s->spelled.ids[count];
         size_t to = end + size_of_spelled(s, count);
         bool stands = t->settled + count < t->ids.count && t->ids.ids[t->settled + count] == token;
-        if (to > p.known ? needs_draw(s, &p, token, end, to) : !stands && cl_is_banned(s, token)) {
+        if (to > p.known ? needs_draw(s, &p, token, end) : !stands && cl_is_banned(s, token)) {
             break;
         }
         first += to <= p.known;
@@ -179,10 +106,8 @@ static bool force_once(cl_sequence *s) {
     if (end <= p.known) {
         return false;
     }
-    bool more = s->text.size - p.known > MOST_BYTES - 4;
-    if (!cl_grammar_accept_bytes(s->grammar, cl_slice(cl_text(s), p.known, end))) {
-        s->status = CL_OUT_OF_MEMORY;
-    }
+    bool more = cl_constraint_outlook(s->grammar)->forced_size == sizeof p.after.forced;
+    s->status = cl_constraint_accept(s->grammar, CL_NONE, cl_slice(cl_text(s), p.known, end));
     cl_draw_overhang(s, cl_slice(cl_text(s), p.known, p.known + overhang));
     size_t whole = first + (overhang > 0);
     cl_put(s, &s->drawn, s->drawn.count, s->spelled.ids + whole, count - whole);
@@ -199,17 +124,17 @@ void cl_force(cl_sequence *s) {
     }
 }
 
-/* A space that letters follow is nearly always part of their token. */
+/* A space is nearly always part of the next token, if it can be. */
 static bool joins_next(const cl_sequence *s, int32_t token, const cl_outlook *next) {
     cl_bytes piece = cl_piece(s->vocab, token);
-    return piece.size == 1 && piece.data[0] == ' ' && (next->bytes[1] || cl_bit(next->bytes, '"'));
+    return piece.size == 1 && piece.data[0] == ' ' && runs_on(s->vocab, piece, next);
 }
 
 /* A model that has written `{` where it could have written `{"` means to go on otherwise. */
-static bool guess_follows(cl_sequence *s, guessing how, prospect *p) {
+static bool guess_follows(cl_sequence *s, prospect *p) {
     const cl_transcript *t = &s->transcript;
     size_t tail = t->ids.count - t->settled;
-    return look_ahead(s, how, p) && s->spelled.count > tail &&
+    return look_ahead(s, p) && s->spelled.count > tail &&
            !memcmp(s->spelled.ids, t->ids.ids + t->settled, tail * sizeof(int32_t));
 }
 
@@ -217,16 +142,14 @@ void cl_guess(cl_sequence *s) {
     const cl_transcript *t = &s->transcript;
     size_t tail = t->ids.count - t->settled;
     prospect p;
-    if (!s->guesses || s->agreed != s->context.count || s->agreed != t->ids.count ||
-        !(guess_follows(s, LIKELIEST, &p) || guess_follows(s, SPACE_FIRST, &p))) {
+    if (!s->guesses || s->agreed != s->context.count || s->agreed != t->ids.count || !guess_follows(s, &p)) {
         return;
     }
     size_t room = CL_MIN(cl_limit(s) - 1 - s->batch.count, MOST_GUESSED);
-    size_t count = s->spelled.count -
-                   joins_next(s, s->spelled.ids[s->spelled.count - 1], &p.choices[p.count - 1].outlook);
+    size_t count = s->spelled.count - joins_next(s, s->spelled.ids[s->spelled.count - 1], &p.after);
     for (size_t i = tail, from = p.known; i < CL_MIN(count, tail + room); i++) {
         size_t to = from + size_of_spelled(s, i);
-        if (i > tail && s->forces && !needs_draw(s, &p, s->spelled.ids[i], from, to)) {
+        if (i > tail && s->forces && !needs_draw(s, &p, s->spelled.ids[i], from)) {
             s->row_count--;
         }
         if (!cl_put(s, &s->batch, s->batch.count, &s->spelled.ids[i], 1)) {

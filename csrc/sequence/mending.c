@@ -59,9 +59,9 @@ static cl_event_kind why_unspelled(cl_sequence *s) {
     if (s->vocab->native) {
         cl_settle(s, 0);
     }
-    return t->settled == t->base && !t->tail_size ? CL_EVENT_SEAM
-           : t->pinned                            ? CL_EVENT_REACH
-                                                  : CL_EVENT_UNSPELLABLE;
+    /* Output that has yet to be canonical still hangs on the prompt's last tokens. */
+    bool at_seam = t->settled == t->base || cl_sequence_last_ending(s, t->ids.count) == t->start;
+    return at_seam && !t->tail_size ? CL_EVENT_SEAM : t->pinned ? CL_EVENT_REACH : CL_EVENT_UNSPELLABLE;
 }
 
 /* Whether the text stops inside a token that more bytes can complete, as <0xC3> does inside "ç". */
@@ -138,10 +138,15 @@ bool cl_place(cl_sequence *s, int32_t token, cl_event_kind *obstacle) {
 
 void cl_insist(cl_sequence *s, int32_t token, cl_event_kind obstacle) {
     cl_transcript *t = &s->transcript;
-    if (cl_has(s->vocab, token, CL_ENDS)) { /* cutting back will do */
+    bool ends = cl_has(s->vocab, token, CL_ENDS);
+    if (s->status || (ends && !s->grammar)) { /* cutting back will do, but a grammar needs all its text */
         return;
     }
     cl_note(s, obstacle, true, obstacle == CL_EVENT_SEAM ? t->base : t->ids.count, &token, 1);
+    if (ends) {
+        cl_put(s, &t->endings, t->ids.count - t->base, &(int32_t){true}, 1);
+        return;
+    }
     cl_state state;
     if (obstacle == CL_EVENT_SEAM && s->policy.mends && !cl_is_barrier(s->vocab, token)) {
         cl_state_force(s->vocab, &t->anchor, CL_NONE); /* the output can still be canonical on its own */
@@ -181,12 +186,11 @@ static bool word_has_ended(cl_sequence *s) {
     const cl_ids *ids = &s->transcript.ids;
     int32_t last = context->ids[context->count - 1];
     cl_bytes piece = cl_piece(s->vocab, last);
-    cl_outlook outlook;
     if (cl_is_barrier(s->vocab, last) || !piece.size) {
         return true;
     }
     uint8_t final = piece.data[piece.size - 1];
-    if (s->grammar && is_punctuation(final) && cl_grammar_look(s->grammar, cl_string(""), &outlook)) {
+    if (s->grammar && is_punctuation(final) && cl_outlook_is_narrow(cl_constraint_outlook(s->grammar))) {
         return true; /* out of free text */
     }
     /* The next word must have begun in a piece that stands, or the model would lose its place in that one. */

@@ -90,6 +90,7 @@ static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
 static cl_status publish(cl_sequence *s) {
     const cl_transcript *t = &s->transcript;
     cl_step *step = &s->step;
+    s->status = s->status || !s->grammar ? s->status : s->grammar->status;
     step->context = s->batch.ids;
     step->context_count = s->batch.count;
     step->rows = s->rows;
@@ -130,16 +131,17 @@ static cl_status next_step(cl_sequence *s) {
     return publish(s);
 }
 
-cl_sequence *cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
-                              const cl_sequence_params *params, const cl_selector *selector,
-                              cl_grammar *grammar) {
-    cl_sequence *s = cl_allocate(1, sizeof *s);
+cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
+                           const cl_sequence_params *params, const cl_selector *selector,
+                           const cl_grammar *grammar, cl_sequence **made) {
+    cl_sequence *s = *made = cl_allocate(1, sizeof *s);
     if (!s) {
-        cl_grammar_free(grammar);
-        return NULL;
+        return CL_OUT_OF_MEMORY;
     }
     s->vocab = cl_vocab_retain(vocab);
-    s->grammar = grammar;
+    if (grammar) {
+        s->status = cl_constraint_new(vocab, grammar, params->mode != CL_MODE_OBSERVE, &s->grammar);
+    }
     s->policy = cl_policy_of(params->mode, grammar);
     s->choice_rules = cl_rules_from(vocab, params->sampling.flags);
     s->choice_rules.strict &= !grammar; /* it may demand a split character, which that rule cannot write */
@@ -163,11 +165,12 @@ cl_sequence *cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t cou
     if (!grammar && count < s->max_length) { /* a grammar chooses the first text, which is then mended */
         cl_healing_open(s);
     }
-    if (next_step(s)) {
+    cl_status status = next_step(s);
+    if (status) {
         cl_sequence_free(s);
-        return NULL;
+        *made = NULL;
     }
-    return s;
+    return status;
 }
 
 static void read_to_draw(cl_sequence *s, cl_row row) {

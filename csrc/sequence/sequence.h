@@ -7,7 +7,7 @@
 
 #include "cursor/spell.h"
 #include "select/select.h"
-#include "sequence/grammar.h"
+#include "sequence/constraint.h"
 
 #define CL_REACH 16     /* tokens that healing and rewriting may go back */
 #define CL_MAX_ROWS 128 /* in one batch */
@@ -82,7 +82,7 @@ struct cl_sequence {
 
     cl_steering steering;
     cl_healing *healing; /* while it lasts */
-    cl_grammar *grammar;
+    cl_constraint *grammar;
 
     cl_ids batch; /* what the model holds */
     size_t rows[CL_MAX_ROWS], row_count;
@@ -205,10 +205,10 @@ void cl_guess_copy(cl_sequence *s);
 
 /* ---- sequence.c ---- */
 
-/* Takes over the grammar, also on failure. */
-cl_sequence *cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
-                              const cl_sequence_params *params, const cl_selector *selector,
-                              cl_grammar *grammar);
+/* Sets `*made` to NULL on failure. */
+cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
+                           const cl_sequence_params *params, const cl_selector *selector,
+                           const cl_grammar *grammar, cl_sequence **made);
 cl_status cl_sequence_read_row(cl_sequence *s, const cl_row *row);
 /* Adds a token to the batch and asks for its row, if there is room. */
 bool cl_add_guess(cl_sequence *s, int32_t token);

@@ -85,8 +85,10 @@ cl_sequence *cl_sequence_clone(const cl_sequence *sequence) {
     for (int32_t i = 0; s->healing && i < s->healing->count; i++) {
         duplicate(s, &s->healing->forks[i].options, s->healing->forks[i].count * sizeof(cl_candidate));
     }
-    s->grammar = sequence->grammar ? cl_grammar_clone(sequence->grammar) : NULL;
-    if (s->status || !s->grammar != !sequence->grammar) {
+    if (sequence->grammar && cl_constraint_clone(sequence->grammar, &s->grammar)) {
+        s->status = CL_GRAMMAR_FAILED;
+    }
+    if (s->status) {
         cl_sequence_free(s);
         return NULL;
     }
@@ -111,7 +113,7 @@ void cl_sequence_free(cl_sequence *sequence) {
     free(sequence->steering.banned_at);
     free(sequence->steering.seam);
     cl_healing_free(sequence->healing);
-    cl_grammar_free(sequence->grammar);
+    cl_constraint_free(sequence->grammar);
     cl_workspace_free(&sequence->selector.work);
     cl_vocab_free(sequence->vocab);
     free(sequence);

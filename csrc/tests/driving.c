@@ -23,7 +23,8 @@ static uint64_t pick(uint64_t *seed, uint64_t count) {
 }
 
 errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed) {
-    static const char *const patterns[] = {"'as'_*'_'sa1'_*'", "a1_s_1'\n_as as", "'*'", "1'sass'_1_1\n"};
+    static const char *const patterns[] = {
+        "'as'_*'_'sa1'_*'", "a1_s_1'\n_as as", "'*'", "1'sass'_1_1\n", "\n", "* ", "_a\n\n"};
     errand e = {.params = cl_sequence_defaults(), .model = pick(&seed, 1000), .banned = CL_NONE};
     e.params.mode = pick(&seed, 3) ? CL_MODE_REWRITE : (cl_mode)pick(&seed, 4);
     e.params.sampling.seed = (uint32_t)pick(&seed, 1000);
@@ -38,6 +39,8 @@ errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed) {
     e.cut_after = pick(&seed, 6) ? 0 : 1 + pick(&seed, 12);
     e.streams = pick(&seed, 2);
     e.clones = pick(&seed, 2);
+    e.over_bytes = pick(&seed, 2);
+    e.never_ends = !pick(&seed, 8);
     cl_rules rules = cl_rules_from(vocab, 0);
     cl_state state;
     cl_state_start(vocab, &state);
@@ -105,9 +108,12 @@ static cl_status take_step(const toy *t, const errand *e, caller *c, cl_sequence
     for (int32_t token = 0; token < t->token_count; token++) {
         adjusted[token] = logits[token] - (token == e->banned ? 100.0F : 0);
     }
+    adjusted[t->token_count - 1] -= e->never_ends ? INFINITY : 0;
     tokens before;
     keep(&before, step->ids, step->count);
-    status = status ? status : cl_sequence_read(sequence, logits, e->banned == CL_NONE ? NULL : adjusted);
+    status =
+        status ? status
+               : cl_sequence_read(sequence, logits, e->banned != CL_NONE || e->never_ends ? adjusted : NULL);
     before.count = step->unchanged;
     EXPECT(status ||
            (starts_with(step->ids, step->count, &before) && starts_with(step->ids, step->count, &c->final)));
@@ -136,22 +142,29 @@ static void check_result(const toy *t, const cl_vocab *vocab, const errand *e, c
     for (size_t at = step->start; at < step->count; at++) {
         EXPECT(step->ids[at] != e->banned);
     }
-    if (t->sentencepiece) { /* its added space is text in some places and not in others */
-        return;
+    if (t->sentencepiece && cl_has(vocab, e->prompt[e->prompt_count - 1], CL_SPECIAL)) {
+        return; /* its added space is text in some places and not in others */
     }
-    EXPECT(cl_starts_with(text_of(vocab, step->drawn, step->drawn_count, rooms[2]), text));
-    EXPECT(!e->pattern || toy_grammar_fits(e->pattern, cl_slice(text, prompt.size, text.size), false));
+    EXPECT(t->sentencepiece ||
+           cl_starts_with(text_of(vocab, step->drawn, step->drawn_count, rooms[2]), text));
+    EXPECT(!e->pattern ||
+           toy_grammar_fits(e->pattern, cl_slice(text, prompt.size, text.size), step->end == CL_END_TOKEN));
 }
 
 outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
     cl_sequence_params params = e->params;
-    struct llama_sampler *grammar = e->pattern ? toy_grammar_new(vocab, e->pattern) : NULL;
+    struct llama_sampler *grammar = e->pattern && !e->over_bytes ? toy_grammar_new(vocab, e->pattern) : NULL;
     params.grammar = grammar;
     params.grammar_text = "";
     params.banned = &e->banned;
     params.banned_count = e->banned != CL_NONE;
     cl_error error;
-    cl_sequence *sequence = cl_sequence_new(vocab, e->prompt, e->prompt_count, &params, &error);
+    toy_place place = {e->pattern ? e->pattern : "", .failing_call = e->failing_call};
+    cl_grammar bytes = toy_byte_grammar(&place);
+    cl_sequence *sequence =
+        e->pattern && e->over_bytes
+            ? cl_sequence_new_with_grammar(vocab, e->prompt, e->prompt_count, &params, &bytes, &error)
+            : cl_sequence_new(vocab, e->prompt, e->prompt_count, &params, &error);
     toy_sampler_free(grammar);
     outcome result = {.status = sequence ? CL_OK : error.status};
     caller c = {0};
@@ -189,10 +202,11 @@ outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
 
 outcome check_errand(const toy *t, cl_vocab *vocab, errand e) {
     outcome first = run_errand(t, vocab, &e);
-    EXPECT(!first.status || (first.status == CL_NOT_ALLOWED && (e.pattern || e.params.mode == CL_MODE_MASK)));
+    EXPECT(!first.status || (first.status == CL_NOT_ALLOWED && e.params.mode == CL_MODE_MASK));
     e.params.guesses = false;
     e.drafts = true;
     e.clones = !e.clones;
+    e.over_bytes = !e.over_bytes;
     outcome second = run_errand(t, vocab, &e);
     EXPECT(first.status == second.status && first.count == second.count);
     EXPECT(memcmp(first.ids, second.ids, sizeof first.ids) == 0);

@@ -15,6 +15,9 @@ typedef struct {
     int32_t banned;      /* a token that a bias strikes, or CL_NONE */
     size_t cut_after;    /* reads; 0 is never */
     bool streams, drafts, clones;
+    bool over_bytes;     /* the pattern is a cl_grammar, and not llama.cpp's */
+    size_t failing_call; /* of that grammar */
+    bool never_ends;     /* a processor strikes every token that ends generation */
 } errand;
 
 typedef struct {
@@ -26,5 +29,5 @@ typedef struct {
 
 errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed);
 outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e);
-/* Runs it again with the guessing, drafting and cloning changed, which must make no difference. */
+/* Runs it again with the guessing, drafting, cloning and kind of grammar changed, to no effect. */
 outcome check_errand(const toy *t, cl_vocab *vocab, errand e);

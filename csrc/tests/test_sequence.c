@@ -13,7 +13,7 @@ static void test_bad_arguments_are_named(cl_vocab *vocab) {
 static void test_forcing_and_guessing_save_passes(const toy *t, cl_vocab *vocab) {
     size_t passes[3] = {0};
     for (uint64_t seed = 0; seed < 3 * 20; seed++) {
-        errand e = {cl_sequence_defaults(), {t->token_count - 1}, 1, seed / 3, "1'1'1'_'1'1'1_1'1'1", CL_NONE,
+        errand e = {cl_sequence_defaults(), {t->token_count - 1}, 1, seed / 3, "1'a*1'a*1's*1", CL_NONE,
                     .cut_after = 0};
         e.params.sampling.seed = 1;
         e.params.max_tokens = 40;
@@ -22,6 +22,18 @@ static void test_forcing_and_guessing_save_passes(const toy *t, cl_vocab *vocab)
         passes[seed % 3] += run_errand(t, vocab, &e).passes;
     }
     EXPECT(passes[0] > passes[1] && passes[1] > passes[2]);
+}
+
+static void test_a_grammars_failure_is_passed_on(const toy *t, cl_vocab *vocab) {
+    errand e = {cl_sequence_defaults(), {t->token_count - 1}, 1, 0, "1'*'1", CL_NONE, .over_bytes = true};
+    e.params.sampling.seed = 1;
+    e.params.max_tokens = 40;
+    cl_status status;
+    do {
+        e.failing_call++;
+        status = run_errand(t, vocab, &e).status;
+    } while (status == CL_BAD_FILE);
+    EXPECT(status == CL_OK && e.failing_call > 6);
 }
 
 /* Few random errands are observed, still canonical, and stopped inside a character. */
@@ -49,6 +61,7 @@ int main(int count, char **arguments) {
         kinds |= fallback ? 0 : observe_briefly(t, vocab);
         if (seed == 2) {
             test_bad_arguments_are_named(vocab);
+            test_a_grammars_failure_is_passed_on(t, vocab);
             test_forcing_and_guessing_save_passes(t, vocab);
         }
         cl_vocab_free(vocab);

@@ -62,6 +62,62 @@ static struct llama_sampler *clone(const struct llama_sampler *sampler) {
     return cl_host_of(g->vocab)->api.llama_sampler_init(toy_interface(sampler), g);
 }
 
+/* ---- The same over bytes ---- */
+
+static cl_bytes bytes_of(const cl_continuation *text) {
+    return (cl_bytes){(const uint8_t *)text->bytes, text->size};
+}
+
+static cl_status clone_bytes(void *state, void **copy) {
+    *copy = malloc(sizeof(toy_place));
+    return *copy && memcpy(*copy, state, sizeof(toy_place)) ? CL_OK : CL_OUT_OF_MEMORY;
+}
+
+static cl_status called(toy_place *p) {
+    return ++p->calls == p->failing_call ? CL_BAD_FILE : CL_OK;
+}
+
+static cl_status check_bytes(void *state, const cl_continuation *candidates, size_t count, bool *permitted) {
+    toy_place *p = state;
+    for (size_t i = 0; i < count; i++) {
+        permitted[i] = candidates[i].size ? after(p->pattern, p->places, bytes_of(&candidates[i]))
+                                          : p->places >> strlen(p->pattern);
+    }
+    return called(p);
+}
+
+static cl_status accept_bytes(void *state, const cl_continuation *text) {
+    toy_place *p = state;
+    p->places = after(p->pattern, p->places, bytes_of(text));
+    EXPECT(p->places && text->size);
+    return called(p);
+}
+
+static cl_status look_at_bytes(void *state, const char *ahead, size_t size, cl_outlook *outlook) {
+    toy_place *p = state;
+    for (uint64_t places = after(p->pattern, p->places, (cl_bytes){(const uint8_t *)ahead, size});;) {
+        size_t ways = outlook->can_end = places >> strlen(p->pattern);
+        uint8_t last = 0;
+        memset(outlook->next, 0, sizeof outlook->next);
+        for (const uint8_t *byte = (const uint8_t *)"as1 \n'"; *byte; byte++) {
+            outlook->next[*byte] = after(p->pattern, places, (cl_bytes){byte, 1});
+            ways += outlook->next[*byte];
+            last = outlook->next[*byte] ? *byte : last;
+        }
+        if (ways != 1 || outlook->can_end) {
+            return called(p);
+        }
+        outlook->forced[outlook->forced_size++] = (char)last;
+        places = after(p->pattern, places, (cl_bytes){&last, 1});
+    }
+}
+
+cl_grammar toy_byte_grammar(toy_place *place) {
+    place->places = with_skips(place->pattern, 1);
+    return (cl_grammar){sizeof(cl_grammar), place,        clone_bytes,  free,
+                        check_bytes,        accept_bytes, look_at_bytes};
+}
+
 struct llama_sampler *toy_grammar_new(const cl_vocab *vocab, const char *pattern) {
     static const cl_llama_interface interface = {
         .accept = accept, .apply = apply, .clone = clone, .free = release};

@@ -1,0 +1,212 @@
+#include "sequence/constraint.h"
+
+#include "base/bits.h"
+
+#define NARROW 24       /* more next bytes than this are free text */
+#define LARGE_GROUP 384 /* tokens with one first byte, from which it is worth looking past that byte */
+#define FEW_TOKENS 48   /* so few that all are asked about at once */
+#define AT_ONCE 1024    /* candidates in one call */
+
+static bool went_well(cl_constraint *c, cl_status status) {
+    c->status = c->status ? c->status : status;
+    return !c->status;
+}
+
+cl_status cl_constraint_clone(const cl_constraint *constraint, cl_constraint **made) {
+    cl_constraint *c = malloc(sizeof *c);
+    cl_status status = CL_OUT_OF_MEMORY;
+    if (c) {
+        *c = *constraint;
+        status = c->grammar.clone(constraint->grammar.state, &c->grammar.state);
+    }
+    if (status) {
+        free(c);
+    }
+    *made = status ? NULL : c;
+    return status;
+}
+
+cl_status cl_constraint_new(const cl_vocab *vocab, const cl_grammar *grammar, bool text_only,
+                            cl_constraint **made) {
+    return cl_constraint_clone(&(cl_constraint){.vocab = vocab, .grammar = *grammar, .text_only = text_only},
+                               made);
+}
+
+void cl_constraint_free(cl_constraint *constraint) {
+    if (constraint && constraint->grammar.free) {
+        constraint->grammar.free(constraint->grammar.state);
+    }
+    free(constraint);
+}
+
+cl_status cl_constraint_accept(cl_constraint *constraint, int32_t token, cl_bytes text) {
+    cl_constraint *c = constraint;
+    cl_outlook *outlook = &c->outlook;
+    /* Inside forced text the outlook stays good, unless there was more than it could hold. */
+    c->has_outlook &=
+        outlook->forced_size < sizeof outlook->forced && cl_starts_with(cl_outlook_forced(outlook), text);
+    cl_utf8_read_all(&c->character, text);
+    cl_continuation accepted = {(const char *)text.data, text.size, token};
+    if (!c->status && went_well(c, c->grammar.accept(c->grammar.state, &accepted)) && c->has_outlook) {
+        outlook->forced_size -= text.size;
+        memmove(outlook->forced, outlook->forced + text.size, outlook->forced_size);
+    }
+    return c->status;
+}
+
+/* ---- Looking ahead ---- */
+
+void cl_outlook_open(cl_outlook *outlook) {
+    outlook->forced_size = 0;
+    outlook->can_end = true;
+    for (size_t byte = 0; byte < CL_LENGTH(outlook->next); byte++) {
+        outlook->next[byte] = true;
+    }
+}
+
+bool cl_outlook_is_narrow(const cl_outlook *outlook) {
+    size_t count = 0;
+    for (size_t byte = 0; byte < CL_LENGTH(outlook->next); byte++) {
+        count += outlook->next[byte];
+    }
+    return outlook->forced_size || count <= NARROW;
+}
+
+static void look(cl_constraint *c, cl_bytes ahead, cl_outlook *outlook) {
+    cl_outlook_open(outlook);
+    if (c->grammar.look && !c->status) {
+        went_well(c, c->grammar.look(c->grammar.state, (const char *)ahead.data, ahead.size, outlook));
+    }
+    if (!went_well(c, outlook->forced_size > sizeof outlook->forced ? CL_GRAMMAR_FAILED : CL_OK)) {
+        cl_outlook_open(outlook);
+    }
+}
+
+const cl_outlook *cl_constraint_outlook(cl_constraint *constraint) {
+    if (!constraint->has_outlook) {
+        look(constraint, cl_string(""), &constraint->outlook);
+    }
+    constraint->has_outlook = true;
+    return &constraint->outlook;
+}
+
+/* ---- The gate ---- */
+
+static bool is_worth_asking(const cl_constraint *c, int32_t token) {
+    cl_bytes piece = cl_piece(c->vocab, token);
+    cl_utf8 character = c->character;
+    if (cl_has(c->vocab, token, CL_ENDS)) {
+        return !c->text_only || !character.missing;
+    }
+    return piece.size && (c->with_hidden || !cl_has(c->vocab, token, CL_HIDDEN)) &&
+           (!c->text_only || cl_utf8_read_all(&character, piece));
+}
+
+static void check(void *context, const int32_t *tokens, size_t count, bool *permitted) {
+    cl_constraint *c = context;
+    cl_continuation asked[AT_ONCE];
+    bool answers[AT_ONCE];
+    size_t asked_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        cl_bytes piece = cl_piece(c->vocab, tokens[i]);
+        permitted[i] = is_worth_asking(c, tokens[i]);
+        if (permitted[i]) {
+            size_t size = cl_has(c->vocab, tokens[i], CL_ENDS) ? 0 : piece.size;
+            answers[asked_count] = false;
+            asked[asked_count++] = (cl_continuation){(const char *)piece.data, size, tokens[i]};
+        }
+    }
+    if (asked_count && !c->status) {
+        went_well(c, c->grammar.check(c->grammar.state, asked, asked_count, answers));
+    }
+    for (size_t i = count; i-- > 0;) {
+        permitted[i] = permitted[i] && answers[--asked_count] && !c->status;
+    }
+}
+
+_Static_assert(CL_GATE_BATCH <= AT_ONCE, "check has room for this many");
+
+static size_t mark_all(cl_span tokens, uint64_t *bits) {
+    for (const int32_t *token = tokens.begin; token < tokens.end; token++) {
+        cl_bit_put(bits, *token, true);
+    }
+    return (size_t)(tokens.end - tokens.begin);
+}
+
+/* Marks the tokens that agree with the byte `first`, then `forced`, then one of the `next` bytes. */
+static size_t mark_agreeing(const cl_vocab *vocab, uint8_t first, cl_bytes forced, const bool *next,
+                            uint64_t *bits) {
+    size_t count = 0;
+    for (int32_t second = 0; second < 256; second++) {
+        if (second && (forced.size ? second != forced.data[0] : !next[second])) { /* 0 has the byte alone */
+            continue;
+        }
+        cl_span tokens = cl_group(&vocab->pieces.by_prefix, first << 8 | second);
+        for (const int32_t *token = tokens.begin; token < tokens.end; token++) {
+            cl_bytes piece = cl_piece(vocab, *token);
+            cl_bytes rest = cl_slice(piece, 1, piece.size);
+            if (rest.size <= forced.size ? cl_starts_with(forced, rest)
+                                         : cl_starts_with(rest, forced) && next[rest.data[forced.size]]) {
+                count += mark_all((cl_span){token, token + 1}, bits);
+            }
+        }
+    }
+    return count;
+}
+
+/* Marks the tokens that the outlook does not rule out, and returns about how many those are. */
+static size_t prune(cl_constraint *c, uint64_t *bits) {
+    const cl_vocab *vocab = c->vocab;
+    const cl_outlook *outlook = cl_constraint_outlook(c);
+    cl_bytes forced = cl_outlook_forced(outlook);
+    memset(bits, 0, cl_bit_words(vocab->size) * sizeof *bits);
+    if (forced.size) {
+        return mark_agreeing(vocab, forced.data[0], cl_slice(forced, 1, forced.size), outlook->next, bits);
+    }
+    size_t count = 0;
+    bool is_narrow = cl_outlook_is_narrow(outlook);
+    for (int32_t byte = 0; byte < 256; byte++) {
+        uint8_t first = (uint8_t)byte;
+        cl_span tokens = cl_tokens_starting(vocab, first, first);
+        if (outlook->next[first] && is_narrow && tokens.end - tokens.begin > LARGE_GROUP) {
+            cl_outlook after;
+            look(c, (cl_bytes){&first, 1}, &after);
+            count += mark_agreeing(vocab, first, cl_outlook_forced(&after), after.next, bits);
+        } else if (outlook->next[first]) {
+            count += mark_all(tokens, bits);
+        }
+    }
+    for (int32_t token = 0; outlook->can_end && token < vocab->size; token++) {
+        if (cl_has(vocab, token, CL_ENDS)) {
+            cl_bit_put(bits, token, true);
+        }
+    }
+    return count;
+}
+
+static bool narrow(void *context, uint64_t *bits, bool exactly) {
+    cl_constraint *c = context;
+    if (prune(c, bits) > FEW_TOKENS && !exactly) {
+        return false;
+    }
+    for (int32_t token = 0; token < c->vocab->size;) {
+        int32_t tokens[AT_ONCE];
+        bool permitted[AT_ONCE];
+        size_t count = 0;
+        for (; token < c->vocab->size && count < AT_ONCE; token += bits[token >> 6] ? 1 : 64 - token % 64) {
+            if (cl_bit(bits, token)) {
+                tokens[count++] = token;
+            }
+        }
+        check(c, tokens, count, permitted);
+        for (size_t i = 0; i < count; i++) {
+            cl_bit_put(bits, tokens[i], permitted[i]);
+        }
+    }
+    return true;
+}
+
+cl_gate cl_constraint_gate(cl_constraint *constraint, bool with_hidden) {
+    constraint->with_hidden = with_hidden;
+    return (cl_gate){constraint, check, narrow};
+}
