@@ -1,6 +1,7 @@
 """`canonical-llama run` as a launcher, and the preloaded library in programs other than llama.cpp's."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import command, files
 
-from canonical_llama._cli import app
+from canonical_llama._cli import app, run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Linux's loader")
 
@@ -91,6 +92,16 @@ def test_a_protected_program_is_named_and_still_runs(tmp_path):
     assert "is protected" in result.stderr
 
 
+@pytest.mark.parametrize("line", ["#!/bin/sh", "#! /usr/bin/env bash", "#!/bin/bash -e"])
+def test_a_script_is_judged_by_its_interpreter_which_macos_protects(line, tmp_path, monkeypatch):
+    script = tmp_path / "start.sh"
+    script.write_text(f"{line}\nexec llama-server\n")
+    assert run._obstacle("./start.sh", script) is None
+    monkeypatch.setattr(run, "sys", type("sys", (), {"platform": "darwin"}))
+    assert re.match(r"./start.sh is run by /.*, which .* drops DYLD_", run._obstacle("./start.sh", script))
+    assert "drops DYLD_" in run._obstacle("env", Path("/usr/bin/env"))
+
+
 def test_an_installation_whose_path_has_a_space(tmp_path):
     folder = tmp_path / "my packages"
     shutil.copytree(str(package_files("_canonical_llama")), folder / "_canonical_llama")
@@ -109,10 +120,13 @@ def test_chains_of_a_program_that_opens_llama_cpp_late():
     assert result.stdout.splitlines() == [
         "before a model: greedy",
         "plain: canonical-filter greedy",
+        "a draft's: top-k",
+        "top-k that draws: canonical-filter top-k top-k greedy",
         "with a grammar: top-k grammar canonical-filter greedy",
         "its clone: top-k grammar canonical-filter greedy",
         "not through the hooks, cloned: greedy",
         "western",
+        "a bias is no grammar: True",
     ]
     assert "whose model is unknown" in result.stderr
     assert "grammar, which always wins" in result.stderr

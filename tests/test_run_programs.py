@@ -13,9 +13,12 @@ from itertools import islice
 
 import pytest
 from common import assets
+from common.assets import open_llama
 from common.prompts import CAPITALS, CONVERSATIONS
 from support import files
 from support.programs import has_option, llama_program, llama_server, start_server
+
+import canonical_llama as cl
 
 MASKING, YIELDING = llama_server.through_run("--yield-above", 1), llama_server.through_run()
 UNTRUNCATED = llama_server.UNTRUNCATED
@@ -110,6 +113,24 @@ def test_any_version_is_canonical_and_says_once_that_it_is_active(noisy, noisy_s
 )
 def test_stock_samplers_see_allowed_tokens_only(noisy, settings):
     assert writes_canonically(noisy, **settings)
+
+
+def test_typical_sampling_keeps_about_what_stock_keeps(noisy, noisy_stock):
+    def kept(server):
+        request = {"n_predict": 1, "n_probs": 60000, "post_sampling_probs": True, "typical_p": 0.05}
+        reply = server.post("/completion", prompt=f"{PROMPT}\n", **request, **UNTRUNCATED)
+        return {each["id"] for each in reply["completion_probabilities"][0]["top_probs"]}
+
+    ours, stocks = kept(noisy), kept(noisy_stock)
+    assert len(ours & stocks) > 0.7 * len(ours | stocks)
+
+
+def test_a_reasoning_budget_is_not_taken_for_a_grammar(noisy):
+    budget = {"tokens": 0, "start_tag": " west", "message": "ern", "end_tag": "."}
+    request = {f"reasoning_budget_{key}": value for key, value in budget.items()}
+    reply = noisy.post("/completion", prompt=" west", generation_prompt=" west", n_predict=2, **request)
+    assert reply["content"] == "ern."
+    assert lapses(noisy)[-1].startswith("not canonical at position 1 (output token 0): forced")
 
 
 def test_any_version_has_parallel_slots_streams_and_clients_that_hang_up(noisy):
@@ -207,10 +228,22 @@ def test_the_library_alone_serves_a_split_model_on_the_fallback(tmp_path):
     subprocess.run([*split, files.tiny_model("gpt-2"), tmp_path / "part"], check=True, capture_output=True)
     library = package_files("_canonical_llama") / "libcanonical_llama_preload.so"
     environment = {**os.environ, "LD_PRELOAD": str(library), "CANONICAL_LLAMA_YIELD_ABOVE": "1"}
-    override = ["--override-kv", "tokenizer.ggml.pre=str:llama3"]  # no longer what the file says
+    override = ["--override-kv", "tokenizer.ggml.pre=str:jais-2"]
     with start_server(min(tmp_path.iterdir()), *override, environment=environment) as server:
-        assert writes_canonically(server)
+        assert writes_canonically(server, length=10)
         assert "on the slow fallback" in server.said()[0]
+
+
+def test_any_version_warns_of_a_mislabelled_tokenizer_and_takes_the_override(tmp_path):
+    model = files.write_model(tmp_path / "wrong.gguf", files.tokenizer_of("gpt-2") | {"pre": "smollm"})
+    with open_llama(model, vocab_only=True) as llm, pytest.warns(RuntimeWarning) as caught:
+        cl.attach(llm).detach()
+    with start_server(model, launcher=MASKING) as server:
+        server.post("/completion", prompt=PROMPT, n_predict=1)
+        assert server.said()[1] == f"warning for {model.parent / str(caught[0].message)}"
+    with start_server(model, "--override-kv", "tokenizer.ggml.pre=str:gpt-2", launcher=MASKING) as server:
+        assert writes_canonically(server)
+        assert server.said() == [f"active for {model}, yielding above 1"]
 
 
 def test_a_vocabulary_that_cannot_be_served_leaves_the_server_working(tmp_path):

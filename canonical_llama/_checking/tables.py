@@ -16,7 +16,6 @@ import numpy.typing as npt
 from canonical_llama._native import compat, host, loading
 from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
 
-_MISLABELLED_SHARE = 0.005
 _LONGEST_SEEN = 32
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
 
@@ -70,12 +69,8 @@ class Tables:
             tables = cls(llm.model, Path(llm.model_path), (llm.kv_overrides or {}).get("tokenizer.ggml.pre"))
             engine.on_close(tables.release_model)
             _BY_MODEL[engine.model_key] = tables
-            if tables.is_mislabelled:
-                message = (
-                    f"{Path(llm.model_path).name}: the pre-tokenizer '{tables.pre_name or 'default'}' can "
-                    f"never write {tables.cut_tokens:,} of the ASCII tokens, so its name is probably wrong, "
-                    "and masking them would damage the text; `canonical-llama doctor` gives the fix"
-                )
+            if lib.clpy_vocab_is_mislabelled(tables.pointer, warning := ffi.new("cl_error *")):
+                message = f"{Path(llm.model_path).name}: {text_at(warning.message)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=4)
         return tables
 
@@ -86,7 +81,7 @@ class Tables:
 
     @property
     def is_mislabelled(self) -> bool:
-        return self.cut_tokens > _MISLABELLED_SHARE * self.size
+        return bool(lib.clpy_vocab_is_mislabelled(self.pointer, ffi.NULL))
 
     def release_model(self) -> None:
         lib.cl_vocab_release_model(self.pointer)

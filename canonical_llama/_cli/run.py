@@ -1,6 +1,7 @@
 """`canonical-llama run`: becomes one of llama.cpp's own programs, with the filter loaded into it."""
 
 import os
+import re
 import shutil
 import signal
 import stat
@@ -18,11 +19,21 @@ from canonical_llama._cli import terminal
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # as a shell has them
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _PT_INTERP = 3
-_SF_RESTRICTED = 0x80000
+_INTERPRETER = re.compile(rb"#![ \t]*([^\s\0]+)")
+_PART_OF_MACOS = re.compile("/(System|bin|sbin|usr(?!/local/))/")  # under System Integrity Protection
+_NO_WAY_IN = "so no library can be loaded into it"
 
 
 def _say(message: str) -> None:
     print(f"canonical-llama: {terminal.one_line(message)}", file=sys.stderr, flush=True)
+
+
+def _head(program: Path) -> bytes:
+    """Empty for a program that may be run but not read."""
+    if not os.access(program, os.R_OK):
+        return b""
+    with program.open("rb") as file:
+        return file.read(1 << 16)
 
 
 def _is_static(head: bytes) -> bool:
@@ -41,17 +52,26 @@ def _is_privileged(program: Path) -> bool:
         return True
     if sys.platform == "linux":
         return os.getuid() != 0 and "security.capability" in os.listxattr(program)
-    signature = subprocess.run(["/usr/bin/codesign", "-dv", program], capture_output=True, check=False).stderr
-    return bool(status.st_flags & _SF_RESTRICTED) or b"runtime)" in signature
+    describe = ["/usr/bin/codesign", "-dv", "--entitlements", "-", str(program)]
+    signature = subprocess.run(describe, capture_output=True, check=False)
+    return b"runtime)" in signature.stderr and b"allow-dyld-environment-variables" not in signature.stdout
 
 
-def _obstacle(program: Path) -> str | None:
+def _obstacle(name: str, program: Path) -> str | None:
     """Why the loader will ignore the library, which then cannot say so itself."""
     try:
+        if interpreter := _INTERPRETER.match(_head(program)):
+            program = Path(os.fsdecode(interpreter[1]))
+            name = f"{name} is run by {program}, which"
+        if sys.platform == "darwin" and _PART_OF_MACOS.match(str(program.resolve())):
+            return (
+                f"{name} is protected by macOS and drops DYLD_INSERT_LIBRARIES, also for what it starts. "
+                "Put `canonical-llama run --` directly before the llama.cpp program"
+            )
         if _is_privileged(program):
-            return "protected (set-user-ID, set-group-ID, given capabilities or hardened)"
-        with program.open("rb") as file:
-            return "linked statically" if _is_static(file.read(1 << 16)) else None
+            kinds = "set-user-ID, set-group-ID, given capabilities or hardened"
+            return f"{name} is protected ({kinds}), {_NO_WAY_IN}"
+        return f"{name} is linked statically, {_NO_WAY_IN}" if _is_static(_head(program)) else None
     except (OSError, struct.error):
         return None  # starting it gives the better error
 
@@ -98,8 +118,8 @@ def run(
         raise ValueError(f"--yield-above must be from 0 to 1, not {yield_above}")
     environment = _environment(yield_above)
     program = shutil.which(command[0])
-    if program and (obstacle := _obstacle(Path(program))):
-        _say(f"NOT active: {command[0]} is {obstacle}, so no library can be loaded into it")
+    if program and (obstacle := _obstacle(command[0], Path(program))):
+        _say(f"NOT active: {obstacle}")
 
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that
         signal.signal(number, signal.SIG_DFL)

@@ -63,6 +63,10 @@ int32_t clpy_vocab_cut_tokens(const cl_vocab *vocab) {
     return vocab->native ? cl_count_cut_tokens(vocab) : 0;
 }
 
+bool clpy_vocab_is_mislabelled(const cl_vocab *vocab, cl_error *warning) {
+    return cl_is_mislabelled(vocab, warning);
+}
+
 clpy_fit clpy_vocab_fit(const cl_vocab *vocab, size_t family) {
     const cl_family *found = cl_family_at(family);
     cl_fit fit = {0};

@@ -25,6 +25,7 @@ CL_API const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t
 CL_API void clpy_vocab_producible(const cl_vocab *vocab, bool *producible);
 /* How many learnt ASCII tokens the pre-tokenizer always cuts apart. 0 on the fallback. */
 CL_API int32_t clpy_vocab_cut_tokens(const cl_vocab *vocab);
+CL_API bool clpy_vocab_is_mislabelled(const cl_vocab *vocab, cl_error *warning);
 
 typedef struct {
     cl_status status;

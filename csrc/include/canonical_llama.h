@@ -198,9 +198,13 @@ typedef struct cl_lapse {
     size_t drawn; /* how many tokens had been drawn before it */
 } cl_lapse;
 
+/* A flag of the filter: masked candidates leave the array, whose size shrinks. llama.cpp's typical sampling
+ * needs this, since it cannot rank candidates while one is at -inf. */
+enum { CL_REMOVE_MASKED = 256 };
+
 /* Start from cl_filter_defaults(). */
 typedef struct cl_filter_params {
-    uint32_t flags; /* the cursor's flags; default 0 */
+    uint32_t flags; /* the cursor's flags and CL_REMOVE_MASKED; default 0 */
     /* From 0 to 1. A step is left unmasked if more than this share of its probability is not allowed,
      * since masking there changes a word. Default 0.5; 1 masks wherever a token is allowed. */
     float yield_above;

@@ -1,19 +1,20 @@
-/* The filter: a llama_sampler_i that follows the sequence, screens each step and tells of lapses. */
+/* The filter: a llama_sampler_i that follows the sequence, masks each step and tells of lapses. */
 #include "llama/filter.h"
 
 typedef struct {
     cl_cursor cursor;
     cl_filter_params params;
     cl_probes probes;
-    cl_screen screen;
+    cl_masker masker;
+    bool no_grammar_ahead;
     bool cloned; /* it may be a discarded guess, so where it stops says nothing about the output */
 
     struct progress {
         size_t accepted, drawn;
         bool applied, last_was_drawn;
-        cl_lapse_cause cause; /* if the token that the last apply leads to is not allowed */
-        cl_grip outside_grip; /* of a grammar that is not in the chain */
-        size_t prompt_lapse;  /* 1 + the index of one that has not been told yet, or 0 */
+        cl_lapse_cause cause;          /* if the token that the last apply leads to is not allowed */
+        cl_strictness outside_grammar; /* of a grammar that is not in the chain */
+        size_t prompt_lapse;           /* 1 + the index of one that has not been told yet, or 0 */
     } now;
 } filter;
 
@@ -50,7 +51,16 @@ static void filter_accept(struct llama_sampler *sampler, int32_t token) {
     f->now.drawn += f->now.applied;
     f->now.last_was_drawn = f->now.applied;
     f->now.applied = false;
-    f->now.outside_grip = CL_NO_GRAMMAR;
+    f->now.outside_grammar = CL_NO_GRAMMAR;
+}
+
+static cl_strictness strictness(const filter *f, const cl_llama_candidates *candidates) {
+    cl_strictness seen = cl_strictness_seen(&f->probes, candidates);
+    if (f->no_grammar_ahead) { /* then it is the program that narrows the choice, as a reasoning budget does
+                                */
+        return seen == CL_TIGHT_GRAMMAR ? CL_NO_GRAMMAR : f->now.outside_grammar;
+    }
+    return CL_MAX(seen, f->now.outside_grammar);
 }
 
 static void filter_apply(struct llama_sampler *sampler, cl_llama_candidates *candidates) {
@@ -59,9 +69,7 @@ static void filter_apply(struct llama_sampler *sampler, cl_llama_candidates *can
         tell(f, CL_LAPSE_PROMPT, f->now.prompt_lapse - 1, f->now.drawn);
         f->now.prompt_lapse = 0;
     }
-    cl_grip grip = cl_grip_on(&f->probes, candidates);
-    f->now.cause = cl_screen_apply(&f->screen, &f->cursor, candidates, f->params.yield_above,
-                                   CL_MAX(grip, f->now.outside_grip));
+    f->now.cause = cl_masker_apply(&f->masker, &f->cursor, candidates, &f->params, strictness(f, candidates));
     f->now.applied = true;
 }
 
@@ -74,11 +82,11 @@ static void filter_reset(struct llama_sampler *sampler) {
 
 /* Everything but the working memory, which stays where it is. */
 static void assign(filter *to, const filter *from) {
-    cl_screen screen = to->screen;
+    cl_masker masker = to->masker;
     cl_vocab_retain(from->cursor.owned);
     cl_vocab_free(to->cursor.owned);
     *to = *from;
-    to->screen = screen;
+    to->masker = masker;
 }
 
 static void filter_copy(const struct llama_sampler *from, struct llama_sampler *to) {
@@ -90,7 +98,7 @@ static void filter_copy(const struct llama_sampler *from, struct llama_sampler *
 static void filter_free(struct llama_sampler *sampler) {
     filter *f = cl_context_of(sampler);
     tell_if_cut_short(f);
-    cl_screen_free(&f->screen);
+    cl_masker_free(&f->masker);
     cl_vocab_free(f->cursor.owned);
     free(f);
 }
@@ -145,7 +153,12 @@ struct llama_sampler *cl_filter_new(cl_vocab *vocab, const cl_filter_params *par
 
 void cl_filter_consult(struct llama_sampler *sampler, struct llama_sampler *grammar) {
     filter *f = cl_context_of(sampler);
-    f->now.outside_grip = cl_grip_of(&f->probes, grammar);
+    f->now.outside_grammar = cl_strictness_asked(&f->probes, grammar);
+}
+
+void cl_filter_expect_grammar(struct llama_sampler *sampler, bool applied) {
+    filter *f = cl_context_of(sampler);
+    f->no_grammar_ahead = !applied;
 }
 
 void cl_filter_resume(struct llama_sampler *sampler) {

@@ -8,6 +8,8 @@ enum { VOCAB_NONE = 0, VOCAB_SPM = 1, VOCAB_BPE = 2, VOCAB_WPM = 3 };
 enum { ATTR_UNKNOWN = 1, ATTR_CONTROL = 8, ATTR_USER_DEFINED = 16, ATTR_LSTRIP = 128, ATTR_RSTRIP = 256 };
 enum { GGUF_STRING = 8, GGUF_ARRAY = 9 };
 
+#define MISLABELLED_SHARE 0.005 /* of all tokens */
+
 void (*cl_find_symbol(const cl_symbol *symbols, const char *name, const char **missing))(void) {
     for (; symbols->name; symbols++) {
         if (symbols->function && strcmp(symbols->name, name) == 0) {
@@ -162,4 +164,17 @@ cl_vocab *cl_vocab_load(const cl_symbol *symbols, const struct llama_vocab *voca
 cl_vocab *cl_vocab_new(const cl_symbol *host, const struct llama_vocab *vocab, const char *gguf_path,
                        cl_error *error) {
     return cl_vocab_load(host, vocab, gguf_path, NULL, false, error);
+}
+
+bool cl_is_mislabelled(const cl_vocab *vocab, cl_error *warning) {
+    int32_t cut = vocab->native ? cl_count_cut_tokens(vocab) : 0;
+    if (cut <= MISLABELLED_SHARE * vocab->size) {
+        return false;
+    }
+    const char *name = cl_host_of(vocab)->pre_name;
+    cl_fail(warning, CL_BAD_FILE,
+            "the pre-tokenizer '%s' can never write %d of the ASCII tokens, so its name is probably wrong, "
+            "and masking them would damage the text; `canonical-llama doctor` gives the fix",
+            *name ? name : "default", cut);
+    return true;
 }

@@ -51,6 +51,11 @@ void HOOK(llama_sampler_chain_add)(struct llama_sampler *chain, struct llama_sam
     cl_stage_add(chain, sampler, __builtin_return_address(0));
 }
 
+void HOOK(llama_sampler_apply)(struct llama_sampler *sampler, cl_llama_candidates *candidates) {
+    cl_stage_applying(sampler, candidates);
+    cl_llama()->llama_sampler_apply(sampler, candidates);
+}
+
 void HOOK(llama_sampler_accept)(struct llama_sampler *sampler, int32_t token) {
     cl_llama()->llama_sampler_accept(sampler, token);
     cl_stage_accepted(sampler, token);

@@ -59,7 +59,8 @@ void cl_model_mentioned(const struct llama_vocab *vocab) {
 static void build_tables(model *m) {
     cl_error error;
     m->tried = true;
-    m->tables = cl_vocab_new(cl_llama()->symbols, m->vocab, m->path, &error);
+    m->tables =
+        cl_vocab_load(cl_llama()->symbols, m->vocab, m->path, cl_overridden_pre_name(), false, &error);
     if (!m->tables) {
         cl_say("NOT active for %.400s: %s", m->path, error.message);
     } else if (cl_vocab_fallback_reason(m->tables)) {
@@ -67,6 +68,9 @@ static void build_tables(model *m) {
                (double)cl_yield_above(), cl_vocab_fallback_reason(m->tables));
     } else {
         cl_say("active for %.400s, yielding above %g", m->path, (double)cl_yield_above());
+        if (cl_is_mislabelled(m->tables, &error)) {
+            cl_say("warning for %.400s: %s", m->path, error.message);
+        }
     }
 }
 
@@ -77,7 +81,8 @@ static struct llama_sampler *filter_for(model *m) {
     if (!m->tables) {
         return NULL;
     }
-    cl_filter_params params = {.yield_above = cl_yield_above(), .on_lapse = cl_say_lapse};
+    cl_filter_params params = {
+        .flags = CL_REMOVE_MASKED, .yield_above = cl_yield_above(), .on_lapse = cl_say_lapse};
     cl_error error;
     struct llama_sampler *filter = cl_filter_new(m->tables, &params, &error);
     if (!filter) {

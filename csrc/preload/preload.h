@@ -38,6 +38,7 @@ typedef struct {
     F(const struct llama_vocab *, llama_model_get_vocab, (const struct llama_model *)) \
     F(void, llama_sampler_chain_add, (struct llama_sampler *, struct llama_sampler *)) \
     F(void, llama_sampler_free, (struct llama_sampler *)) \
+    F(void, llama_sampler_apply, (struct llama_sampler *, cl_llama_candidates *)) \
     F(void, llama_sampler_accept, (struct llama_sampler *, int32_t))
 
 #define CL_CHAIN_FUNCTIONS(F) \
@@ -63,6 +64,8 @@ bool cl_is_inside_llama(const void *address);
 /* ---- startup.c ---- */
 
 float cl_yield_above(void);
+/* The name that --override-kv gives the pre-tokenizer, or NULL. */
+const char *cl_overridden_pre_name(void);
 
 /* ---- models.c ---- */
 
@@ -77,6 +80,8 @@ struct llama_sampler *cl_model_filter(void);
 
 /* Adds `sampler` to the chain, and keeps the filter in its place there. */
 void cl_stage_add(struct llama_sampler *chain, struct llama_sampler *sampler, const void *caller);
+/* Call this before any sampler is applied. */
+void cl_stage_applying(const struct llama_sampler *sampler, const cl_llama_candidates *candidates);
 /* Call this after any sampler has accepted a token. */
 void cl_stage_accepted(struct llama_sampler *sampler, int32_t token);
 /* Call this when samplers are made or freed: a grammar that has just accepted has no chain to follow. */

@@ -5,9 +5,10 @@
 /* A stage's context. It is NULL in a clone for which memory ran out. */
 typedef struct {
     struct llama_sampler *filter;
-    bool started; /* something has been accepted or applied since the last reset */
-    bool fed;     /* it has been given a prompt */
-    bool drafts;  /* it only proposes tokens, which another chain checks */
+    bool started;        /* something has been accepted or applied since the last reset */
+    bool fed;            /* it has been given a prompt */
+    bool drafts;         /* it only proposes tokens, which another chain checks */
+    bool behind_grammar; /* in its own chain */
 } stage;
 
 static atomic_bool program_feeds_prompts;
@@ -16,6 +17,8 @@ static atomic_bool program_feeds_prompts;
  * and then to the chain. This is the grammar between those two calls. */
 static _Thread_local struct llama_sampler *grammar_beside;
 static _Thread_local int32_t grammar_token;
+/* The candidates to which a grammar has been applied since a stage last was. It is only compared. */
+static _Thread_local const cl_llama_candidates *narrowed_by_grammar;
 
 static const char *stage_name(const struct llama_sampler *sampler) {
     (void)sampler;
@@ -54,8 +57,10 @@ static void stage_apply(struct llama_sampler *sampler, cl_llama_candidates *cand
         start_without_prompt(s);
     }
     if (s && !s->drafts) {
+        cl_filter_expect_grammar(s->filter, s->behind_grammar || candidates == narrowed_by_grammar);
         cl_interface_of(s->filter)->apply(s->filter, candidates);
     }
+    narrowed_by_grammar = NULL;
 }
 
 static void stage_reset(struct llama_sampler *sampler) {
@@ -124,35 +129,73 @@ static bool is_grammar(const struct llama_sampler *sampler) {
     return is_named(sampler, "grammar") || is_named(sampler, "llguidance");
 }
 
-static int32_t place_in(struct llama_sampler *chain) {
-    for (int32_t at = 0; at < cl_llama()->llama_sampler_chain_n(chain); at++) {
-        if (cl_interface_of(cl_llama()->llama_sampler_chain_get(chain, at)) == &interface) {
-            return at;
-        }
-    }
-    return CL_NONE;
+static bool is_stage(const struct llama_sampler *sampler) {
+    return sampler && cl_interface_of(sampler) == &interface;
 }
 
-/* The filter goes before everything but bias and grammars: they must win, and could otherwise forbid
- * all that it left. llama.cpp itself adds to a chain only to clone one, which must stay as it is. */
+/* Bias and grammars must win, and could otherwise forbid all that the filter left. */
+static bool goes_before_filter(const struct llama_sampler *sampler) {
+    return is_grammar(sampler) || is_named(sampler, "logit-bias");
+}
+
+/* A chain of no more than these draws nothing. Drafts run one on the backend, to shorten their rows. */
+static bool needs_filter(const struct llama_sampler *sampler) {
+    return !goes_before_filter(sampler) && !is_named(sampler, "top-k");
+}
+
+/* The place of the last sampler in the chain that passes the test, or CL_NONE. */
+static int32_t find_last(struct llama_sampler *chain, bool (*test)(const struct llama_sampler *)) {
+    int32_t at = cl_llama()->llama_sampler_chain_n(chain) - 1;
+    while (at >= 0 && !test(cl_llama()->llama_sampler_chain_get(chain, at))) {
+        at--;
+    }
+    return at;
+}
+
+/* A chain grows at its end only, so all that is to follow goes round. */
+static void insert(struct llama_sampler *chain, int32_t at, struct llama_sampler *sampler) {
+    const cl_originals *llama = cl_llama();
+    int32_t following = llama->llama_sampler_chain_n(chain) - at;
+    llama->llama_sampler_chain_add(chain, sampler);
+    while (following-- > 0) {
+        llama->llama_sampler_chain_add(chain, llama->llama_sampler_chain_remove(chain, at));
+    }
+}
+
+/* Puts the filter right behind the last bias or grammar, now that `added` has joined the chain. */
+static void place_filter(struct llama_sampler *chain, const struct llama_sampler *added) {
+    int32_t at = find_last(chain, is_stage);
+    struct llama_sampler *moving = NULL;
+    if (at != CL_NONE && goes_before_filter(added)) {
+        moving = cl_llama()->llama_sampler_chain_remove(chain, at);
+    } else if (at == CL_NONE && needs_filter(added)) {
+        struct llama_sampler *filter = cl_model_filter();
+        moving = filter ? wrap((stage){.filter = filter}) : NULL;
+    }
+    stage *s = moving ? cl_context_of(moving) : NULL;
+    if (s) {
+        s->behind_grammar = find_last(chain, is_grammar) != CL_NONE;
+    }
+    if (moving) {
+        insert(chain, find_last(chain, goes_before_filter) + 1, moving);
+    }
+}
+
+/* llama.cpp itself adds to a chain only to clone one, which must stay as it is. */
 void cl_stage_add(struct llama_sampler *chain, struct llama_sampler *sampler, const void *caller) {
     const cl_originals *llama = cl_llama();
+    llama->llama_sampler_chain_add(chain, sampler);
     if (llama->missing) {
         CL_SAY_ONCE("NOT active: this llama.cpp is not supported: it has no %s", llama->missing);
-    } else if (sampler && cl_interface_of(sampler) != &interface) {
-        int32_t at = place_in(chain);
-        bool goes_before = is_grammar(sampler) || is_named(sampler, "logit-bias");
-        if (at == CL_NONE && !goes_before && !cl_is_inside_llama(caller)) {
-            struct llama_sampler *filter = cl_model_filter();
-            if (filter) {
-                llama->llama_sampler_chain_add(chain, wrap((stage){.filter = filter}));
-            }
-        } else if (at != CL_NONE && goes_before && !cl_is_inside_llama(caller)) {
-            llama->llama_sampler_chain_add(chain, sampler);
-            sampler = llama->llama_sampler_chain_remove(chain, at);
-        }
+    } else if (sampler && !cl_is_inside_llama(caller)) {
+        place_filter(chain, sampler);
     }
-    llama->llama_sampler_chain_add(chain, sampler);
+}
+
+void cl_stage_applying(const struct llama_sampler *sampler, const cl_llama_candidates *candidates) {
+    if (is_grammar(sampler)) {
+        narrowed_by_grammar = candidates;
+    }
 }
 
 void cl_stage_accepted(struct llama_sampler *sampler, int32_t token) {
@@ -166,4 +209,5 @@ void cl_stage_accepted(struct llama_sampler *sampler, int32_t token) {
 
 void cl_stage_forget_grammar(void) {
     grammar_beside = NULL;
+    narrowed_by_grammar = NULL;
 }

@@ -1,10 +1,17 @@
-/* What happens when the library is loaded: it reads its setting, and says if it will have no effect. */
+/* What happens when the library is loaded: it reads its settings, and says if it will have no effect. */
 #include "preload/preload.h"
 
 #define YIELD_ABOVE "CANONICAL_LLAMA_YIELD_ABOVE"
 #define STARTED_BY_RUN "CANONICAL_LLAMA_RUN" /* removed here, so that only the first program sees it */
 
+#if defined(__GLIBC__) || defined(__APPLE__)
+#define GIVEN_ARGUMENTS true /* whether the loader passes main's arguments to a constructor */
+#else
+#define GIVEN_ARGUMENTS false
+#endif
+
 static float yield_above;
+static char pre_name[128]; /* as long as llama.cpp takes */
 
 float cl_yield_above(void) {
     return yield_above;
@@ -21,6 +28,24 @@ static void read_setting(void) {
             yield_above = value;
         } else {
             cl_say(YIELD_ABOVE " must be a number from 0 to 1, so %g is used", (double)yield_above);
+        }
+    }
+}
+
+const char *cl_overridden_pre_name(void) {
+    return *pre_name ? pre_name : NULL;
+}
+
+/* llama.cpp tells nobody of an override, and its place in llama_model_params moves between versions. So it is
+ * read from the command line, where the first one counts, and a comma starts the next. */
+static void read_override(int count, char **arguments) {
+    static const char key[] = "tokenizer.ggml.pre=str:";
+    for (int at = 1; at + 1 < count && !*pre_name; at++) {
+        bool overrides = !strcmp(arguments[at], "--override-kv") || !strcmp(arguments[at], "--override_kv");
+        const char *found = overrides ? strstr(arguments[at + 1], key) : NULL;
+        if (found) {
+            const char *name = found + strlen(key);
+            memcpy(pre_name, name, CL_MIN(strcspn(name, ",\""), sizeof pre_name - 1));
         }
     }
 }
@@ -71,10 +96,11 @@ static bool program_holds(const char *text) {
 #endif
 
 /* Shells and other launchers get this library too, and pass it on. Only the first is worth a line. */
-__attribute__((constructor)) static void start(void) {
+__attribute__((constructor)) static void start(int count, char **arguments) {
     bool first = getenv(STARTED_BY_RUN);
     unsetenv(STARTED_BY_RUN);
     read_setting();
+    read_override(GIVEN_ARGUMENTS ? count : 0, arguments);
     if (cl_llama_is_loaded()) {
         return;
     }

@@ -11,6 +11,8 @@ static void *library_base;
 
 #ifdef __APPLE__
 
+#include <crt_externs.h>
+
 /* Calls from this library are not interposed, but what dlsym returns may be. */
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define DECLARE_WEAK(result, name, parameters) __attribute__((weak_import)) result name parameters;
@@ -19,6 +21,14 @@ CL_HOOKED_FUNCTIONS(DECLARE_WEAK)
 
 static void *open_library(void) {
     return dlsym(RTLD_DEFAULT, LANDMARK) ? RTLD_DEFAULT : NULL;
+}
+
+/* Here RTLD_NEXT searches only what this library links to. RTLD_DEFAULT also finds a llama.cpp inside the
+ * program, whose calls cannot be interposed. */
+static bool finds_library(void) {
+    void *landmark = dlsym(RTLD_DEFAULT, LANDMARK);
+    Dl_info owner;
+    return landmark && dladdr(landmark, &owner) && owner.dli_fbase != (void *)_NSGetMachExecuteHeader();
 }
 
 #else
@@ -49,6 +59,10 @@ static void *open_library(void) {
     }
     (void)dlerror(); /* the program must not find our failures there */
     return library;
+}
+
+static bool finds_library(void) {
+    return dlsym(RTLD_NEXT, LANDMARK);
 }
 
 #endif
@@ -87,7 +101,7 @@ const cl_originals *cl_llama(void) {
 }
 
 bool cl_llama_is_loaded(void) {
-    bool loaded = dlsym(RTLD_NEXT, LANDMARK);
+    bool loaded = finds_library();
     (void)dlerror();
     return loaded;
 }

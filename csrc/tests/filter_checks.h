@@ -123,6 +123,13 @@ static void test_each_lapse(void) {
     EXPECT(seen.count == 1 && seen.last.cause == CL_LAPSE_PROMPT && seen.last.index == 2);
     toy_sampler_free(filter);
 
+    filter = cl_filter_new(vocab, &(cl_filter_params){.flags = CL_REMOVE_MASKED, .yield_above = 1}, NULL);
+    toy_interface(filter)->accept(filter, A);
+    cl_llama_candidates sorted = {(cl_candidate[]){{A, 3, 0}, {S, 2, 0}, {AS, 1, 0}}, 3, -1, true};
+    toy_interface(filter)->apply(filter, &sorted);
+    EXPECT(sorted.size == 2 && sorted.sorted && sorted.data[0].id == A && sorted.data[1].id == AS);
+    toy_sampler_free(filter);
+
     cl_error error;
     EXPECT(!cl_filter_new(vocab, &(cl_filter_params){.yield_above = NAN}, &error));
     EXPECT(error.status == CL_BAD_ARGUMENT);

@@ -20,7 +20,7 @@ cl_probes cl_probes_of(const cl_vocab *vocab) {
 }
 
 /* Without a token for NUL, only a tight grammar shows. */
-static cl_grip grip_from(const cl_probes *probes, const bool *forbidden) {
+static cl_strictness strictness_from(const cl_probes *probes, const bool *forbidden) {
     if (probes->ids[0] != CL_NONE && !forbidden[0]) {
         return CL_NO_GRAMMAR;
     }
@@ -32,17 +32,17 @@ static cl_grip grip_from(const cl_probes *probes, const bool *forbidden) {
     return forbidden[0] ? CL_LOOSE_GRAMMAR : CL_NO_GRAMMAR;
 }
 
-cl_grip cl_grip_on(const cl_probes *probes, const cl_llama_candidates *candidates) {
+cl_strictness cl_strictness_seen(const cl_probes *probes, const cl_llama_candidates *candidates) {
     bool forbidden[CL_LENGTH(probes->ids)];
     for (size_t i = 0; i < CL_LENGTH(probes->ids); i++) {
         size_t at = (size_t)probes->ids[i];
         forbidden[i] = at < candidates->size && candidates->data[at].id == probes->ids[i] &&
                        candidates->data[at].logit == -INFINITY;
     }
-    return grip_from(probes, forbidden);
+    return strictness_from(probes, forbidden);
 }
 
-cl_grip cl_grip_of(const cl_probes *probes, struct llama_sampler *grammar) {
+cl_strictness cl_strictness_asked(const cl_probes *probes, struct llama_sampler *grammar) {
     cl_candidate data[CL_LENGTH(probes->ids)];
     for (size_t i = 0; i < CL_LENGTH(data); i++) {
         data[i] = (cl_candidate){CL_MAX(probes->ids[i], 0), 0, 0};
@@ -52,5 +52,5 @@ cl_grip cl_grip_of(const cl_probes *probes, struct llama_sampler *grammar) {
     for (size_t i = 0; i < CL_LENGTH(data); i++) {
         forbidden[i] = probes->ids[i] != CL_NONE && data[i].logit == -INFINITY;
     }
-    return grip_from(probes, forbidden);
+    return strictness_from(probes, forbidden);
 }

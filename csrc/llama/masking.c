@@ -15,9 +15,9 @@ static bool holds(token_set set, int32_t id) {
     return cl_bit(set.bits, (int32_t)CL_MIN((uint32_t)id, set.size));
 }
 
-void cl_screen_free(cl_screen *screen) {
-    free(screen->allowed);
-    free(screen->heap);
+void cl_masker_free(cl_masker *masker) {
+    free(masker->allowed);
+    free(masker->heap);
 }
 
 static bool find_natively(const cl_cursor *cursor, token_set allowed) {
@@ -47,14 +47,14 @@ static void sift_down(cl_candidate *heap, size_t count, size_t at) {
 }
 
 /* Checks candidates from the likeliest down. Sets `lowest` to the logit at which it stopped. */
-static bool find_by_asking(cl_screen *screen, const cl_cursor *cursor, const cl_llama_candidates *candidates,
+static bool find_by_asking(cl_masker *masker, const cl_cursor *cursor, const cl_llama_candidates *candidates,
                            token_set allowed, float *lowest) {
     size_t count = candidates->size;
     if (cl_vocab_status(cursor->owned) ||
-        !cl_reserve(&screen->heap, &screen->heap_capacity, count, sizeof *screen->heap)) {
+        !cl_reserve(&masker->heap, &masker->heap_capacity, count, sizeof *masker->heap)) {
         return false;
     }
-    cl_candidate *heap = memcpy(screen->heap, candidates->data, count * sizeof *heap);
+    cl_candidate *heap = memcpy(masker->heap, candidates->data, count * sizeof *heap);
     for (size_t at = count / 2; at-- > 0;) {
         sift_down(heap, count, at);
     }
@@ -130,35 +130,51 @@ static void mask(cl_llama_candidates *candidates, token_set allowed) {
     candidates->sorted = false;
 }
 
-cl_lapse_cause cl_screen_apply(cl_screen *screen, const cl_cursor *cursor, cl_llama_candidates *candidates,
-                               float yield_above, cl_grip grip) {
-    if (grip == CL_TIGHT_GRAMMAR) {
+static void remove_others(cl_llama_candidates *candidates, token_set allowed) {
+    cl_candidate *kept = candidates->data;
+    for (const cl_candidate *at = kept, *end = at + candidates->size; at < end; at++) {
+        cl_candidate each = *at;
+        *kept = each;
+        kept += holds(allowed, each.id);
+    }
+    candidates->size = (size_t)(kept - candidates->data);
+    candidates->selected = CL_NONE;
+}
+
+cl_lapse_cause cl_masker_apply(cl_masker *masker, const cl_cursor *cursor, cl_llama_candidates *candidates,
+                               const cl_filter_params *params, cl_strictness grammar) {
+    if (grammar == CL_TIGHT_GRAMMAR) {
         return CL_LAPSE_GRAMMAR;
     }
     size_t words = cl_bit_words(cursor->owned->size + 1);
     if (!candidates->size ||
-        !cl_reserve(&screen->allowed, &screen->allowed_capacity, words, sizeof *screen->allowed)) {
+        !cl_reserve(&masker->allowed, &masker->allowed_capacity, words, sizeof *masker->allowed)) {
         return CL_LAPSE_UNCHECKED;
     }
-    token_set allowed = {memset(screen->allowed, 0, words * sizeof(uint64_t)), (uint32_t)cursor->owned->size};
+    token_set allowed = {memset(masker->allowed, 0, words * sizeof(uint64_t)), (uint32_t)cursor->owned->size};
     float checked_to = -INFINITY;
     if (cursor->owned->native ? !find_natively(cursor, allowed)
-                              : !find_by_asking(screen, cursor, candidates, allowed, &checked_to)) {
+                              : !find_by_asking(masker, cursor, candidates, allowed, &checked_to)) {
         return CL_LAPSE_UNCHECKED;
     }
     peaks top = find_peaks(candidates, allowed);
     if (top.saw_nan) {
         return CL_LAPSE_UNCHECKED;
     }
-    if (grip == CL_LOOSE_GRAMMAR && top.allowed < top.any) {
+    if (grammar == CL_LOOSE_GRAMMAR && top.allowed < top.any) {
         return CL_LAPSE_GRAMMAR;
     }
     if (top.allowed == -INFINITY) {
         return CL_LAPSE_FORCED;
     }
-    if (yield_above < 1 && rejects_too_much(candidates, allowed, top, checked_to, yield_above)) {
+    if (params->yield_above < 1 &&
+        rejects_too_much(candidates, allowed, top, checked_to, params->yield_above)) {
         return CL_LAPSE_YIELDED;
     }
-    mask(candidates, allowed);
+    if (params->flags & CL_REMOVE_MASKED) {
+        remove_others(candidates, allowed);
+    } else {
+        mask(candidates, allowed);
+    }
     return CL_LAPSE_FORCED;
 }
