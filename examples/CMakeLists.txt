@@ -6,5 +6,11 @@ find_package(canonical_llama REQUIRED)
 
 add_executable(generate generate.c)
 target_link_libraries(generate PRIVATE llama canonical_llama::canonical_llama)
-# The newest llama.cpp deprecates llama_decode, but older ones have nothing else.
-target_compile_options(generate PRIVATE $<$<C_COMPILER_ID:GNU,Clang,AppleClang>:-Wno-deprecated-declarations>)
+
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES llama)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+check_symbol_exists(llama_process llama.h HAS_LLAMA_PROCESS)
+if(NOT HAS_LLAMA_PROCESS)
+  target_compile_definitions(generate PRIVATE WITHOUT_LLAMA_PROCESS)
+endif()

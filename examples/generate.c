@@ -19,39 +19,59 @@ static void quiet(enum ggml_log_level level, const char *text, void *data) {
     }
 }
 
+#ifndef WITHOUT_LLAMA_PROCESS
+
+/* Evaluates the step's context from position `first`, and keeps the logits of its rows. */
+static bool decode(struct llama_context *context, const cl_step *step, llama_pos first) {
+    struct llama_batch_ext *batch = llama_batch_ext_init(context);
+    bool ok = batch;
+    for (llama_pos at = first; ok && at < (llama_pos)step->context_count; at++) {
+        ok = llama_batch_ext_set_pos(batch, llama_batch_ext_add_token(batch, 0, step->context[at]), &at);
+    }
+    for (size_t i = 0; ok && i < step->row_count; i++) {
+        ok = llama_batch_ext_set_output_logits(batch, (int)step->rows[i] - first, true);
+    }
+    ok = ok && llama_process(context, LLAMA_PROCESS_TYPE_DECODE, batch) == 0;
+    llama_batch_ext_free(batch);
+    return ok;
+}
+
+#else
+
+/* The same for an older llama.cpp, which takes the positions from its memory. */
+static bool decode(struct llama_context *context, const cl_step *step, llama_pos first) {
+    int8_t wanted[CONTEXT] = {0};
+    for (size_t i = 0; i < step->row_count; i++) {
+        wanted[(int)step->rows[i] - first] = true;
+    }
+    struct llama_batch batch =
+        llama_batch_get_one((llama_token *)step->context + first, (int)step->context_count - first);
+    batch.logits = wanted;
+    return llama_decode(context, batch) == 0;
+}
+
+#endif
+
 /* Returns the position of the batch's first token, or -1. */
-static int evaluate(struct llama_context *context, struct llama_batch *batch, const cl_step *step) {
+static int evaluate(struct llama_context *context, const cl_step *step) {
     int first = (int)step->keep;
     if (!llama_memory_seq_rm(llama_get_memory(context), 0, first, -1)) {
         /* A recurrent model. A real program would go back to a state that it saved at step->floor. */
         llama_memory_clear(llama_get_memory(context), true);
         first = 0;
     }
-    batch->n_tokens = (int)step->context_count - first;
-    for (int i = 0; i < batch->n_tokens; i++) {
-        batch->token[i] = step->context[first + i];
-        batch->pos[i] = first + i;
-        batch->n_seq_id[i] = 1;
-        batch->seq_id[i][0] = 0;
-        batch->logits[i] = false;
-    }
-    for (size_t i = 0; i < step->row_count; i++) {
-        batch->logits[(int)step->rows[i] - first] = true;
-    }
-    return llama_decode(context, *batch) ? -1 : first;
+    return decode(context, step, first) ? first : -1;
 }
 
 static bool generate(struct llama_context *context, cl_sequence *sequence) {
-    struct llama_batch batch = llama_batch_init(CONTEXT, 0, 1);
     const cl_step *step = cl_sequence_step(sequence);
     int first = 0;
     bool ok = true;
     while (ok && !step->end) {
-        first = step->row_count ? evaluate(context, &batch, step) : first;
+        first = step->row_count ? evaluate(context, step) : first;
         ok = first >= 0 &&
              cl_sequence_read(sequence, llama_get_logits_ith(context, (int)step->row - first), NULL) == CL_OK;
     }
-    llama_batch_free(batch);
     return ok;
 }
 
