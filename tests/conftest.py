@@ -2,7 +2,18 @@ import pytest
 from common import assets
 from common.assets import open_llama
 from common.tokenizer import Tokenizer
-from support import files
+from support import files, platforms
+
+
+def pytest_addoption(parser):
+    parser.addoption("--platform", choices=platforms.CHECKS, help="stop unless the tests are running there")
+
+
+def pytest_sessionstart(session):
+    if name := session.config.getoption("platform"):
+        for what, (found, wanted) in platforms.CHECKS[name]().items():
+            if found != wanted:
+                raise pytest.UsageError(f"this is not {name}: {what} is {found!r}, not {wanted!r}")
 
 
 def _model_fixture(locate, **settings):

@@ -58,7 +58,7 @@ def _overview(
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    terminal.use_utf8()
     try:
         app(prog_name="canonical-llama")
     except (OSError, ValueError, RuntimeError, MemoryError) as error:

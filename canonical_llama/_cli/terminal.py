@@ -1,5 +1,6 @@
 """Printing, such that text from users and models cannot steer the terminal."""
 
+import io
 import json
 import re
 import sys
@@ -11,6 +12,17 @@ from rich.progress import Progress
 
 # Control characters but for newline and tab, and those that reorder what is displayed.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def use_utf8() -> None:
+    """For pipes and files, which Windows would give its ANSI code page. A terminal keeps what it displays."""
+    for stream, encoding, errors in (
+        (sys.stdin, "utf-8-sig", "strict"),
+        (sys.stdout, "utf-8", "backslashreplace"),
+        (sys.stderr, "utf-8", "backslashreplace"),
+    ):
+        if isinstance(stream, io.TextIOWrapper):  # a closed one is None
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else encoding, errors=errors)
 
 
 def console(*, stderr: bool = False) -> Console:

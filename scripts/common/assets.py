@@ -53,7 +53,7 @@ def vocabulary(name):
 
 @contextlib.contextmanager
 def open_llama(path, **settings):
-    with contextlib.closing(
-        llama_cpp.Llama(str(path), **{"n_ctx": 512, "n_threads": 2, "verbose": False, **settings})
-    ) as llm:
+    """On the GPU, if the host has one."""
+    defaults = {"n_ctx": 512, "n_threads": 2, "n_gpu_layers": -1, "verbose": False}
+    with contextlib.closing(llama_cpp.Llama(str(path), **defaults | settings)) as llm:
         yield llm

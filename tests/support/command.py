@@ -8,7 +8,7 @@ import sysconfig
 from common import assets
 
 COMMAND = shutil.which("canonical-llama", path=sysconfig.get_path("scripts"))
-ENVIRONMENT = {**os.environ, "CANONICAL_LLAMA_CACHE": str(assets.MODELS), "COLUMNS": "120", "PYTHONUTF8": "1"}
+ENVIRONMENT = {**os.environ, "CANONICAL_LLAMA_CACHE": str(assets.MODELS), "COLUMNS": "120"}
 
 
 def run(*arguments, stdin=""):
