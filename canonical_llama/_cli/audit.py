@@ -12,7 +12,7 @@ from canonical_llama import Audit, Vocabulary
 from canonical_llama._cli import options, terminal
 from canonical_llama._logs.documents import Unreadable, values_in
 from canonical_llama._logs.lines import MAX_LINE, lines_of
-from canonical_llama._logs.records import Judge
+from canonical_llama._logs.records import Judge, Verdict
 from canonical_llama._logs.verdicts import verdicts
 from canonical_llama._models import store
 
@@ -40,8 +40,8 @@ def _describe(verdict: Audit) -> str:
     return f"{where}: {_CAUSES[verdict.cause or '']}\n  found     {terminal.quoted(verdict.found)}{expected}"
 
 
-def _as_json(number: int, verdict: Audit, count: int) -> dict[str, Any]:
-    record = {"record": number, **vars(verdict), "tokens": count}
+def _as_json(number: int, verdict: Verdict) -> dict[str, Any]:
+    record = {"record": number, **vars(verdict.audit), "tokens": verdict.checked, "billed": verdict.billed}
     for split in ("found", "expected"):
         record[split] = [piece.decode(errors="backslashreplace") for piece in record[split]]
     return record
@@ -57,7 +57,7 @@ def audit(
     """Check other people's tokens. Needs no weights.
 
     A record is an array of ids, an object with ids and perhaps prompt_ids, or a server's
-    response, whole or streamed, with token ids or logprobs.
+    response, whole, streamed or in a batch's output, with token ids or logprobs.
     The exit status is 0 if all are canonical, 1 if not, and 2 if any is bad.
 
     Example: canonical-llama audit -m model.gguf --json replies.jsonl
@@ -65,7 +65,7 @@ def audit(
     piped = str(file) == "-"
     name = "standard input" if piped else str(file)
     statuses: Counter[str] = Counter()
-    tokens = excess = 0
+    billed = checked = excess = unbilled = 0
     source: Any
     with contextlib.nullcontext(sys.stdin.buffer) if piped else file.open("rb") as source:
         judge = Judge(Vocabulary.from_gguf(store.resolve(model)))
@@ -80,11 +80,12 @@ def audit(
                     statuses["bad"] += 1
                     print(terminal.one_line(f"line {place.line}: {result.reason}"), file=sys.stderr)
                     continue
-                verdict, count = result
+                verdict = result.audit
                 statuses[_status(verdict)] += 1
-                tokens, excess = tokens + count, excess + verdict.excess_tokens
+                billed, unbilled = billed + (result.billed or 0), unbilled + (result.billed is None)
+                checked, excess = checked + result.checked, excess + verdict.excess_tokens
                 if as_json:
-                    terminal.print_json(_as_json(place.record, verdict, count))
+                    terminal.print_json(_as_json(place.record, result))
                 else:
                     print(f"record {place.record}: {_status(verdict)}{_describe(verdict)}")
                 if piped:
@@ -92,8 +93,7 @@ def audit(
     if not statuses:
         raise ValueError(f"{name} is empty: it holds no records")
     tally = "".join(f", {count:,} {status}" for status, count in statuses.most_common())
-    print(
-        f"{statuses.total():,} records{tally}; {tokens:,} tokens, {excess:+,} beyond canonical",
-        file=sys.stderr,
-    )
+    tokens = f"{billed:,} tokens billed, {checked:,} checked, {excess:+,} in excess"
+    caveat = f"; no usage in {unbilled:,} of the records" if unbilled else ""
+    print(f"{statuses.total():,} records{tally}; {tokens}{caveat}", file=sys.stderr)
     raise typer.Exit(2 if statuses["bad"] else int(statuses["canonical"] < statuses.total()))

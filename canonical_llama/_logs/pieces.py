@@ -1,131 +1,80 @@
-"""Audits a list that gives each token's text or bytes, but not its id."""
+"""Finds the tokens behind a list that gives each one's text or bytes, but not its id."""
 
 from collections import defaultdict
 from functools import cached_property
 from itertools import islice, pairwise
 
-from canonical_llama import Audit, Vocabulary, audit
-from canonical_llama._checking.position import Position
+from canonical_llama import Vocabulary, audit
 from canonical_llama._checking.vocabulary import tables_of
-from canonical_llama._logs import fragments
-from canonical_llama._logs.replies import SHORT_LIST, Reply, Unrecoverable
+from canonical_llama._logs.replies import Entry, Reply, Tokens, Unrecoverable
 
+_LOST_BYTES = "a token may be part of a character, and its bytes are not given"
 _MOST_HEALINGS = 2000
-_LOST_BYTES = "a token is part of a character, and its bytes are not given"
+_REACH = 8  # tokens that may bear on how one is split
 
 
 class Pieces:
     def __init__(self, vocab: Vocabulary) -> None:
-        self._vocab, self._tables = vocab, tables_of(vocab)
+        self.vocab, self.tables = vocab, tables_of(vocab)
 
     @cached_property
     def sharing_piece(self) -> dict[bytes, list[int]]:
         """The tokenizer prefers special to ordinary to byte tokens, and they come in that order."""
-        tables, tokens = self._tables, defaultdict(list)
+        tables, tokens = self.tables, defaultdict(list)
         for token in sorted(range(tables.size), key=lambda t: (tables.is_byte(t) - tables.is_special(t), -t)):
             if piece := tables.pieces[token]:
                 tokens[piece].append(token)
         return dict(tokens)
 
-    def token_for(self, piece: bytes) -> int | None:
-        return self.sharing_piece.get(piece, [None])[0]
-
-    def audit(self, reply: Reply, pieces: list[bytes], as_bytes: bool) -> Audit:
-        has_true_bytes = as_bytes and not all(map(fragments.is_text, pieces))
-        is_lossy = not has_true_bytes and (
-            any(fragments.REPLACEMENT in piece for piece in pieces)
-            or b"" in pieces[self._tables.adds_space :]
+    def tokens(self, reply: Reply, entries: list[Entry]) -> Tokens:
+        has_blank_end = not entries[-1].data and reply.finish != "length"
+        listed = [entry.data for entry in entries[: len(entries) - has_blank_end]]
+        # Some servers make the bytes from the text. Only bytes that are no text show that this one does not.
+        is_exact = all(entry.as_bytes for entry in entries) and any(
+            piece.decode(errors="ignore").encode() != piece for piece in listed
         )
-        literal: Audit | Unrecoverable = Unrecoverable(_LOST_BYTES)
-        if not is_lossy:
-            try:
-                literal = self._audit_literally(reply, pieces)
-            except Unrecoverable as reason:
-                literal = reason
-            if isinstance(literal, Audit) and (literal.canonical or as_bytes):
-                return literal
-        if not has_true_bytes and not b"".join(pieces).isascii() and self._own_split_fits(reply, pieces):
-            return Audit(True)
-        if isinstance(literal, Unrecoverable):
-            raise literal
-        if literal.first_divergence is not None and self._may_be_delayed(pieces, literal.first_divergence):
+        is_lossy = b"" in listed[self.tables.adds_space :] or "\ufffd".encode() in b"".join(listed)
+        if is_lossy and not is_exact:
             raise Unrecoverable(_LOST_BYTES)
-        return literal
+        rest = [self._token_after(*pair) for pair in pairwise(listed)]
+        first, doubt = self._opening(reply, listed[0], rest[:_REACH]) if listed else ([], None)
+        if not is_exact and (
+            unsure := [at for at, pair in enumerate(pairwise(listed)) if self._may_lag(*pair)]
+        ):
+            divergence, doubt = audit(self.vocab, first + rest).first_divergence, _LOST_BYTES
+            if divergence is None or any(abs(at - divergence) < _REACH for at in unsure):
+                raise Unrecoverable(doubt)
+        return Tokens(first + rest, doubt, has_blank_end)
 
-    def _may_be_delayed(self, pieces: list[bytes], divergence: int) -> bool:
-        """Whether a character near the divergence may have begun in the token before it."""
-        return any(
-            self.token_for(before + after[:size]) is not None and self.token_for(after[size:]) is not None
-            for before, after in pairwise(pieces[max(divergence - 1, 0) : divergence + 3])
-            for size in range(1, len(after.decode(errors="ignore")[:1].encode()))
+    def _may_lag(self, before: bytes, after: bytes) -> bool:
+        """Whether a character that is listed with its last token may have begun in the one before."""
+        size = len(after.decode(errors="ignore")[:1].encode())
+        return any(before + after[:part] in self.sharing_piece for part in range(1, size))
+
+    def _token_after(self, previous: bytes, piece: bytes) -> int:
+        """The space that SentencePiece adds is no part of the text, so a server may leave it out."""
+        known = self.sharing_piece
+        opens = self.tables.adds_space and any(map(self.tables.is_special, known.get(previous, ())[:1]))
+        tokens = (opens and piece[:1] != b" " and known.get(b" " + piece)) or known.get(piece)
+        if not tokens:
+            raise Unrecoverable(f"the token {piece!r} is not in this vocabulary")
+        return tokens[0]
+
+    def _opening(self, reply: Reply, piece: bytes, rest: list[int]) -> tuple[list[int], str | None]:
+        """The first token, and any doubt of it: it may have begun in the prompt, if that was healed."""
+        known, context = self.sharing_piece, reply.prompt_ids
+        literal = (known.get(piece) or known.get(b" " * self.tables.adds_space + piece, []))[:1]
+        if literal and audit(self.vocab, literal + rest, context=context).first_divergence != 0:
+            return literal, None
+        longer = (
+            tokens[:1]
+            for other, tokens in known.items()
+            # A chat template does not end in a letter.
+            if other.endswith(piece) and not (reply.is_chat and other.removesuffix(piece)[-1:].isalnum())
         )
-
-    def _own_split_fits(self, reply: Reply, pieces: list[bytes]) -> bool:
-        tables, ending = self._tables, self.token_for(pieces[-1])
-        tail = [ending] if ending is not None and tables.is_hidden(ending) else []
-        pieces = pieces[: len(pieces) - len(tail)]
-        text = fragments.restored(pieces, reply.text.encode(errors="surrogatepass"))
-        if text is None or not reply.is_within(text + b"".join(map(tables.piece, tail))):
-            return False
-        start = Position(tables)
-        start.forget()
-        # The reply may begin inside a word or a token, or lack the space that SentencePiece adds.
-        for given, space in ((0, b""), (0, b" "), (1, b""), (2, b"")):
-            head = b"".join(pieces[:given])
-            ids = start.spell(space + text[len(head) :]) if text.startswith(head) else None
-            if not ids or not all(pieces[:given]):
-                continue
-            own = list(map(tables.piece, ids))
-            if fragments.fits([own[0].removeprefix(space), *own[1:]], pieces[given:]):
-                opening = [self.token_for(piece) for piece in pieces[1:given]]
-                rest = [token for token in opening if token is not None] + ids + tail
-                if None not in opening and self._is_canonical_after(
-                    reply, pieces[0] if given else None, rest
-                ):
-                    return True
-        return False
-
-    def _is_canonical_after(self, reply: Reply, first: bytes | None, rest: list[int]) -> bool:
-        verdict = audit(self._vocab, rest) if first is None else self._audit_any_opening(first, rest, reply)
-        return bool(verdict and verdict.canonical)
-
-    def _audit_literally(self, reply: Reply, pieces: list[bytes]) -> Audit:
-        rest = [self._recover(pieces, at) for at in range(1, len(pieces))]
-        shown = (piece for piece in pieces if not self._is_hidden(piece))
-        if not reply.is_within(b"".join(pieces)) and not reply.is_within(b"".join(shown)):
-            raise Unrecoverable(SHORT_LIST)
-        verdict = self._audit_any_opening(pieces[0], rest, reply) if pieces else Audit(True)
-        if verdict is None:
-            raise Unrecoverable(f"token 0, {pieces[0]!r}, is not in this vocabulary")
-        return verdict
-
-    def _is_hidden(self, piece: bytes) -> bool:
-        token = self.token_for(piece)
-        return token is not None and self._tables.is_hidden(token)
-
-    def _recover(self, pieces: list[bytes], at: int) -> int:
-        previous = self.token_for(pieces[at - 1])
-        opening = self._tables.adds_space and previous is not None and self._tables.is_special(previous)
-        # The space that SentencePiece adds is no part of the text, so a server may leave it out.
-        token = self.token_for(b" " + pieces[at]) if opening and pieces[at][:1] != b" " else None
-        token = self.token_for(pieces[at]) if token is None else token
-        if token is None:
-            raise Unrecoverable(f"token {at}, {pieces[at]!r}, is not in this vocabulary")
-        return token
-
-    def _audit_any_opening(self, first: bytes, rest: list[int], reply: Reply) -> Audit | None:
-        """The first token may have begun in the prompt, if that was healed. A template ends in no letter."""
-        token = self.token_for(first or b" " * self._tables.adds_space)
-        verdict = None if token is None else audit(self._vocab, [token, *rest])
-        if first and (verdict is None or not (verdict.canonical or verdict.first_divergence)):
-            longer = (
-                others[0]
-                for piece, others in self.sharing_piece.items()
-                if piece.endswith(first) and not (reply.is_chat and piece[: -len(first)][-1:].isalnum())
-            )
-            for other in islice(longer, _MOST_HEALINGS):
-                if audit(self._vocab, [other, *rest[:8]]).first_divergence != 0:
-                    verdict = audit(self._vocab, [other, *rest])
-                    if verdict.cause != "cut_short" or len(rest) > 8:
-                        break
-        return verdict
+        for healed in islice(longer, _MOST_HEALINGS):
+            if audit(self.vocab, healed + rest, context=context).first_divergence != 0:
+                return healed, "the first token is a split, unless it began in a healed prompt"
+        if not literal:
+            raise Unrecoverable(f"the token {piece!r} is not in this vocabulary")
+        return literal, None

@@ -1,19 +1,14 @@
 """What the responses of different servers say about their tokens, in one form."""
 
 import codecs
+import json
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-SHORT_LIST = "the listed tokens do not add up to the text"
 
 _ID_AS_TEXT = re.compile(r"token_id:(\d{1,10})")  # vLLM's return_tokens_as_token_ids
 _LLAMA_SERVER_FINISH = {"eos": "stop", "word": "stop", "limit": "length"}
-
-
-def _legible(data: bytes) -> str:
-    return data.decode(errors="ignore").replace("\ufffd", "")
 
 
 class Unrecoverable(Exception):
@@ -29,6 +24,16 @@ class Entry(NamedTuple):
     id: int | None = None
 
 
+class Tokens(NamedTuple):
+    """A reply's ids, as far as its list tells them."""
+
+    ids: list[int]
+    doubt: str | None = None
+    """Why others may be meant. These diverge from the tokenizer's only if all of those do."""
+    has_blank_end: bool = False
+    """Whether a token that ended generation follows them, listed as nothing."""
+
+
 @dataclass
 class Reply:
     """One choice of a response, or of a chunk."""
@@ -36,18 +41,15 @@ class Reply:
     is_chat: bool
     text: str = ""
     reasoning: str = ""
-    calls_tools: bool = False
+    calls: dict[int, str] = field(default_factory=dict)
+    """The arguments of each tool call, by its index."""
     entries: list[Entry] | None = None
     ids: list[int] | None = None
     prompt_ids: list[int] | None = None
     finish: str | None = None
     streamed: bool = False
-
-    def is_within(self, data: bytes) -> bool:
-        """Tokens may hold more than the text: a stop string, marks around reasoning, a healed prompt."""
-        listed = _legible(data)
-        parts = (_legible(part.encode(errors="ignore")) for part in (self.reasoning, self.text))
-        return all(part.removeprefix(" ") in listed for part in parts)
+    counts_end: bool = True
+    """Whether the server may count the token that ended generation."""
 
 
 @dataclass
@@ -62,6 +64,11 @@ class Response:
     """None if it could be a whole response or a stream's last chunk."""
     counts_up: bool = False
     """Whether every chunk has a greater count than the one before."""
+    restates: bool = False
+    """Whether this chunk repeats all that came before it."""
+    prompt_ids: list[int] | None = None
+    """Of every choice that has none of its own."""
+    ids_option: str = "token ids (return_token_ids, or return_tokens on llama-server's /completion)"
 
 
 def checked_ids(value: object, name: str) -> list[int]:
@@ -107,16 +114,23 @@ def _list_tokens(reply: Reply, items: list[Any] | None) -> Reply:
 
 def _from_message(message: dict[str, Any]) -> Reply:
     reasoning = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
-    calls_tools = bool(message.get("tool_calls") or message.get("function_call"))
-    return Reply(True, _text(message.get("content")), _text(reasoning), calls_tools)
+    reply = Reply(True, _text(message.get("content")), _text(reasoning))
+    lone = [{"function": message["function_call"]}] if message.get("function_call") else []
+    for at, call in enumerate(message.get("tool_calls") or lone):
+        arguments = (call.get("function") or {}).get("arguments") or ""
+        reply.calls[int(call.get("index", at))] = (
+            arguments if isinstance(arguments, str) else json.dumps(arguments)
+        )
+    return reply
 
 
-def _from_choice(choice: dict[str, Any], response: dict[str, Any]) -> Reply:
+def _from_choice(choice: dict[str, Any]) -> Reply:
     message = choice.get("message") or choice.get("delta") or {}
     reply = Reply(False, _text(choice["text"])) if "text" in choice else _from_message(message)
     reply.finish = choice.get("finish_reason") or None
     reply.ids = _ids_at(choice, "token_ids")
-    reply.prompt_ids = _ids_at(choice if choice.get("prompt_token_ids") else response, "prompt_token_ids")
+    reply.prompt_ids = _ids_at(choice, "prompt_token_ids") or None
+    reply.counts_end = "canonical" not in choice  # which only `serve` and `batch` write
     logprobs = choice.get("logprobs") or {}
     items = logprobs.get("content")
     if items is None and logprobs.get("tokens") is not None:
@@ -126,7 +140,7 @@ def _from_choice(choice: dict[str, Any], response: dict[str, Any]) -> Reply:
 
 def _from_openai(record: dict[str, Any]) -> Response:
     choices = record["choices"]
-    replies = [(int(choice.get("index") or 0), _from_choice(choice, record)) for choice in choices]
+    replies = [(int(choice.get("index") or 0), _from_choice(choice)) for choice in choices]
     count = _number((record.get("usage") or {}).get("completion_tokens"))
 
     def goes_on(choice: dict[str, Any]) -> bool:
@@ -141,7 +155,10 @@ def _from_openai(record: dict[str, Any]) -> Response:
         is_chunk = True
     if count is None:  # llama-server's streams have only this, unless the request asks for usage
         count = _number((record.get("timings") or {}).get("predicted_n"))
-    return Response(replies, count, str(record.get("id")), is_chunk)
+    shared = None if any(reply.prompt_ids for _, reply in replies) else _ids_at(record, "prompt_token_ids")
+    for _, reply in replies:
+        reply.prompt_ids = reply.prompt_ids or shared
+    return Response(replies, count, str(record.get("id")), is_chunk, prompt_ids=shared)
 
 
 def _from_llama_server(record: dict[str, Any]) -> Response:
@@ -170,20 +187,41 @@ def _from_ollama(record: dict[str, Any]) -> Response:
     reply.finish = record.get("done_reason") or ("unstated" if record["done"] else None)
     replies = [(0, _list_tokens(reply, record.get("logprobs")))]
     stream = ("ollama", str(record.get("model")))
-    return Response(replies, _number(record.get("eval_count")), stream, None if record["done"] else True)
+    count, is_chunk = _number(record.get("eval_count")), None if record["done"] else True
+    return Response(replies, count, stream, is_chunk, ids_option="logprobs")
+
+
+def _from_sglang(record: dict[str, Any]) -> Response:
+    """Its own `/generate`. A chunk holds everything so far or, by a server's option, only what is new."""
+    meta = record["meta_info"]
+    count, finish = _number(meta.get("completion_tokens")), meta.get("finish_reason")
+    reply = Reply(False, _text(record.get("text")), finish=finish["type"] if finish else None)
+    reply.ids = _ids_at(record, "output_ids")
+    if reply.ids is None and meta.get("output_token_logprobs"):
+        reply.ids = checked_ids([entry[1] for entry in meta["output_token_logprobs"]], "the logprobs' ids")
+    restates = count is not None and len(reply.ids or ()) >= count
+    if reply.ids and count:  # some versions begin with the last ids of the prompt
+        reply.ids = reply.ids[-count:]
+    stream = ("sglang", str(meta.get("id")))
+    is_chunk = None if finish else True
+    return Response([(0, reply)], count, stream, is_chunk, restates=restates, ids_option="return_logprob")
 
 
 def read_response(record: object) -> Response:
     """Raises ValueError if it is none, or malformed."""
+    if isinstance(record, dict) and "custom_id" in record and isinstance(record.get("response"), dict):
+        record = record["response"].get("body")  # a line of a batch's output
     if isinstance(record, dict):
         try:
+            if "meta_info" in record:
+                return _from_sglang(record)
             if isinstance(record.get("choices"), list):
                 return _from_openai(record)
             if "content" in record and record.keys() & {"tokens", "tokens_predicted", "stop"}:
                 return _from_llama_server(record)
             if "done" in record and record.keys() & {"response", "message"}:
                 return _from_ollama(record)
-        except (AttributeError, TypeError, KeyError, OverflowError) as error:
+        except (AttributeError, TypeError, LookupError, OverflowError) as error:
             raise ValueError("the response's choices or tokens are malformed") from error
         if "error" in record:
             raise ValueError("this is a server's error, not a reply")

@@ -10,19 +10,23 @@ MOST_OPEN = 4096
 LINGER = 256  # values for which a finished stream waits for its usage, or for another choice
 
 
-def _joined(parts: list[Reply]) -> Reply:
+def _joined(parts: list[Reply], prompt_ids: list[int] | None) -> Reply:
     listed = [part.entries for part in parts if part.entries is not None]
     named = [part.ids for part in parts if part.ids is not None]
+    calls: defaultdict[int, list[str]] = defaultdict(list)
+    for index, arguments in (call for part in parts for call in part.calls.items()):
+        calls[index].append(arguments)
     return Reply(
         is_chat=any(part.is_chat for part in parts),
         text="".join(part.text for part in parts),
         reasoning="".join(part.reasoning for part in parts),
-        calls_tools=any(part.calls_tools for part in parts),
+        calls={index: "".join(arguments) for index, arguments in calls.items()},
         entries=[entry for entries in listed for entry in entries] if listed else None,
         ids=[token for ids in named for token in ids] if named else None,
-        prompt_ids=next((part.prompt_ids for part in parts if part.prompt_ids is not None), None),
+        prompt_ids=next((part.prompt_ids for part in parts if part.prompt_ids is not None), prompt_ids),
         finish=next((part.finish for part in parts if part.finish), None),
         streamed=True,
+        counts_end=all(part.counts_end for part in parts),
     )
 
 
@@ -32,8 +36,8 @@ class Place(NamedTuple):
 
 
 class Stream:
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, place: Place, first: Response) -> None:
+        self.place, self._first = place, first
         self.doubt: str | None = None
         """Why its chunks may not be those of one whole reply."""
         self._parts: defaultdict[int, list[Reply]] = defaultdict(list)
@@ -55,17 +59,16 @@ class Stream:
         if chunk.counts_up and chunk.count and chunk.count <= (self._count or 0):
             self.doubt = "the chunks of several streams are mixed, and have no id to tell them apart"
         self._count = self._count if chunk.count is None else chunk.count
+        if chunk.restates:
+            self._parts.clear()
         for index, reply in chunk.replies:
             self._parts[index].append(reply)
             if reply.finish:
                 self._finished.add(index)
 
     def whole(self) -> Response:
-        replies = [(index, _joined(parts)) for index, parts in sorted(self._parts.items())]
-        prompts = [reply.prompt_ids for _, reply in replies if reply.is_chat and reply.prompt_ids]
-        for _, reply in replies if prompts else ():  # only a chat's first chunk has them
-            reply.prompt_ids = prompts[0]
-        return Response(replies, self._count if self.is_finished else None)
+        replies = [(at, _joined(parts, self._first.prompt_ids)) for at, parts in sorted(self._parts.items())]
+        return Response(replies, self._count, ids_option=self._first.ids_option)
 
 
 class Streams:
@@ -87,7 +90,7 @@ class Streams:
             oldest = self._close(next(iter(self._open)))
             oldest.doubt = f"more than {MOST_OPEN:,} streams were open at once"
             yield oldest
-        self._open[chunk.stream] = Stream(place)
+        self._open[chunk.stream] = Stream(place, chunk)
         yield from self.add(chunk)
 
     def add(self, chunk: Response) -> Iterator[Stream]:

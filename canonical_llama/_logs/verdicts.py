@@ -41,7 +41,7 @@ class _Reader:
             elif isinstance(record, Unreadable):
                 yield self._new_place(line), record
             elif holds_ids(record):
-                yield self._new_place(line), _attempt(partial(self._judge.judge, record))
+                yield self._new_place(line), _attempt(partial(self._judge.judge_ids, record))
             else:
                 yield from self._of_response(line, record)
         yield from self._of_streams(self._streams.end_all())
@@ -66,7 +66,7 @@ class _Reader:
     def _of_streams(self, streams: Iterable[Stream]) -> Iterator[Result]:
         for stream in streams:
             if stream.doubt:
-                yield stream.place, (Audit(None, cause=stream.doubt), 0)
+                yield stream.place, Verdict(Audit(None, cause=stream.doubt))
             else:
                 yield stream.place, _attempt(partial(self._judge.judge_response, stream.whole()))
 

@@ -41,7 +41,7 @@ def verdicts_on(vocab, log):
     return [
         cl.Audit(None, cause=f"bad line {place.line}: {result.reason}")
         if isinstance(result, Unreadable)
-        else result[0]
+        else result.audit
         for place, result in results
     ]
 
@@ -83,12 +83,13 @@ def llama_server(program, model):
 def sample(server, count, seed=0):
     """Yields each reply's form, its body and its true ids, which the same seed gives on `/completion`."""
     rng = random.Random(seed)
-    for number in range(count):
-        route, stream = FORMS[number % len(FORMS)]
-        prompt = rng.choice(PROMPTS)
-        settings = {"seed": number, "max_tokens": rng.randint(4, 12), "temperature": 1.2, "top_k": 40}
-        # A first request fills the cache, so that the next two do the very same arithmetic.
-        server.true_ids(route, prompt, max_tokens=1)
+    cases = [(n, *FORMS[n % len(FORMS)], rng.choice(PROMPTS), rng.randint(4, 12)) for n in range(count)]
+    cached = None
+    for number, route, stream, prompt, most in sorted(cases, key=lambda case: (case[3], case[1] == "chat")):
+        settings = {"seed": number, "max_tokens": most, "temperature": 1.2, "top_k": 40}
+        if cached != (prompt, route == "chat"):  # so that the next two requests do the very same arithmetic
+            server.true_ids(route, prompt, max_tokens=1)
+            cached = prompt, route == "chat"
         ids = server.true_ids(route, prompt, **settings)
         try:
             body = server.ask(route, prompt, stream=stream, **settings)
