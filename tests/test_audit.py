@@ -5,6 +5,7 @@ import random
 
 import pytest
 from common import assets
+from common.replies import verdicts_on
 from support.command import run
 from support.loading import real_vocabulary
 from support.tokenizer import awkward_text
@@ -12,6 +13,7 @@ from support.tokenizer import awkward_text
 import canonical_llama as cl
 from canonical_llama._logs import lines as log_lines
 from canonical_llama._logs.records import Judge
+from canonical_llama._logs.replies import read_response
 
 
 def test_a_split_is_located_and_counted():
@@ -61,21 +63,20 @@ def chat_response(*pieces):
         ({"choices": [{"text": "in.", "logprobs": None}]}, None),
         (
             {"choices": [{"text": "iner", "logprobs": {"tokens": ["in", "er"]}}]},
-            True,
-        ),  # after a healed " Berl"
+            None,
+        ),  # a split, unless it came after a healed " Berl"
     ],
 )
 def test_responses(record, expected):
-    verdict, _ = Judge(real_vocabulary("gpt-2")[0]).judge(record)
+    (verdict,) = verdicts_on(real_vocabulary("gpt-2")[0], json.dumps(record).encode())
     assert verdict.canonical is expected
     assert expected or verdict.cause
 
 
 def test_the_worst_of_several_choices_is_shown():
     short, split = chat_response(b"a", b"\n", b"\n"), chat_response(b"a", b" west", b"ern")
-    verdict, count = Judge(real_vocabulary("gpt-2")[0]).judge(
-        {"choices": short["choices"] + split["choices"]}
-    )
+    response = read_response({"choices": short["choices"] + split["choices"]})
+    verdict, count, _ = Judge(real_vocabulary("gpt-2")[0]).judge_response(response)
     assert (verdict.cause, verdict.excess_tokens, count) == ("split", 2, 6)
 
 

@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 from common import assets
 from common.assets import open_llama
-from common.replies import FORMS, llama_server, sample, verdicts_on
+from common.replies import FORMS, llama_server, verdicts_on
 from support.command import run
 from support.loading import real_vocabulary, script
 from support.programs import llama_program
@@ -92,6 +92,9 @@ def test_llama_server(server, smol, smollm, route, stream, pieces, most, canonic
     body = server.ask(route, "Hi", stream=stream, max_tokens=most, **forcing(smollm.oracle, ids))
     (verdict,) = verdicts_on(smol, body)
     truth = cl.audit(smol, ids[:most])
+    if most < len(ids) and (stream or route == "chat"):  # only the count tells of the last character
+        assert verdict.cause.startswith("the server counts 5 tokens, but lists only 4;")
+        return
     assert (verdict.canonical, verdict.cause) == (canonical, truth.cause)
     assert verdict.first_divergence == truth.first_divergence
 
@@ -110,16 +113,6 @@ def test_llama_server_is_not_accused_at_a_stop_string(server, smol, smollm, rout
     for stop in ("User", "ree", "two or", "User: four"):
         body = server.ask(route, "Hi", stream=stream, stop=[stop], **forced)
         assert [verdict.canonical for verdict in verdicts_on(smol, body)] in ([True], [None]), stop
-
-
-def test_a_sample_of_llama_servers_replies(server, smol):
-    """scripts/audit_llama_server.py takes a thousand."""
-    found = [(verdicts_on(smol, body)[0], cl.audit(smol, ids)) for _, body, ids in sample(server, 12)]
-    known = [
-        (verdict.canonical, truth.canonical) for verdict, truth in found if verdict.canonical is not None
-    ]
-    assert len(known) >= 10
-    assert all(verdict == truth for verdict, truth in known), found
 
 
 # ---- Its way of listing, on other vocabularies and on wrong splits ----
@@ -150,7 +143,8 @@ def test_tokens_that_are_left_out_never_change_the_verdict(name):
         ids = ids[: rng.choice([None, None, -1])]
         (verdict,) = verdicts_on(vocab, lines(as_llama_server_lists(host, ids)))
         assert verdict.canonical in (None, cl.audit(vocab, ids).canonical), ids
-        known.append(verdict.canonical is not None)
+        if cl.audit(vocab, ids).canonical:
+            known.append(verdict.canonical is not None)
     assert sum(known) > 0.9 * len(known)
 
 
@@ -211,7 +205,8 @@ def test_parts_of_characters(name, listing):
         records = [completion(text, listed)]
         if listing is not incremental:  # these servers take the bytes from the string
             records.append(chat(text, list(map(entry, listed))))
-        assert judged(lines(*records), name) == [True] * len(records), (text, listed)
+        expected = True if [each.encode() for each in listed] == pieces else None
+        assert judged(lines(*records), name) == [expected] * len(records), (text, listed)
     for pieces in [[b"a", b"\xc3", b"\xa9"], [b"a", b" ", b"\xc3", b"\xa9", b" b"]]:
         assert not cl.audit(vocab, host.ids(*pieces)).canonical
         text = b"".join(pieces).decode()
@@ -238,7 +233,7 @@ def test_our_own_replies_in_process(smollm_with_logits, smol):
             logits_processor=script(*ids),
         )
     assert reply["choices"][0]["message"]["content"] == "İstanbul ü 龘"
-    assert [verdict.canonical for verdict in verdicts_on(smol, lines(reply))] == [True]
+    assert [verdict.canonical for verdict in verdicts_on(smol, lines(reply))] == [None]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -248,7 +243,7 @@ def test_our_own_completion_in_process(stream):
         reply = llm([50256], logprobs=1, max_tokens=4, logits_processor=script(*ids), stream=stream)
         log = lines(*reply) if stream else lines(reply)
     assert b'"\\u00fc"' in log
-    assert judged(log) == [True]
+    assert judged(log) == [None]  # a split into ` ` and `ü` would look the same
 
 
 # ---- What is not listed is not passed ----
@@ -297,6 +292,96 @@ def test_prompt_ids_show_a_seam():
     assert verdicts_on(real_vocabulary("gpt-2")[0], lines(record))[0].cause == "seam"
 
 
+def test_usage_is_for_all_choices():
+    choice = {"text": "a", "token_ids": [64], "finish_reason": "length"}
+    choices = [{**choice, "index": 0}, {**choice, "index": 1}]
+    log = lines(*({"choices": choices, "usage": {"completion_tokens": count}} for count in (2, 3, 10000)))
+    fair, padded, far = verdicts_on(real_vocabulary("gpt-2")[0], log)
+    assert (fair.canonical, padded.canonical, far.canonical) == (True, None, None)
+    assert far.cause.startswith("the server counts 10,000 tokens, but lists only 2; ask the server for")
+
+
+@pytest.mark.parametrize(
+    ("written", "arguments", "canonical"),
+    [
+        ('{"city": "Oslo"}', ['{"city": "Oslo"}'], True),
+        ('<call>{"name": "f", "arguments": {"city": "Oslo"}}</call>', ['{"city":"Oslo"}'], True),
+        ('{"city": "Oslo"}', [{"city": "Oslo"}], True),
+        ('{"city', ['{"city": "Oslo"}'], None),
+        ('{"city": "Oslo"}', ['{"city": "Bergen"}'], None),
+        ('{"city": "Oslo"}', ['{"city": "Oslo"}'] * 2, None),
+    ],
+)
+def test_tokens_must_write_the_arguments_of_calls(written, arguments, canonical):
+    host = real_vocabulary("gpt-2")[1]
+    message = {"tool_calls": [{"function": {"name": "f", "arguments": each}} for each in arguments]}
+    entries = [entry(host.pieces[token]) for token in host.encode(written)]
+    assert judged(lines(chat(None, entries, "tool_calls", message=message))) == [canonical]
+
+
+def test_a_streamed_calls_arguments_are_joined():
+    def chunk(piece, listed):
+        delta = {"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}
+        return {"id": "s", "choices": [{"delta": delta, "logprobs": {"content": list(map(entry, listed))}}]}
+
+    end = {"id": "s", "choices": [{"delta": {}, "finish_reason": "tool_calls"}]}
+    assert judged(lines(chunk("[", ["["]), chunk("1]", ["1", "]"]), end)) == [True]
+    assert judged(lines(chunk("[", ["["]), chunk("1]", ["1"]), end)) == [None]
+
+
+def test_a_split_at_the_opening_is_not_taken_for_healing():
+    assert judged(lines(chat("do", [entry("d"), entry("o")]), completion("do", ["d", "o"]))) == [None, None]
+    assert judged(lines(completion("do western", ["d", "o", " west", "ern"]))) == [False]
+
+
+def test_bytes_made_from_the_text_accuse_nobody():
+    assert judged(lines(chat("The über", list(map(entry, ["The", " ", "ü", "ber"]))))) == [None]
+
+
+def sglang(text, ids, count, finish=None):
+    reason = finish and {"type": finish}
+    return {
+        "text": text,
+        "output_ids": ids,
+        "meta_info": {"id": "r", "finish_reason": reason, "completion_tokens": count},
+    }
+
+
+@pytest.mark.parametrize(("ids", "canonical"), [([1169, 8830], True), ([1169, 7421, 1142], False)])
+def test_sglang(ids, canonical):
+    text, size = "the western", len(ids)
+    whole = sglang(text, ids, size, "length")
+    with_logprobs = {
+        "text": text,
+        "meta_info": {**whole["meta_info"], "output_token_logprobs": [[-1, t, None] for t in ids]},
+    }
+    for log in (
+        lines(whole),
+        lines([whole]),
+        lines(with_logprobs),
+        lines(sglang(text, [7421, 1142, *ids, 50256], size + 1, "stop")),  # after the prompt's last ids
+        lines(sglang("the", ids[:1], 1), whole, prefix="data: "),
+        lines(sglang("the", ids[:1], 1), sglang(" western", ids[1:], size, "length"), prefix="data: "),
+    ):
+        assert judged(log) == [canonical]
+    assert judged(lines(sglang(text, ids, size + 1, "length"), sglang("the", ids[:1], 1))) == [None, None]
+
+
+def test_a_batchs_lines_are_judged_by_the_reply_inside():
+    def line(status, body, error=None):
+        response = status and {"status_code": status, "request_id": "r", "body": body}
+        return {"id": "batch_req_1", "custom_id": "a", "response": response, "error": error}
+
+    error = {"code": "invalid_request", "message": "no"}
+    replies = [line(200, completion(" western", pieces)) for pieces in ([" western"], [" west", "ern"])]
+    log = lines(*replies, line(400, {"error": error}), line(None, None, error))
+    whole, split, *failed = verdicts_on(real_vocabulary("gpt-2")[0], log)
+    assert (whole.canonical, split.cause) == (True, "split")
+    assert [each.cause for each in failed] == [
+        f"bad line {n}: this is a server's error, not a reply" for n in (3, 4)
+    ]
+
+
 # ---- Streams ----
 
 SPLIT, WHOLE = chunks("a", "the", " west", "ern"), chunks("b", "the", " western", " world")
@@ -311,6 +396,24 @@ def test_streams_are_joined(prefix):
     ]
     assert judged(lines(*mixed, prefix=prefix)) == [False, True]
     assert judged(lines(*SPLIT[:3], [64], *SPLIT[3:-1], prefix=prefix)) == [False, True]
+
+
+def test_a_cut_stream_is_unknown_unless_it_is_split_already():
+    assert judged(lines(*WHOLE[:-1], *SPLIT[:-1])) == [None, False]
+    assert judged(lines(*WHOLE, *chunks("b", "the", index=1)[:-1])) == [None]
+
+
+def test_each_choice_is_judged_after_its_own_prompt():
+    def chunk(index, text, ids, prompt):
+        own = {"index": index, "token_ids": ids, "prompt_token_ids": prompt, "finish_reason": "length"}
+        return {"id": "n", "prompt_token_ids": prompt, "choices": [{"delta": {"content": text}, **own}]}
+
+    first = chunk(0, "ern", [8830], [1169])  # healed, from a prompt that ends with " west"
+    assert judged(lines(first, chunk(1, " side", [1735], [1169, 7421]))) == [True]
+    assert judged(lines(first, chunk(1, "ern", [1142], [1169, 7421]))) == [False]
+    assert judged(lines(chunk(0, " side", [1735], [1169, 7421]), chunk(1, "ern", [1142], [1169, 198]))) == [
+        True
+    ]
 
 
 def test_streams_of_other_shapes():
@@ -353,7 +456,7 @@ def test_memory_does_not_grow_with_the_log():
         finally:
             tracemalloc.stop()
 
-    judge.judge(chat("a", [entry("a")]))
+    peak(1)  # builds the tables
     assert peak(2000) < peak(200) + 100_000
 
 
@@ -422,3 +525,12 @@ def test_a_file_that_cannot_be_audited_gets_one_message(tmp_path, data, cause):
     result = audit_of(tmp_path, data)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert cause in result.stderr
+
+
+def test_the_summary_counts_what_was_billed(tmp_path):
+    split = chat("the western", [entry("the"), entry(" west"), entry("ern")], count=3)
+    result = audit_of(tmp_path, lines(split, chat("a", [entry("a")], count=50), [64]))
+    assert result.stderr.endswith(
+        "; 53 tokens billed, 5 checked, +1 in excess; no usage in 1 of the records\n"
+    )
+    assert [json.loads(line)["billed"] for line in result.stdout.splitlines()] == [3, 50, None]
