@@ -8,7 +8,7 @@ from llama_cpp import LlamaGrammar
 from support.loading import cached, kinds, script, text_of
 
 import canonical_llama as cl
-from canonical_llama._native.grammars import join_surrogates
+from canonical_llama._grammars.gbnf import join_surrogates
 
 DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
 

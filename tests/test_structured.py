@@ -19,7 +19,7 @@ from support.sampling import expected_distribution, fit
 import canonical_llama as cl
 from canonical_llama._generation import run
 from canonical_llama._generation.sequence import Sequence
-from canonical_llama._native.host import Engine
+from canonical_llama._grammars import gbnf
 from canonical_llama._native.library import ffi
 
 FLAG, DIGIT = {"type": "boolean"}, {"enum": [1, 22, 333]}
@@ -151,7 +151,7 @@ def test_forced_text_has_the_models_logprobs():
     "rules", ['root ::= [a-c] [a-z ]* "."', 'root ::= "western" | "wet" | [0-3] [0-9]? | "éa"']
 )
 def test_the_lazy_grammar_draws_from_the_masked_distribution(tiny, rules, settings):
-    grammar = Engine(tiny).grammar_chain(llama_cpp.LlamaGrammar.from_string(rules, verbose=False))
+    grammar = gbnf.started(llama_cpp.LlamaGrammar.from_string(rules, verbose=False), tiny.model, [])
     logits = np.random.default_rng(0).normal(0, 2, tiny.n_vocab()).astype(np.float32)
     masked = candidates(logits)
     llama_cpp.llama_sampler_apply(grammar[0].pointer, ctypes.byref(as_array(masked)))

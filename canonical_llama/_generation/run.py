@@ -15,7 +15,7 @@ from canonical_llama._generation.report import Log
 from canonical_llama._generation.sequence import Sequence, listed
 from canonical_llama._generation.settings import Options, Sampling
 from canonical_llama._generation.steering import Steering
-from canonical_llama._native.host import Candidates, Chain
+from canonical_llama._grammars.grammar import started
 from canonical_llama._native.library import Pointer, ffi, lib
 
 _RANDOM_SEED = 2**32 - 1
@@ -38,17 +38,6 @@ class Run:
         self.unchanged = 0  # leading ids that have stood since the caller last set this
         self.held = sys.maxsize  # the caller may still cut the output back to here
 
-    def _grammar_after(self, output: Tokens[int]) -> tuple[Chain, bytes] | None:
-        if self._sampling.grammar is None:
-            return None
-        chain, rules = self.engine.grammar_chain(self._sampling.grammar)
-        for token in output:
-            chain.apply(candidate := Candidates([token], 0))
-            if candidate.logits[0] < 0:  # accepting it would abort the process
-                raise ValueError("the grammar cannot resume after these tokens")
-            chain.accept(token)
-        return chain, rules
-
     def begin(
         self,
         prompt: list[int],
@@ -59,7 +48,7 @@ class Run:
         **settings: Any,
     ) -> None:
         """Start a sequence, or go on in a new one. `output` is what grammar and penalties have seen."""
-        engine, options = self.engine, self.options
+        engine, options, grammar = self.engine, self.options, self._sampling.grammar
         self._steering = steering = Steering(engine, self.tables, self._sampling, output)
         if options.boundary == "free" and not self.log.sequence:
             settings = {"position": Position(self.tables, options.flags), **settings}
@@ -69,7 +58,7 @@ class Run:
             mode or options.mode,
             {**self._sampling.selection(), "flags": options.flags, "seed": self._seed},
             banned=steering.banned,
-            grammar=self._grammar_after(output),
+            grammar=grammar and started(grammar, self.tables, engine.llm.model, output),
             fixed=self.context.earliest_reachable(prompt),
             forces=not steering.needs_every_row,
             guesses=not (steering.needs_every_row or engine.is_recurrent),

@@ -12,7 +12,6 @@ from llama_cpp import Llama, _internals
 
 from canonical_llama._native import compat
 from canonical_llama._native.compat import api, refuse_host
-from canonical_llama._native.grammars import join_surrogates
 from canonical_llama._native.library import Pointer, ffi, lib
 from canonical_llama._native.loading import pointer_to
 
@@ -196,15 +195,6 @@ class Engine:
             batch = ids[at : at + batch_size]
             self.evaluate(batch, range(len(batch)))
             yield from map(self.logits, range(len(batch)))
-
-    def grammar_chain(self, grammar: Any) -> tuple[Chain, bytes]:
-        """A chain of the grammar alone, and its rules."""
-        vocab = api.llama_model_get_vocab(self.llm.model)
-        rules = join_surrogates(grammar._grammar).encode()
-        sampler = api.llama_sampler_init_grammar(vocab, rules, grammar._root.encode())
-        if not sampler:
-            raise ValueError("llama.cpp cannot parse the grammar")
-        return Chain().add(sampler), rules
 
     def use_device(self, chain: Chain | None) -> bool:
         """Have the next batches sampled on the device by `chain`, or by nothing."""
