@@ -72,6 +72,12 @@ def test_chat_reports_the_cache_and_drops_old_turns():
     assert "were lost, since turns were dropped" in result.stderr
 
 
+def test_chat_answers_help_itself():
+    result = run("chat", "-m", files.tiny_model("gpt-2"), stdin="/help\n/exit\nHello")
+    assert result.stdout.startswith("/help shows this.")
+    assert "generated" not in result.stderr
+
+
 def test_chat_says_when_the_template_is_the_cause(tmp_path):
     """This one leaves out earlier replies, as those of reasoning models leave out the reasoning."""
     template = "{% for m in messages %}{% if m.role == 'user' %}Q: {{ m.content }} A:{% endif %}{% endfor %}"

@@ -16,13 +16,17 @@ from canonical_llama._native.host import Engine
 
 _Message = dict[str, str]
 
+_HELP = "/help shows this. /exit or Ctrl-D leaves, and Ctrl-C stops a reply. Other lines go to the model."
+
 
 def _questions() -> Iterator[str]:
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  (gives input() line editing)
     with contextlib.suppress(EOFError):
         while (line := input("> " if sys.stdin.isatty() else "").strip()) not in ("/exit", "/quit"):
-            if line:
+            if line in ("/help", "/?"):
+                print(_HELP, flush=True)
+            elif line:
                 yield line
 
 
@@ -83,7 +87,7 @@ def chat(
     ctx: options.Ctx = None,
     threads: options.Threads = None,
 ) -> None:
-    """Chat, and see how much of each turn came from the cache. Ctrl-C stops a reply; Ctrl-D leaves.
+    """Chat, and see how much of each turn came from the cache. /help lists the keys.
 
     Example: canonical-llama chat --system "Answer in German." --ctx 1024
     """

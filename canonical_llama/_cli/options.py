@@ -1,6 +1,7 @@
 """The options that commands share, and opening a model with them."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
@@ -21,7 +22,7 @@ class ModeChoice(str, Enum):
     observe = "observe"
 
 
-_MODEL_HELP = "A GGUF file, or owner/repository/file.gguf on Hugging Face."
+_MODEL_HELP = "A GGUF file, or owner/repository:QUANT or owner/repository/file.gguf on Hugging Face."
 
 Model = Annotated[
     str | None, typer.Option("--model", "-m", help=_MODEL_HELP, show_default="SmolLM2-135M-Instruct")
@@ -53,6 +54,11 @@ RepeatPenalty = Annotated[float, typer.Option(min=0.01, help="1 is off.")]
 
 def context_size(path: Path, wanted: int | None) -> int:
     return wanted or min(loading.trained_context(path) or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+
+
+def even_threads(wanted: int | None) -> int:
+    """For a fair race. By default the host gives a pass of one token half the cores, and a longer one all."""
+    return wanted or max((os.cpu_count() or 1) // 2, 1)
 
 
 @contextlib.contextmanager

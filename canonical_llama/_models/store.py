@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import filelock
@@ -18,6 +18,8 @@ CONVERTIBLE = (
 )
 
 _HUB_FILE = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)[/:](.+\.gguf)")
+_HUB_QUANT = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*):([\w.-]+)")
+_NO_MODEL = re.compile(r"imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-")  # what llama.cpp takes for companions
 _SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 
 
@@ -47,18 +49,58 @@ def _download(repository: str, name: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, name))
     except Exception as error:  # what it raises depends on the version and its HTTP library
-        cause = str(error).strip().partition("\n")[0]
-        raise OSError(f"cannot download {name} from {repository} on Hugging Face: {cause}") from error
+        raise _hub_failure(f"download {name} from {repository}", error) from error
+
+
+def _hub_failure(action: str, error: Exception) -> OSError:
+    cause = str(error).strip().partition("\n")[0]
+    return OSError(f"cannot {action} on Hugging Face: {cause}")
+
+
+def _with_quant(names: Iterable[str], quant: str) -> str | None:
+    """As in llama.cpp, it is the first model with that word in its path, so F16 does not find BF16."""
+    word = re.compile(rf"(^|[-./]){re.escape(quant)}[.-]", re.IGNORECASE)
+    models = (name for name in names if name.endswith(".gguf") and not _NO_MODEL.search(Path(name).name))
+    return next(filter(word.search, models), None)
+
+
+def _cached_with_quant(repository: str, quant: str) -> Path | None:
+    """From any revision that has all of it, since a later download may have moved the branch."""
+    from huggingface_hub import constants
+
+    folder = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
+    for revision in sorted(folder.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime):
+        names = sorted(path.relative_to(revision).as_posix() for path in revision.rglob("*.gguf"))
+        if (name := _with_quant(names, quant)) and all((revision / each).exists() for each in _shards(name)):
+            return revision / _shards(name)[0]
+    return None
+
+
+def _file_for_quant(repository: str, quant: str) -> str:
+    import huggingface_hub
+
+    try:
+        names = huggingface_hub.list_repo_files(repository)
+    except Exception as error:
+        raise _hub_failure(f"list the files of {repository}", error) from error
+    if name := _with_quant(names, quant):
+        return name
+    others = ", ".join(name for name in names if name.endswith(".gguf")) or "none"
+    raise FileNotFoundError(f"{repository} has no GGUF file for {quant}; it has {others}")
+
+
+def _shards(name: str) -> list[str]:
+    split = _SHARD.fullmatch(name)
+    if not split or not int(split[2]):
+        return [name]
+    return [f"{split[1]}-{number:05}-of-{split[2]}.gguf" for number in range(1, int(split[2]) + 1)]
 
 
 def _download_model(repository: str, name: str) -> Path:
     """For a split model, whichever shard is named, all are fetched and the first is returned."""
-    split = _SHARD.fullmatch(name)
-    if not split or not int(split[2]):
-        return _download(repository, name)
-    shards = [f"{split[1]}-{number:05}-of-{split[2]}.gguf" for number in range(1, int(split[2]) + 1)]
+    shards = _shards(name)
     paths = [_download(repository, shard) for shard in shards]
-    if len({path.parent for path in paths}) > 1:  # some were cached from an older revision
+    if len(paths) > 1 and len({path.parent for path in paths}) > 1:  # some were cached from an older revision
         paths = [_download(repository, shard) for shard in shards]
     return paths[0]
 
@@ -74,7 +116,7 @@ def converted(repository: str, folder: Path) -> Path:
 
 
 def resolve(model: str | None) -> Path:
-    """A path, `owner/repository/file.gguf`, one of CONVERTIBLE, or None for the default."""
+    """A path, a file or quantization on Hugging Face, one of CONVERTIBLE, or None for the default."""
     model = DEFAULT_MODEL if model is None else model
     path = Path(model).expanduser()
     if path.exists():
@@ -84,8 +126,12 @@ def resolve(model: str | None) -> Path:
     hub_file = _HUB_FILE.fullmatch(model)
     if hub_file and not path.parent.exists():
         return _download_model(*hub_file.groups())
+    if not hub_file and (tagged := _HUB_QUANT.fullmatch(model)):
+        repository, quant = tagged.groups()
+        cached = _cached_with_quant(repository, quant)
+        return cached or _download_model(repository, _file_for_quant(repository, quant))
     raise FileNotFoundError(
-        f"there is no file {model}; give a GGUF path, owner/repository/file.gguf "
+        f"there is no file {model}; give a GGUF path, owner/repository:QUANT, owner/repository/file.gguf "
         f"or one of {', '.join(CONVERTIBLE)}"
     )
 
