@@ -128,9 +128,9 @@ def test_typical_sampling_keeps_about_what_stock_keeps(noisy, noisy_stock):
 def test_a_reasoning_budget_is_not_taken_for_a_grammar(noisy):
     budget = {"tokens": 0, "start_tag": " west", "message": "ern", "end_tag": "."}
     request = {f"reasoning_budget_{key}": value for key, value in budget.items()}
-    reply = noisy.post("/completion", prompt=" west", generation_prompt=" west", n_predict=2, **request)
-    assert reply["content"] == "ern."
-    assert lapses(noisy)[-1].startswith("not canonical at position 1 (output token 0): forced")
+    reply = noisy.post("/completion", prompt="The", n_predict=3, logit_bias=[[" west", 100]], **request)
+    assert reply["content"] == " western."
+    assert lapses(noisy)[-1].startswith("not canonical at position 2 (output token 1): forced")
 
 
 def test_any_version_has_parallel_slots_streams_and_clients_that_hang_up(noisy):
