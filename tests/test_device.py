@@ -4,12 +4,13 @@ from itertools import zip_longest
 
 import numpy as np
 import pytest
-from common.chains import UNTRUNCATED
+from common.chains import UNTRUNCATED, last_logits
 from common.prompts import CAPITALS, FOREIGN
 from support.loading import kinds, script, streamed, text_of
 from support.sampling import expected_distribution, fit
 
 import canonical_llama as cl
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation import device
@@ -31,13 +32,13 @@ def test_draws_follow_the_restricted_distribution(smollm, monkeypatch, leading, 
     prompt = smollm.oracle.encode(CAPITALS) + smollm.oracle.ids(" h", "an")
     smollm.reset()
     smollm.eval(prompt)
-    logits = engine.logits().copy()
+    logits = last_logits(smollm)
     start = Sequence.new(tables, prompt, "sample", full, heals=False)
     sampler = device.Device(engine, tables, full["temperature"])
-    draws = []
+    draws, cache = [], OwnCache(engine)
     try:
-        assert sampler.install()
-        engine.trim(len(prompt) - 1)
+        assert sampler.install(cache)
+        cache.rewind(0, len(prompt) - 1)
         smollm.eval(prompt[-1:])
         for stream in range(2500):
             sequence = start.clone()
@@ -45,7 +46,7 @@ def test_draws_follow_the_restricted_distribution(smollm, monkeypatch, leading, 
             sampler.read(sequence)
             draws.append(sequence.step.drawn[len(prompt)])
     finally:
-        sampler.remove()
+        cache.use_device(None)
     position = Position(tables)
     position.feed(prompt)
     allowed = position.mask()
@@ -76,7 +77,7 @@ def test_the_host_gets_its_logits_back_after_an_abandoned_stream(smollm):
         next(stream)
     smollm.reset()
     assert text_of(smollm(FOREIGN[0], max_tokens=8, temperature=0)) == stock
-    assert np.isfinite(host.Engine(smollm).logits()).all()
+    assert np.isfinite(last_logits(smollm)).all()
     assert list(stream)
 
 

@@ -64,8 +64,8 @@ def test_a_llama_that_lacks_a_name(tiny, monkeypatch, name):
 
 def test_a_server_that_lacks_a_name(monkeypatch):
     compat.check_server()
-    monkeypatch.delattr("llama_cpp.server.app.llama_outer_lock")
-    with pytest.raises(RuntimeError, match="not supported: its server has no llama_outer_lock"):
+    monkeypatch.delattr("llama_cpp.server.model.LlamaProxy")
+    with pytest.raises(RuntimeError, match="not supported: its server has no LlamaProxy"):
         compat.check_server()
 
 
@@ -146,5 +146,5 @@ def test_every_private_name_of_the_host_is_checked():
         if name not in ours or f"self.{name} " in host_text
     }
     lists = [value for name, value in vars(compat).items() if name.endswith("_NAMES")]
-    assert {"_batch", "_requires_eval", "llama_log_set", "get_llama_proxy"} <= used
+    assert {"_batch", "_requires_eval", "llama_log_set"} <= used
     assert used - set(" ".join(lists).replace(".", " ").split()) == set()

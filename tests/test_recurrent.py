@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from common.chains import UNTRUNCATED
+from common.chains import UNTRUNCATED, last_logits
 from support.loading import batches_of, cached, kinds, script, text_of
 
 import canonical_llama as cl
-from canonical_llama._generation.attach import hooks_of
-from canonical_llama._native.host import Engine
 
 PROMPT = "One day, long after the rain had stopped and the river had gone down, we walked to the"
 
@@ -22,10 +20,10 @@ def llm(request):
 def assert_state_is_that_of_its_ids(llm):
     ids = cached(llm)
     llm.eval([262])
-    logits = Engine(llm).logits().copy()
+    logits = last_logits(llm)
     llm.reset()
     llm.eval([*ids, 262])
-    assert np.allclose(logits, Engine(llm).logits(), atol=0.05)
+    assert np.allclose(logits, last_logits(llm), atol=0.05)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -36,7 +34,7 @@ def test_split_words_are_kept_without_reading_the_prompt_again(llm, stream):
             llm.oracle.encode(PROMPT), max_tokens=60, logits_processor=script(*pieces), stream=stream
         )
         list(response)
-        assert len(hooks_of(llm)._memory.checkpoints.lengths()) <= 2
+        assert sum(map(len, handle._cache._checkpoints[0])) <= 2
     report = handle.last
     assert list(report.prompt_ids + report.ids) == llm.oracle.encode(PROMPT + " western side," * 20)
     assert not report.exceptions

@@ -7,11 +7,13 @@ from collections import Counter
 import numpy as np
 import pytest
 from common.assets import open_llama
+from common.chains import last_logits
 from support import definition, files
 from support.loading import cached, text_of
 from support.sampling import expected_distribution
 
 import canonical_llama as cl
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._native.host import Engine
 
 LENGTH = 3
@@ -23,9 +25,9 @@ def softmax(logits):
 
 
 def logits_after(llm, ids):
-    Engine(llm).trim(0)
+    OwnCache(Engine(llm)).rewind(0, 0)
     llm.eval(list(ids))
-    return Engine(llm).logits().copy()
+    return last_logits(llm)
 
 
 class Enumerated:

@@ -9,7 +9,7 @@ from common.prompts import CAPITALS, CONVERSATIONS, FOREIGN
 from support.loading import cached, kinds, script, streamed, text_of
 
 import canonical_llama as cl
-from canonical_llama._native.host import Engine
+from canonical_llama._generation.call import chat_prompt
 
 
 def stock_or(llm, mode):
@@ -49,7 +49,7 @@ def test_chat_replies_round_trip(smollm, mode):
             messages = [{"role": "user", "content": FOREIGN[seed % len(FOREIGN)]}]
             response = smollm.create_chat_completion(messages, max_tokens=14, seed=seed, **UNTRUNCATED)
             assert len(handle.last.ids) == response["usage"]["completion_tokens"]
-            assert round_trips(smollm, Engine(smollm).chat_prompt(messages), response)
+            assert round_trips(smollm, chat_prompt(smollm, messages), response)
 
 
 @pytest.mark.parametrize("mode", ["sample", "rewrite"])

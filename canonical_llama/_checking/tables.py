@@ -63,12 +63,12 @@ class Tables:
     @classmethod
     def from_engine(cls, engine: host.Engine) -> "Tables":
         """Built once for each loaded model, which is also how often it warns."""
-        tables = _BY_MODEL.get(engine.model_key)
+        tables = _BY_MODEL.get(engine.key)
         if tables is None:
             llm = engine.llm
             tables = cls(llm.model, Path(llm.model_path), (llm.kv_overrides or {}).get("tokenizer.ggml.pre"))
             engine.on_close(tables.release_model)
-            _BY_MODEL[engine.model_key] = tables
+            _BY_MODEL[engine.key] = tables
             if lib.clpy_vocab_is_mislabelled(tables.pointer, warning := ffi.new("cl_error *")):
                 message = f"{Path(llm.model_path).name}: {text_at(warning.message)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from canonical_llama._cache.pool import MOST_SLOTS
 from canonical_llama._cli import options
 from canonical_llama._models import store
 from canonical_llama._native import compat
@@ -45,37 +46,54 @@ def _located(model: dict[str, Any]) -> dict[str, Any]:
     return defaults | model | {"model": str(path), "n_ctx": size}
 
 
+def _rare(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Canonical sampling, as in attach")
+
+
 def serve(
     context: typer.Context,
     model: options.Model = None,
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
     address: Annotated[
         str | None, typer.Option("--host", help="Where to listen.", show_default=_ADDRESS)
     ] = None,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, show_default="8000")] = None,
-    mode: options.Mode = options.ModeChoice.sample,
-    boundary: Annotated[
-        BoundaryChoice, typer.Option(help="Whether the prompt's end may be respelled.")
-    ] = BoundaryChoice.auto,
-    rule: Annotated[
-        RuleChoice, typer.Option(help="strict is canonical right after every token.")
-    ] = RuleChoice.viable,
-    spelled_specials: Annotated[
-        SpecialsChoice,
-        typer.Option("--spelled-specials", "--spelled_specials", help="May pieces spell a special token?"),
-    ] = SpecialsChoice.refuse,
-    prompts: Annotated[PromptsChoice, typer.Option(help="For prompts sent as ids.")] = PromptsChoice.keep,
-    device: Annotated[bool, typer.Option("--device", help="Sample inside ggml's graph.")] = False,
+    parallel: Annotated[
+        int | None,
+        typer.Option(min=1, max=MOST_SLOTS, help="Requests at a time, which share --ctx.", show_default="4"),
+    ] = None,
+    ctx: options.Ctx = None,
+    api_key: Annotated[
+        str | None, typer.Option("--api_key", "--api-key", help="The key that clients must send.")
+    ] = None,
+    mode: Annotated[
+        options.ModeChoice | None,
+        typer.Option(
+            help="sample masks tokens, rewrite keeps the model's text, observe only reports.",
+            show_default="sample; rewrite on /infill and /completion",
+        ),
+    ] = None,
     gpu_layers: Annotated[
         int | None, typer.Option(min=-1, help="Layers to offload; -1 is all.", show_default="-1")
     ] = None,
-    ctx: options.Ctx = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Threads, for prompts and replies.")] = None,
+    boundary: Annotated[
+        BoundaryChoice, _rare(help="Whether the prompt's end may be respelled.")
+    ] = BoundaryChoice.auto,
+    rule: Annotated[
+        RuleChoice, _rare(help="strict is canonical right after every token.")
+    ] = RuleChoice.viable,
+    spelled_specials: Annotated[
+        SpecialsChoice,
+        _rare("--spelled-specials", "--spelled_specials", help="May pieces spell a special token?"),
+    ] = SpecialsChoice.refuse,
+    prompts: Annotated[PromptsChoice, _rare(help="For prompts sent as ids.")] = PromptsChoice.keep,
+    device: Annotated[bool, _rare("--device", help="Sample inside ggml's graph.")] = False,
 ) -> None:
-    """Run an OpenAI-compatible server with canonical sampling.
+    """Run a server for OpenAI's clients and for editors, with canonical sampling.
 
-    It also takes the options of llama-cpp-python's server, such as --api_key and --config_file.
+    It also takes the options of llama-cpp-python's server, such as --chat_format and --config_file.
 
-    Example: canonical-llama serve -m model.gguf --port 8080 --mode rewrite --threads 4
+    Example: canonical-llama serve -m model.gguf --port 8080 --parallel 8 --mode rewrite
     """
     compat.check_supported()
     try:
@@ -88,6 +106,8 @@ def serve(
         "--host": {"host": address},
         "--port": {"port": port},
         "--gpu-layers": {"n_gpu_layers": gpu_layers},
+        "--parallel": {"parallel": parallel},
+        "--api_key": {"api_key": api_key},
         "--ctx": {"n_ctx": ctx},
         "--threads": {"n_threads": threads, "n_threads_batch": threads},
     }
@@ -97,12 +117,14 @@ def serve(
         flags = {"host": _ADDRESS} | flags
     server_values, model_values = settings.overlay(flags)
     server = settings.server(server_values)
+    if mode:
+        server.follow_mode(mode.value)
     models = [
         settings.model(_located(values) if "model" in flags or "model" not in values else values)
         for values in model_values
     ]
     choices: dict[str, Enum] = {
-        "mode": mode,
+        "mode": mode or options.ModeChoice.sample,
         "boundary": boundary,
         "rule": rule,
         "spelled_specials": spelled_specials,

@@ -1,12 +1,14 @@
-"""Logprobs in the host's format, lined up with the returned text."""
+"""The model's own logprobs for a sequence's final tokens. Rows of logits are kept only until then."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from canonical_llama._cache.cache import Cache, Rows
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native.host import Logits
+from canonical_llama._native.library import Pointer
 
 
 def log_sum(values: npt.NDArray[np.floating[Any]]) -> float:
@@ -30,37 +32,72 @@ class TokenText(str):
         return result
 
 
-def empty_logprobs() -> dict[str, list[Any]]:
-    return {"tokens": [], "text_offset": [], "token_logprobs": [], "top_logprobs": []}
+class Scored(NamedTuple):
+    token: int
+    logprob: float
+    leading: list[tuple[int, bytes, float]]  # tokens, the text that each would add, and its logprob
+
+    def labelled(self, text: TokenText) -> dict[str, float]:
+        """The leading tokens and this one, whose text is given, as the host lists them."""
+        labels: dict[str, float] = {}
+        for token, data, logprob in self.leading:
+            label = text if token == self.token else TokenText.of(data.decode(errors="ignore"), data)
+            labels.setdefault(label, logprob)
+        return labels | {text: self.logprob}
 
 
-def without_bytes(logprobs: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """With plain strings, which any serializer takes."""
-    tops = [top and {str(text): value for text, value in top.items()} for top in logprobs["top_logprobs"]]
-    return {**logprobs, "tokens": list(map(str, logprobs["tokens"])), "top_logprobs": tops}
+class Logprobs:
+    def __init__(self, cache: Cache, tables: Tables, step: Pointer, top: int, first: int) -> None:
+        """It scores the ids from the index `first` on."""
+        self._model, self._kept, self._tables, self._step = cache.model, cache.kept_logits, tables, step
+        self._top, self._rows = top, dict[int, Logits]()
+        self._known = first - 1  # positions before this have their rows
+        self.scored: dict[int, Scored] = {}
+        self.count = first  # ids before this have been scored
 
+    def rows_wanted(self, length: int) -> range:
+        return range(self._known, length if self._kept is None else 0)
 
-def add_logprob(
-    logprobs: dict[str, list[Any]],
-    tables: Tables,
-    top: int,
-    token: int,
-    text: TokenText,
-    offset: int,
-    logits: Logits | None,
-) -> None:
-    """`logits` are those that predicted the token, if anything did."""
-    own = None
-    leading: dict[str, float] | None = None
-    if logits is not None:
-        values = log_softmax(logits)
-        count = max(0, min(top, len(values)))
-        best = np.argpartition(-values, count - 1)[:count]
-        own, leading = float(values[token]), {}
-        for other in best[np.argsort(-values[best])].tolist():
-            data = b"" if tables.is_hidden(other) else tables.piece(other)
-            label = text if other == token else TokenText.of(data.decode(errors="ignore"), data)
-            leading.setdefault(label, float(values[other]))
-        leading[text] = own
-    for column, value in zip(logprobs.values(), (text, offset, own, leading), strict=True):
-        column.append(value)
+    def take(self, rows: Rows, evaluated: int) -> None:
+        """`evaluated` tokens are known to be in the cache."""
+        while self._kept is None and self._known in rows:
+            self._rows[self._known] = self._model.as_array(rows[self._known]).copy()
+            self._known += 1
+        self._known = self._known if self._kept is None else evaluated
+
+    def follow(self) -> None:
+        """Call this each time that the sequence has moved."""
+        self._known = max(min(self._known, self._step.keep), self.count - 1)
+
+    def score_up_to(self, final: int) -> None:
+        step = self._step
+        for index in range(self.count, min(final, self._known + 1)):
+            self.scored[index] = self.score(index, step.ids[index])
+            if index != step.start:  # it serves again if the output is cut back to nothing
+                self._rows.pop(index - 1, None)
+            self.count = index + 1
+
+    def score(self, index: int, token: int | None) -> Scored:
+        """None stands for the likeliest token."""
+        tables, step = self._tables, self._step
+        values = log_softmax(self._rows[index - 1] if self._kept is None else self._kept[index - 1])
+        token = int(values.argmax()) if token is None else token
+        rivals, given = np.arange(len(values)), b""
+        if index == step.start and step.skip:  # a healed token competes only with those that fit the prompt
+            piece = tables.piece(token)
+            given = piece[: len(piece) - len(tables.text_after(step.ids[index - 1], token)) + step.skip]
+            fitting = (text.startswith(given) and text != given for text in tables.pieces)
+            rivals = np.array(
+                [at for at, fits in enumerate(fitting) if fits and not tables.is_hidden(at)], int
+            )
+        count = max(0, min(self._top, len(rivals)))
+        best = rivals[np.argpartition(-values[rivals], count - 1)[:count]]
+        leading = [
+            (
+                rival,
+                b"" if tables.is_hidden(rival) else tables.piece(rival)[len(given) :],
+                float(values[rival]),
+            )
+            for rival in best[np.argsort(-values[best])].tolist()
+        ]
+        return Scored(token, float(values[token]), leading)

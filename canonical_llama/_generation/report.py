@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from canonical_llama._generation.sequence import Sequence, listed
+from canonical_llama._generation.sequence import Sequence
+from canonical_llama._native.host import listed
 from canonical_llama._native.library import Pointer, ffi
 
 

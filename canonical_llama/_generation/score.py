@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from llama_cpp import Llama
 
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.attach import hooks_of
 from canonical_llama._generation.logprobs import log_softmax, log_sum
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Model
 
 MOVE_THE_SPACE = (
     "the context ends in a space, which tokenizers join to the next word: move it to the start of the text"
@@ -65,31 +65,29 @@ def score_with_progress(
     end: bool,
     progress: Callable[[int, int], None],
 ) -> Score:
-    engine = Engine(llm)
-    tables, data = Tables.from_engine(engine), text.encode()
-    if hooks := hooks_of(llm):
-        hooks.interrupt()
+    model = Model(llm)
+    cache, tables, data = OwnCache(model), Tables.from_engine(model), text.encode()
     prompt = _context_ids(
         llm, tables, context if context is None or isinstance(context, str) else list(context)
     )
     position = Position(tables)
     position.feed(prompt)
-    if len(data) > 1024 * engine.capacity:
-        raise ValueError(f"the text is far longer than the context window of {engine.capacity} tokens")
+    if len(data) > 1024 * model.capacity:
+        raise ValueError(f"the text is far longer than the context window of {model.capacity} tokens")
     ids = position.spell(data)
     if ids is None:
         hint = f"; {MOVE_THE_SPACE}" if tables.piece(prompt[-1]).endswith(b" ") else ""
         raise ValueError(
             f"the text has no canonical tokens after this context, so its probability is 0{hint}"
         )
-    if len(prompt) + len(ids) > engine.capacity:
-        raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {engine.capacity}")
+    if len(prompt) + len(ids) > model.capacity:
+        raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {model.capacity}")
 
-    engine.trim(0)
-    llm.eval(prompt[:-1])
     steps = len(ids) + end
     unconstrained, log_z = [], []
-    for step, logits in enumerate(engine.logits_after_each([prompt[-1], *ids][:steps])):
+    for step, logits in enumerate(
+        cache.logits_from((prompt + ids)[: len(prompt) - 1 + steps], len(prompt) - 1)
+    ):
         logprobs, allowed = log_softmax(logits), position.mask()
         if np.isnan(logprobs).any():
             raise ValueError("the logits contain NaN or are all -inf")

@@ -6,16 +6,11 @@ from typing import Any
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native import callbacks
-from canonical_llama._native.host import Chain
+from canonical_llama._native.host import Chain, listed
 from canonical_llama._native.library import Pointer, check, create, ffi, lib
 from canonical_llama._native.loading import pointer_to
 
 MODES = {name: getattr(lib, f"CL_MODE_{name.upper()}") for name in ("sample", "rewrite", "observe", "mask")}
-
-
-def listed(ids: Pointer, start: int, end: int) -> list[int]:
-    unpacked: list[int] = ffi.unpack(ids + start, end - start) if start < end else []
-    return unpacked
 
 
 def _check(status: int) -> None:

@@ -1,9 +1,10 @@
 """The choices made at `attach`, and those made for each request."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
+from canonical_llama._checking.position import Rule, SpelledSpecials, check_choice, flags_for
 from canonical_llama._native.host import Ids, Logits
 
 Mode = Literal["sample", "rewrite", "observe"]
@@ -13,11 +14,21 @@ Prompts = Literal["keep", "canonicalize", "reject"]
 
 @dataclass(frozen=True)
 class Options:
-    mode: Mode
-    flags: int
-    boundary: Boundary
-    prompts: Prompts
-    device: bool
+    mode: Mode = "sample"
+    rule: Rule = "viable"
+    boundary: Boundary = "auto"
+    spelled_specials: SpelledSpecials = "refuse"
+    prompts: Prompts = "keep"
+    device: bool = False
+    guesses: bool = True  # whether likely tokens ride in a batch
+    keeps_bytes: bool = False  # whether logprobs list TokenText, for the server
+    flags: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        check_choice("mode", self.mode, Mode)
+        check_choice("boundary", self.boundary, Boundary)
+        check_choice("prompts", self.prompts, Prompts)
+        object.__setattr__(self, "flags", flags_for(self.rule, self.spelled_specials))
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,11 @@ class Sampling:
     grammar: Any
     stopping_criteria: Callable[[Ids, Logits], bool] | None = None
     logit_bias: Mapping[Any, float] | None = None
+    logprobs: int | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Sampling":
-        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
+        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
 
     @property
     def penalties(self) -> tuple[float, float, float] | None:

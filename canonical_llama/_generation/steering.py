@@ -5,19 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.sequence import listed
 from canonical_llama._generation.settings import Sampling
 from canonical_llama._native import host
-from canonical_llama._native.host import Candidates, Chain, Engine, Ids, Logits
+from canonical_llama._native.host import Candidates, Chain, Ids, Logits, Model, listed
 from canonical_llama._native.library import Pointer, ffi
 
 _BAN = -100  # the bias that OpenAI's API calls one
 
 
 class Steering:
-    def __init__(self, engine: Engine, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
+    def __init__(self, model: Model, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
         """`output` is what penalties have counted so far."""
-        self._engine, self._criteria = engine, sampling.stopping_criteria
+        self._criteria = sampling.stopping_criteria
         if (ids := host.stop_ids(self._criteria)) is not None and all(map(tables.enders.__contains__, ids)):
             self._criteria = None  # a chat template's, which only says that generation ends where it does
         self._processors = list(sampling.logits_processor or ())
@@ -25,7 +24,7 @@ class Steering:
         self._biased, self._bias = tables.ids(bias), np.array(list(bias.values()), np.float32)
         self.banned = [token for token, value in bias.items() if value <= _BAN]
         self._penalties = sampling.penalties and Chain().add_penalties(
-            tables.size, engine.llm.last_n_tokens_size, *sampling.penalties
+            tables.size, model.llm.last_n_tokens_size, *sampling.penalties
         )
         self._counted: set[int] = set()
         self._count(output)

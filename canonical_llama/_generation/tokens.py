@@ -1,36 +1,36 @@
 """`Llama.generate` and `Llama.sample`, which deal in ids rather than text."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from itertools import count
 
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Position, shared_prefix
-from canonical_llama._generation.run import Run
+from canonical_llama._generation import alone
+from canonical_llama._generation.prompts import admitted
+from canonical_llama._generation.request import Request
 from canonical_llama._native.library import ffi
 
 
 def yield_tokens(
-    run: Run,
-    prompt: list[int],
-    admit: Callable[[Sequence[int], Sequence[int]], list[int]],
-    is_current: Callable[[], bool],
+    cache: OwnCache, request: Request, prompt: list[int]
 ) -> Generator[int, Sequence[int] | None, None]:
     """Yield each token once it is final. Tokens that the caller sends follow the last one yielded."""
-    engine, log, streams = run.engine, run.log, count()
+    model, tables, log, streams = cache.model, request.tables, request.log, count()
     output: list[int] = []
 
     def go_on_after(ids: list[int]) -> None:
-        if len(ids) > engine.capacity:
-            raise ValueError(f"{len(ids)} tokens exceed the context window of {engine.capacity}")
-        run.begin(ids, output=output, stream=next(streams), heals=False, max_length=engine.capacity + 1)
+        if len(ids) > cache.capacity:
+            raise ValueError(f"{len(ids)} tokens exceed the context window of {cache.capacity}")
+        request.begin(ids, output=output, stream=next(streams), heals=False, max_length=cache.capacity + 1)
 
     go_on_after(prompt)
     position = len(prompt)
     while True:
-        sequence, step = run.sequence, run.sequence.step
+        sequence, step = request.sequence, request.step
         if position < sequence.commit():
             token = step.ids[position]
         elif not step.end:
-            run.advance()
+            alone.advance(cache, request)
             continue
         elif step.end_token >= 0:  # the host leaves it to the caller to stop there
             token = step.end_token
@@ -39,18 +39,22 @@ def yield_tokens(
         output.append(token)
         log.ids.append(token)
         position += 1
-        cached = engine.cached.tobytes() if engine.is_open else b""
+        cached = (cache.passes, cache.held().tobytes())
         try:
             sent = yield token
         except GeneratorExit:
             # As with the stock loop, the cache ends just before the last token yielded.
-            if is_current() and engine.is_open and cached == engine.cached.tobytes():
-                run.leave_cache_at(position - 1, position - 1)
+            if model.is_open and cached == (cache.passes, cache.held().tobytes()):
+                alone.leave_cache_at(cache, request, position - 1, position - 1)
             raise
-        engine.check_open()
+        model.check_open()
         if (sent is not None and len(sent)) or position > step.count:
             ids = [*sequence.ids(0, position - 1), token]
-            given = admit(run.tables.ids(sent), ids) if sent is not None and len(sent) else []
+            given = (
+                admitted(tables, request.options, tables.ids(sent), ids)
+                if sent is not None and len(sent)
+                else []
+            )
             log.close(position)
             go_on_after(ids + given)
             log.ids += given
@@ -60,8 +64,8 @@ def yield_tokens(
         log.note(
             position - 1, "cut_short", "generation was stopped where the sequence cannot end", breaks=True
         )
-    if run.is_out_of_room:
-        raise ValueError(f"the context window of {engine.capacity} tokens is full")
+    if request.is_out_of_room:
+        raise ValueError(f"the context window of {cache.capacity} tokens is full")
 
 
 class BareSampler:
@@ -73,34 +77,37 @@ class BareSampler:
         self._expected: list[int] = []
         self._position: Position | None = None
 
-    def _position_after(self, run: Run, ids: list[int]) -> Position:
+    def _position_after(self, request: Request, ids: list[int]) -> Position:
         """Checks only the ids that are new, if the caller is continuing."""
-        free = run.options.boundary == "free"
+        free = request.options.boundary == "free"
         continues = ids == self._expected if free else shared_prefix(self._seen, ids) == len(self._seen)
         if not self._position or not continues:
-            self._seen, self._position = ids if free else [], Position(run.tables, run.options.flags)
+            self._seen, self._position = ids if free else [], Position(request.tables, request.options.flags)
         if given := self._position.feed(ids[len(self._seen) :]):
-            run.log.note(len(self._seen) + given - 1, "noncanonical_prompt", "the context is taken as given")
+            request.log.note(
+                len(self._seen) + given - 1, "noncanonical_prompt", "the context is taken as given"
+            )
         self._seen = ids
         return self._position
 
-    def sample(self, run: Run, index: int | None) -> int:
-        engine, cached = run.engine, run.engine.cached.tolist()
+    def sample(self, cache: OwnCache, request: Request, index: int | None) -> int:
+        model, cached = cache.model, cache.held().tolist()
         length = len(cached) if index is None else index + 1
         if not 0 < length <= len(cached):
             raise ValueError(f"there is nothing to sample after: {len(cached)} tokens have been evaluated")
-        if length < len(cached) and not engine.keeps_all_logits:
+        if length < len(cached) and not model.keeps_all_logits:
             raise ValueError("sampling at an earlier index needs logits_all=True")
-        ids, mode = cached[:length], "observe" if run.options.mode == "observe" else "mask"
-        run.begin(ids, mode=mode, stream=self.calls, position=self._position_after(run, ids))
+        ids, mode = cached[:length], "observe" if request.options.mode == "observe" else "mask"
+        request.begin(ids, mode=mode, stream=self.calls, position=self._position_after(request, ids))
         self.calls += 1
         if length < len(cached):
-            run.read(ffi.from_buffer("float[]", engine.llm.scores[length - 1]))
-        elif engine.logits_are_fresh(if_unknown=True):
-            run.read(engine.row())
+            request.draw(ffi.from_buffer("float[]", model.llm.scores[length - 1]))
+        elif cache.logits_are_fresh(if_unknown=True):
+            request.draw(cache.row())
         else:
-            run.advance()
-        token = int(run.sequence.step.drawn[length])
-        run.log.ids += run.sequence.ids(length)
+            while request.step.drawn_count == length:
+                alone.advance(cache, request)
+        token = int(request.sequence.step.drawn[length])
+        request.log.ids += request.sequence.ids(length)
         self._expected = [*ids, token]
         return token

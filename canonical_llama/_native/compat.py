@@ -29,21 +29,27 @@ MODULE_NAMES = f"""
     llama_sampler_apply llama_sampler_chain_add llama_sampler_chain_default_params llama_sampler_chain_init
     llama_sampler_i._fields_ llama_sampler_init_grammar llama_sampler_p_ctypes llama_state_seq_get_data
     llama_state_seq_get_size llama_state_seq_set_data llama_token_data llama_token_data_array
-    llama_token_data_p llama_init_from_model llama_free llama_batch_init llama_batch_free llama_decode
-    StoppingCriteriaList llama_memory_clear llama_memory_seq_cp llama_adapter_lora_p_ctypes"""
+    llama_token_data_p llama_init_from_model llama_free StoppingCriteriaList llama_memory_seq_cp
+    llama_adapter_lora_p_ctypes llama_memory_seq_pos_max llama_memory_seq_pos_min llama_model_n_swa
+    llama_model_n_ctx_train llama_n_threads llama_n_threads_batch llama_set_n_threads
+    llama_perf_context_print
+    llama_perf_context_reset llama_vocab_get_add_bos llama_vocab_get_add_eos llama_vocab_sep
+    llama_vocab_fim_pre llama_vocab_fim_suf llama_vocab_fim_mid llama_vocab_fim_rep llama_vocab_fim_sep"""
 LLAMA_NAMES = """
-    _model.model _model._exit_stack _ctx.ctx _ctx.print_timings _batch.batch _batch.set_batch _seed
+    _model.model _model._exit_stack _ctx.ctx _batch.batch _batch.set_batch _seed
     _logits_all _chat_handlers cache chat_format chat_handler context_params draft_model input_ids
     kv_overrides last_n_tokens_size metadata model_path n_batch n_tokens scores tokenizer_ verbose
-    create_chat_completion set_seed tokenize _lora_adapter lora_scale context_params.kv_unified"""
+    create_chat_completion set_seed tokenize _lora_adapter lora_scale spm_infill context_params.kv_unified"""
 GRAMMAR_NAMES = "_grammar _root"
-SERVER_NAMES = """
-    LlamaProxy.load_llama_from_model_settings _ping_message_factory authenticate count_query_tokens create_app
-    create_embedding detokenize get_llama_proxy get_models get_server_settings llama_outer_lock
-    prepare_request_resources router tokenize"""
+SERVER_NAMES = "LlamaProxy.load_llama_from_model_settings"
 # Some versions lack these, and they are looked for where they are used.
 OPTIONAL_NAMES = """
     _requires_eval llama_model_is_hybrid llama_set_sampler llama_set_adapters_lora llama_set_adapter_lora"""
+# A host needs one of these two ways to make a batch.
+BATCH_NAMES = """
+    llama_process LLAMA_PROCESS_TYPE_DECODE llama_batch_ext_init llama_batch_ext_free llama_batch_ext_clear
+    llama_batch_ext_add_token llama_batch_ext_set_pos llama_batch_ext_set_output_logits"""
+OLD_BATCH_NAMES = "llama_decode llama_batch_init llama_batch_free"
 
 _SAMPLING = """
     top_k top_p min_p typical_p repeat_penalty frequency_penalty presence_penalty mirostat_mode mirostat_tau
@@ -88,6 +94,7 @@ def check_supported() -> None:
     if not (0, 3, 16) <= version < (0, 4):
         refuse_host("install 0.3.16 or a later 0.3 version")
     _require(llama_cpp, MODULE_NAMES.split(), "it")
+    _require(llama_cpp, (BATCH_NAMES if hasattr(api, "llama_process") else OLD_BATCH_NAMES).split(), "it")
     for method, arguments in _ARGUMENTS.items():
         taken = inspect.signature(getattr(llama_cpp.Llama, method)).parameters
         if missing := [name for name in arguments.split() if name not in taken]:
@@ -111,7 +118,7 @@ def check_llama(llm: object) -> None:
 def check_server() -> None:
     """Raises ImportError without the server extra."""
     check_supported()
-    _require(importlib.import_module("llama_cpp.server.app"), SERVER_NAMES.split(), "its server")
+    _require(importlib.import_module("llama_cpp.server.model"), SERVER_NAMES.split(), "its server")
 
 
 def has_backend_samplers() -> bool:

@@ -1,19 +1,21 @@
-"""A `Llama`'s model and context, and llama.cpp's samplers, by way of private attributes."""
+"""A `Llama`'s model, and llama.cpp's samplers, by way of private attributes."""
 
 import contextlib
 import ctypes
+import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 from llama_cpp import Llama, _internals
 
 from canonical_llama._native import compat
-from canonical_llama._native.compat import api, refuse_host
-from canonical_llama._native.library import Pointer, ffi, lib
-from canonical_llama._native.loading import pointer_to
+from canonical_llama._native.compat import api
+from canonical_llama._native.library import Pointer, ffi
 
 Logits = npt.NDArray[np.float32]
 Ids = npt.NDArray[np.intc]
@@ -76,12 +78,13 @@ def as_host_sampler(sampler: Pointer) -> Any:
     return ctypes.cast(int(ffi.cast("uintptr_t", sampler)), api.llama_sampler_p_ctypes)
 
 
-class _Reached(Exception):
-    """Carries a prompt out of the host's code."""
+def listed(ids: Pointer, start: int, end: int) -> list[int]:
+    unpacked: list[int] = ffi.unpack(ids + start, end - start) if start < end else []
+    return unpacked
 
 
-class Engine:
-    """A `Llama`'s model and context."""
+class Model:
+    """What a `Llama` has loaded, and how it is set up."""
 
     def __init__(self, llm: Llama) -> None:
         compat.check_llama(llm)
@@ -89,12 +92,11 @@ class Engine:
         self.check_open()
         self.capacity = len(llm.input_ids)
         self.vocabulary_size = llm.n_vocab()
+        self.vocab = api.llama_model_get_vocab(llm.model)
         hybrid = getattr(api, "llama_model_is_hybrid", lambda _model: False)
         self.is_recurrent: bool = api.llama_model_is_recurrent(llm.model) or hybrid(llm.model)
-        self.context_pointer = pointer_to(llm.ctx)
-        self._logits_at = pointer_to(api.llama_get_logits_ith, "float *(*)(void *, int32_t)")
-        self.is_evaluating = False  # as against a chat handler, which evaluates text around images
-        self.device_chain: Chain | None = None
+        self.window: int = api.llama_model_n_swa(llm.model)  # 0 unless attention slides
+        self._seed_lock = threading.Lock()
 
     def check_open(self) -> None:
         if self.llm._model.model is None or self.llm._ctx.ctx is None:
@@ -104,18 +106,31 @@ class Engine:
     def is_open(self) -> bool:
         return self.llm._ctx.ctx is not None
 
-    def on_close(self, callback: Callable[[], None]) -> None:
+    def on_close(self, callback: Callable[[], object]) -> None:
         """Call back just before the model is freed."""
         self.llm._model._exit_stack.callback(callback)
 
     @property
-    def model_key(self) -> Any:
+    def key(self) -> Any:
         """Lives as long as the loaded model."""
         return self.llm._model
 
     @property
+    def original_context(self) -> int:
+        """The size that the model was first trained on."""
+        values = {**self.llm.metadata, **(self.llm.kv_overrides or {})}
+        original = values.get(f"{values.get('general.architecture')}.rope.scaling.original_context_length")
+        return int(original or api.llama_model_n_ctx_train(self.llm.model))
+
+    @property
     def seed(self) -> int:
         return int(self.llm._seed)
+
+    def next_seed(self, given: int | None) -> int:
+        """As in the host's completions, each seed that is not given follows from the last."""
+        with self._seed_lock:
+            self.llm.set_seed(random.Random(self.seed).randint(0, 2**32) if given is None else given)
+            return self.seed
 
     @property
     def keeps_all_logits(self) -> bool:
@@ -127,126 +142,37 @@ class Engine:
         overridden = getattr(llm.detokenize, "__func__", None) is not Llama.detokenize
         return overridden or type(llm.tokenizer_).detokenize is not api.LlamaTokenizer.detokenize
 
-    @property
-    def cached(self) -> Ids:
-        ids: Ids = self.llm.input_ids[: self.llm.n_tokens]
-        return ids
-
-    def cached_part(self, ids: Pointer, count: int) -> int:
-        """How many leading ids the cache holds."""
-        cached = ffi.from_buffer("int32_t[]", self.llm.input_ids)
-        return int(lib.clpy_shared_prefix(cached, self.llm.n_tokens, ids, count))
-
-    def logits_are_fresh(self, *, if_unknown: bool) -> bool:
-        """Whether the context's logits follow the last cached token. Older hosts keep no record."""
-        return not getattr(self.llm, "_requires_eval", not if_unknown)
-
-    def mark_stale(self) -> None:
-        if hasattr(self.llm, "_requires_eval"):
-            self.llm._requires_eval = True
-
-    def trim(self, count: int) -> bool:
-        """Keep the first `count` cached tokens. False, and no change, if this model cannot."""
-        if count >= self.llm.n_tokens:
-            return True
-        if not api.llama_memory_seq_rm(api.llama_get_memory(self.llm.ctx), 0, count, -1):
-            return False
-        self.llm.n_tokens = count
-        self.mark_stale()
-        return True
-
-    def evaluate(self, ids: Sequence[int], outputs: Sequence[int] = ()) -> None:
-        """One batch. Besides the last, the tokens at the offsets `outputs` get logits."""
-        batch = self.llm._batch
-
-        def set_batch(*args: Any, **kwargs: Any) -> None:
-            type(batch).set_batch(batch, *args, **kwargs)
-            for offset in outputs:
-                batch.batch.logits[offset] = True
-
-        self.mark_stale()  # in case of an interruption
-        self.is_evaluating = True
-        try:
-            if outputs:
-                with replaced(batch, {"set_batch": set_batch}):
-                    self.llm.eval(ids)
-            else:
-                self.llm.eval(ids)
-        finally:
-            self.is_evaluating = False
-
-    def row(self, offset: int = -1) -> Pointer:
-        """Logits from the last batch, valid until the next."""
-        row = self._logits_at(self.context_pointer, offset)
-        if not row:
-            raise ValueError("the Llama has no logits for that position")
-        return row
-
     def as_array(self, row: Pointer) -> Logits:
         return np.frombuffer(ffi.buffer(row, 4 * self.vocabulary_size), np.float32)
 
-    def logits(self, offset: int = -1) -> Logits:
-        return self.as_array(self.row(offset))
-
-    def logits_after_each(self, ids: Sequence[int], batch_size: int = 64) -> Iterator[Logits]:
-        """Evaluate more tokens, with logits for all of them even without `logits_all`."""
-        batch_size = min(batch_size, self.llm.n_batch)
-        for at in range(0, len(ids), batch_size):
-            batch = ids[at : at + batch_size]
-            self.evaluate(batch, range(len(batch)))
-            yield from map(self.logits, range(len(batch)))
-
-    def use_device(self, chain: Chain | None) -> bool:
-        """Have the next batches sampled on the device by `chain`, or by nothing."""
-        if chain is not self.device_chain and self.is_open:
-            self.mark_stale()
-            accepted = api.llama_set_sampler(self.llm.ctx, 0, chain and chain.pointer)
-            self.device_chain = chain if accepted else None
-        return chain is self.device_chain
-
-    def print_timings(self) -> None:
-        self.llm._ctx.print_timings()
-
-    def _reach(self, method: str, call: Callable[[], object]) -> tuple[Any, dict[str, Any]]:
-        """Run `call` until it reaches one of the `Llama`'s methods. Returns the prompt and the keywords."""
-
-        def intercept(*args: object, **kwargs: object) -> NoReturn:
-            raise _Reached(args[0] if args else kwargs["prompt"], kwargs)
-
-        with replaced(self.llm, {method: intercept}):
-            try:
-                call()
-            except _Reached as reached:
-                return reached.args[0], reached.args[1]
-        return refuse_host(f"a request did not go through Llama.{method}")
-
-    def prepare_completion(self, stock: Callable[..., Iterator[Any]], request: dict[str, Any]) -> list[int]:
-        """Run the host's completion up to where it would generate, and return the prompt's ids.
-
-        By then it has checked the request, built the prompt, consulted `llm.cache` and set the seed.
-        """
-        return list(self._reach("generate", lambda: next(stock(**{**request, "logit_bias": None})))[0])
-
-    def chat_request(self, messages: object) -> tuple[list[int], Any]:
-        """The ids and the stop strings that the chat format makes, with no change to the cache."""
-
-        def refuse(*_arguments: object) -> NoReturn:
-            raise ValueError("this chat format evaluates the prompt itself, as those for images do; give ids")
-
-        with replaced(self.llm, {"reset": refuse, "eval": refuse}):
-            prompt, request = self._reach(
-                "create_completion", lambda: self.llm.create_chat_completion(messages)
-            )
-        ids = self.llm.tokenize(prompt.encode(), special=True) if isinstance(prompt, str) else list(prompt)
-        return ids, request.get("stop")
-
-    def chat_prompt(self, messages: object) -> list[int]:
-        return self.chat_request(messages)[0]
+    def copied(self, row: Pointer) -> Pointer:
+        """A row that outlasts its batch."""
+        return ffi.from_buffer("float[]", self.as_array(row).copy())
 
     def chat_handler(self) -> Any:
         llm = self.llm
         handler = llm.chat_handler or llm._chat_handlers.get(llm.chat_format)
         return handler or api.llama_chat_format.get_chat_completion_handler(llm.chat_format)
+
+
+Engine = Model
+
+
+@functools.cache
+def _stand_in_class(kind: type) -> type:
+    members = {
+        "__getattr__": lambda self, name: getattr(self.original, name),
+        "__setattr__": lambda self, name, value: setattr(self.original, name, value),
+        "__del__": lambda _self: None,
+    }
+    return type(kind.__name__, (kind,), members)
+
+
+def stand_in(llm: Llama, **attributes: Any) -> Any:
+    """The same `Llama`, but with these attributes for whoever is handed the result. `llm` is unchanged."""
+    result: Any = object.__new__(_stand_in_class(type(llm)))  # type: ignore[arg-type, unused-ignore]
+    vars(result).update(attributes, original=llm)
+    return result
 
 
 @contextlib.contextmanager

@@ -21,10 +21,14 @@ lib: Any = ffi.dlopen(str(_PACKAGE / f"canonical_llama.{_SUFFIX}"))
 HOST_SYMBOLS = re.findall(r"CL_SYMBOL\((\w\w+)\)", _PUBLIC_HEADER)
 
 
+class BadLogits(ValueError):
+    """The model's fault, unless a logits processor made them."""
+
+
 _FAILURES: dict[int, tuple[type[Exception], str]] = {
     lib.CL_OUT_OF_MEMORY: (MemoryError, "out of memory"),
     lib.CL_NOT_ALLOWED: (RuntimeError, "no token that the logits permit keeps the text canonical"),
-    lib.CL_BAD_LOGITS: (ValueError, "the logits contain NaN or are all -inf"),
+    lib.CL_BAD_LOGITS: (BadLogits, "the logits contain NaN or are all -inf"),
     lib.CL_HOST_CLOSED: (ValueError, "the Llama is closed, and this vocabulary needs its tokenizer"),
     lib.CL_GRAMMAR_FAILED: (ValueError, "no token of this vocabulary can continue the grammar's text"),
     lib.CL_CONFLICT: (

@@ -1,11 +1,16 @@
 """One rollout, while it is being drawn and afterwards."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from canonical_llama._cache.cache import Rows
 from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.driver import Job, Need
+from canonical_llama._generation.report import Event, engine_entry
 from canonical_llama._generation.sequence import Sequence
+from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING, Text
+from canonical_llama._native.host import Model
 from canonical_llama._native.library import Pointer
 
 
@@ -26,65 +31,89 @@ class Rollout:
     """The same under the model as it is, at temperature 1."""
     log_weight: float
     """Corrects masking towards the model conditioned on a canonical output."""
+    exceptions: tuple[Event, ...] = ()
+    """Each place at which tokenizing `text` may not give `ids`."""
 
 
-class Particle:
-    def __init__(self, sequence: Sequence, tables: Tables, stops: list[bytes]) -> None:
-        self.sequence, self._tables, self._stops = sequence, tables, stops
+class Particle(Job):
+    def __init__(
+        self, model: Model, sequence: Sequence, stops: list[bytes], longest: int, waits: bool
+    ) -> None:
+        """If it `waits`, it keeps each row until its whole population has one."""
+        self.sequence, self.longest, self._model, self._waits = sequence, longest, model, waits
         self.log_weight = 0.0
-        self._draws: list[tuple[float, float, int]] = []  # both logprobs, and the size of the text after it
-        self._data = b""
-        self._searched = 0
-        self._stop_at: int | None = None
+        self.row: Pointer | None = None
+        self._tables = Tables.from_engine(model)
+        self._text = Text(sequence, self._tables, stops)
+        self._draws: list[tuple[float, float]] = []  # both logprobs
+        self._stop: tuple[int, int] | None = None
 
     def clone(self) -> "Particle":
         clone = copy.copy(self)
         clone.sequence, clone._draws = self.sequence.clone(), list(self._draws)
+        clone._text = self._text.clone(clone.sequence)
         return clone
 
     @property
-    def is_live(self) -> bool:
-        return not self.sequence.step.end
+    def is_done(self) -> bool:
+        return bool(self.sequence.step.end)
 
-    @property
-    def last_token(self) -> int:
-        return int(self.sequence.step.drawn[self.sequence.step.drawn_count - 1])
+    def need(self) -> Need | None:
+        step = self.sequence.step
+        return Need(step.context, step.context_count, [step.row]) if self.row is None else None
+
+    def read(self, rows: Rows, *, complete: bool) -> None:
+        if complete and self._waits:
+            self.row = self._model.copied(rows[self.sequence.step.row])
+        elif complete:
+            self.log_weight += self.draw(rows[self.sequence.step.row])
 
     def draw(self, row: Pointer) -> float:
         """Returns the step's log Z."""
-        step, tables, previous = self.sequence.step, self._tables, self.last_token
-        self.sequence.read(row)
-        token = self.last_token
-        if not tables.is_hidden(token) and not tables.ends_generation(token):
-            # Without SentencePiece's added space, the words around a hidden token would run together.
-            keeps_space = self._draws and tables.is_hidden(previous)
-            self._data += tables.piece(token) if keeps_space else tables.text_after(previous, token)
-        self._draws.append((step.logprob, step.model_logprob, len(self._data)))
-        if self._stops and self.sequence.last_ending(step.count) == step.drawn_count:
-            self._look_for_stop()
+        sequence, step, text = self.sequence, self.sequence.step, self._text
+        sequence.read(row)
+        self.row = None
+        self._draws.append((step.logprob, step.model_logprob))
+        text.follow()
+        # Only where the ids can end, so that they are canonical with the stop string too.
+        if text.stops and sequence.last_ending(step.count) == step.drawn_count:
+            text.update()
+            self._stop = text.find_stop()
+            if self._stop:
+                sequence.cut(step.count, exactly=True)
         return float(step.log_z)
 
-    def _look_for_stop(self) -> None:
-        """Only where the ids can end, so that a stop string never breaks the guarantee."""
-        starts = (self._data.find(stop, max(self._searched - len(stop), 0)) for stop in self._stops)
-        self._stop_at = min((start for start in starts if start >= 0), default=None)
-        self._searched = len(self._data)
-        if self._stop_at is not None:
-            self.sequence.cut(self.sequence.step.count, exactly=True)
+    def _exceptions(self) -> list[tuple[Event, bool]]:
+        """With whether each is worth a warning. A stop between tokens is what the caller asked for."""
+        sequence, step = self.sequence, self.sequence.step
+        found = [(engine_entry(event)[0], True) for event in sequence.events() if event.breaks]
+        shown = self._stop[0] if self._stop else step.count
+        for index, token in enumerate(sequence.ids(step.start, shown), step.start):
+            if self._tables.is_hidden(token):
+                found.append((Event(index, "hidden_control", HIDDEN_CONTROL, (token,)), True))
+        if self._stop:
+            breaks = self._text.breaks_at(*self._stop)
+            detail = STOP_STRING if breaks else "the ids go on with a stop string, which the text leaves out"
+            found.append(
+                (Event(shown - breaks, "stop_string", detail, tuple(sequence.ids(shown - breaks))), breaks)
+            )
+        return [(replace(event, index=event.index - step.start), warns) for event, warns in found]
 
-    def rollout(self, prompt: tuple[int, ...]) -> Rollout:
-        step, ids = self.sequence.step, self.sequence.ids(len(prompt))
-        draws = self._draws[: len(ids)]
-        size = self._stop_at if self._stop_at is not None else draws[-1][2] if draws else 0
+    def rollout(self, prompt: tuple[int, ...]) -> tuple[Rollout, Event | None]:
+        """With the first exception to warn of."""
+        step, ids, exceptions = self.sequence.step, self.sequence.ids(len(prompt)), self._exceptions()
         ended = step.end_token >= 0
-        draws += self._draws[-1:] * ended
-        return Rollout(
+        draws = self._draws[: len(ids)] + self._draws[-1:] * ended
+        self._text.update()
+        rollout = Rollout(
             prompt,
             tuple(ids),
             step.end_token if ended else None,
-            self._data[:size].decode(errors="ignore"),
-            "stop" if ended or self._stop_at is not None else "length",
+            self._text.between(step.start, *self._stop or (step.count,)).decode(errors="ignore"),
+            "stop" if ended or self._stop else "length",
             tuple(draw[0] for draw in draws),
             tuple(draw[1] for draw in draws),
             self.log_weight,
+            tuple(event for event, _ in exceptions),
         )
+        return rollout, next((event for event, warns in exceptions if warns), None)

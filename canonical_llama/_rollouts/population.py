@@ -1,4 +1,4 @@
-"""Draws a group of particles side by side, with sequential Monte Carlo if asked."""
+"""Draws populations of particles side by side, with sequential Monte Carlo in each if asked."""
 
 from collections.abc import Callable
 
@@ -6,15 +6,14 @@ import numpy as np
 import numpy.typing as npt
 
 from canonical_llama._generation.logprobs import log_sum
-from canonical_llama._native.library import Pointer
-from canonical_llama._native.parallel import Parallel
+from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._rollouts.particle import Particle
 
 Fork = Callable[[Particle], Particle]  # a copy with noise of its own
 
 
 def replacements(log_weights: npt.NDArray[np.float64], rng: np.random.Generator) -> dict[int, int]:
-    """Systematic resampling, as the slots to overwrite and their sources. Equal weights change nothing."""
+    """Systematic resampling, as the places to overwrite and their sources. Equal weights change nothing."""
     size = len(log_weights)
     edges = np.cumsum(np.exp(log_weights - log_weights.max()))
     counts = np.diff(np.floor(edges / edges[-1] * size + rng.random()), prepend=0).astype(int)
@@ -23,35 +22,35 @@ def replacements(log_weights: npt.NDArray[np.float64], rng: np.random.Generator)
 
 
 def _draw_and_resample(
-    particles: list[Particle], rows: dict[int, Pointer], model: Parallel, fork: Fork, rng: np.random.Generator
+    particles: list[Particle], scheduler: Scheduler, fork: Fork, rng: np.random.Generator
 ) -> None:
-    before = [particle.clone() if particle.is_live else particle for particle in particles]
-    log_z = np.zeros(len(particles))
-    log_z[list(rows)] = [particles[slot].draw(row) for slot, row in rows.items()]
+    before = [particle if particle.is_done else particle.clone() for particle in particles]
+    log_z = np.array([0.0 if particle.is_done else particle.draw(particle.row) for particle in particles])
     # Z does not depend on the token, so a copy can go back and draw one of its own.
-    for slot, source in replacements(log_z, rng).items():
-        particles[slot] = fork(before[source])
-        if source in rows:
-            particles[slot].draw(rows[source])
-            model.copy(source, slot)
+    for place, source in replacements(log_z, rng).items():
+        scheduler.remove(particles[place])
+        particles[place] = particle = fork(before[source])
+        if not particle.is_done:
+            particle.draw(particle.row)
+            scheduler.add(particle)
     for particle in particles:
         particle.log_weight += log_sum(log_z) - float(np.log(len(particles)))
+        if particle.is_done:
+            scheduler.remove(particle)
 
 
-def draw_group(
-    model: Parallel, prompt: list[int], particles: list[Particle], fork: Fork, rng: np.random.Generator | None
-) -> list[Particle]:
+def draw_all(
+    scheduler: Scheduler, populations: list[list[Particle]], fork: Fork, rng: np.random.Generator | None
+) -> None:
     """Without `rng` there is no resampling."""
-    rows = dict.fromkeys(range(len(particles)), model.start(prompt, len(particles)))
-    position = len(prompt)
-    while True:
-        if rng:
-            _draw_and_resample(particles, rows, model, fork, rng)
-        else:
-            for slot, row in rows.items():
-                particles[slot].log_weight += particles[slot].draw(row)
-        tokens = {slot: particle.last_token for slot, particle in enumerate(particles) if particle.is_live}
-        if not tokens:
-            return particles
-        rows = model.extend(position, tokens)
-        position += 1
+    for particles in populations:
+        for particle in particles:
+            scheduler.add(particle)
+    while scheduler:
+        scheduler.advance()
+        for particles in populations:
+            if error := next((particle.error for particle in particles if particle.error), None):
+                raise error
+            live = [particle for particle in particles if not particle.is_done] if rng else []
+            if rng and live and all(particle.row is not None for particle in live):
+                _draw_and_resample(particles, scheduler, fork, rng)

@@ -1,98 +1,145 @@
 """The routes, and running them."""
 
-import contextlib
 import os
+import secrets
 import signal
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from importlib.metadata import version
 from types import FrameType
-from typing import Any
+from typing import Annotated, Any
 
 import uvicorn
-from fastapi import APIRouter, Depends, Request, Response
-from llama_cpp import Llama
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from llama_cpp.server import types
-from llama_cpp.server.model import LlamaProxy
-from llama_cpp.server.settings import ModelSettings, ServerSettings
-from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
+from llama_cpp.server.settings import ModelSettings
 from starlette.exceptions import HTTPException
+from starlette_context.middleware import RawContextMiddleware
+from starlette_context.plugins.request_id import RequestIdPlugin
 
-from canonical_llama._native import server
-from canonical_llama._server.bodies import Body, ChatRequest, CompletionRequest
+from canonical_llama._generation.completion import Json
+from canonical_llama._generation.settings import Options
+from canonical_llama._server import bodies, editors, reply
+from canonical_llama._server.client import Client, Service
 from canonical_llama._server.errors import Refusal
-from canonical_llama._server.model import Model
-from canonical_llama._server.reply import Reply
-from canonical_llama._server.transport import EventStream, Route, error_response, json_response
+from canonical_llama._server.models import Models
+from canonical_llama._server.settings import Settings
+from canonical_llama._server.transport import Route, error_response, respond
+
+_MOST_THREADS = 512  # choices that are under way or wait for a slot; further ones wait for a thread
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-class Service:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self._options = options
-        self._loaded: Model  # the host keeps one model at a time
+class Routes:
+    def __init__(self, settings: Settings, models: Models, options: Options) -> None:
+        self._settings, self._models = settings, models
+        self._service = Service(
+            models, options, settings.interrupt_requests, ThreadPoolExecutor(_MOST_THREADS)
+        )
 
-    def load(self, settings: ModelSettings) -> Llama:
-        llm = server.load_model(settings)
-        self._loaded = Model(llm, self._options)
-        return llm
+    async def _admit(self, bearer: _Bearer) -> None:
+        key = self._settings.api_key
+        if key is not None and not (
+            bearer and secrets.compare_digest(bearer.credentials.encode(), key.encode())
+        ):
+            raise HTTPException(401, "Invalid API key")
+        self._service.arrivals += 1
 
-    async def _model(self, models: LlamaProxy, name: str | None) -> Model:
-        try:
-            await run_in_threadpool(models, name)
-        except ValueError as error:
-            raise Refusal(f"cannot load the model: {error}", "model", "model_not_found") from None
-        return self._loaded
+    def _client(self, name: str | None, canonical: bodies.Canonical, **defaults: Any) -> Client:
+        options = replace(self._service.options, **defaults | canonical.model_dump(exclude_none=True))
+        return Client(self._service, name, options)
 
-    async def _answer(self, request: Request, body: Body, name: str | None) -> Response:
-        async with contextlib.AsyncExitStack() as held:
-            models = await held.enter_async_context(server.turn())
-            await _check_connected(request)
-            reply = Reply(await self._model(models, name), body, server.should_give_way)
-            parts = held.enter_context(contextlib.closing(reply.parts()))
-            if body.stream:
-                first = await run_in_threadpool(next, parts)  # a refusal still gets its status
-                return EventStream(first, parts, held.pop_all())
-            finished = []
-            async for part in iterate_in_threadpool(parts):
-                finished.append(part)
-                await _check_connected(request)
-            return json_response(reply.whole(finished))
+    # ---- OpenAI's ----
 
-    async def create_completion(self, request: Request, body: CompletionRequest) -> Response:
+    async def _answer(self, request: Request, body: bodies.Body, name: str | None) -> Response:
+        parts = reply.Reply(self._client(name, body.canonical), body).parts()
+        return await respond(
+            request, parts, body.stream, closing="[DONE]", pings=not self._settings.disable_ping_events
+        )
+
+    async def create_completion(self, request: Request, body: bodies.CompletionRequest) -> Response:
         return await self._answer(request, body, body.model)
 
-    async def create_copilot_completion(self, request: Request, body: CompletionRequest) -> Response:
+    async def create_copilot_completion(self, request: Request, body: bodies.CompletionRequest) -> Response:
         return await self._answer(request, body, "copilot-codex")
 
-    async def create_chat_completion(self, request: Request, body: ChatRequest) -> Response:
+    async def create_chat_completion(self, request: Request, body: bodies.ChatRequest) -> Response:
         return await self._answer(request, body, body.model)
 
-    async def create_embedding(self, body: types.CreateEmbeddingRequest) -> Any:
-        async with server.turn() as models:
-            if not (await self._model(models, body.model)).llm.context_params.embeddings:
+    def create_embedding(self, body: bodies.EmbeddingRequest) -> Any:
+        with self._models.using(body.model) as loaded, loaded.turn:
+            if not loaded.llm.context_params.embeddings:
                 raise Refusal("this model was loaded without --embedding true", "model")
-            return await server.stock.create_embedding(body, models)
+            return loaded.llm.create_embedding(**body.model_dump(exclude={"user"}))
 
-    async def detokenize(self, body: types.DetokenizeInputRequest) -> Any:
-        async with server.turn() as models:
-            # llama.cpp aborts on an id that is out of range.
-            (await self._model(models, body.model)).tables.ids(body.tokens)
-            return await server.stock.detokenize(body, models)
+    async def get_model(self, name: str) -> Json:
+        if name not in self._models.settings:
+            raise Refusal(f"there is no model {name[:200]!r}", "model", "model_not_found", 404)
+        return {"id": name, "object": "model", "owned_by": "me", "permissions": []}
 
-    def router(self) -> APIRouter:
-        router = APIRouter(route_class=Route, dependencies=[Depends(server.stock.authenticate)])
-        router.get("/v1/models")(server.stock.get_models)
+    async def get_models(self) -> Json:
+        return {"object": "list", "data": [await self.get_model(name) for name in self._models.settings]}
+
+    # ---- llama-cpp-python's ----
+
+    def tokenize(self, body: types.TokenizeInputRequest) -> Json:
+        with self._models.using(body.model) as loaded:
+            return {"tokens": loaded.llm.tokenize(body.input.encode(), special=True)}
+
+    def count_tokens(self, body: types.TokenizeInputRequest) -> Json:
+        return {"count": len(self.tokenize(body)["tokens"])}
+
+    def detokenize(self, body: bodies.DetokenizeRequest) -> Json:
+        with self._models.using(body.model) as loaded:  # llama.cpp aborts on an id that is out of range
+            return {"text": loaded.llm.detokenize(loaded.tables.ids(body.tokens)).decode()}
+
+    # ---- llama-server's ----
+
+    async def complete(self, request: Request, body: bodies.EditorRequest) -> Response:
+        client = self._client(body.model, body.canonical, mode=self._settings.editor_mode)
+        return await respond(
+            request, editors.Reply(client, body).parts(), body.stream, closing=None, pings=False
+        )
+
+    async def infill(self, request: Request, body: bodies.InfillRequest) -> Response:
+        return await self.complete(request, body)
+
+    async def health(self) -> Json:
+        return {"status": "ok"}
+
+    def application(self) -> FastAPI:
+        router = APIRouter(route_class=Route, dependencies=[Depends(self._admit)])
+        router.get("/v1/models")(self.get_models)
+        router.get("/v1/models/{name:path}")(self.get_model)
         router.post("/v1/completions")(self.create_completion)
         router.post("/v1/engines/copilot-codex/completions")(self.create_copilot_completion)
         router.post("/v1/chat/completions")(self.create_chat_completion)
         router.post("/v1/embeddings")(self.create_embedding)
-        router.post("/extras/tokenize")(server.stock.tokenize)
-        router.post("/extras/tokenize/count")(server.stock.count_query_tokens)
+        router.post("/extras/tokenize")(self.tokenize)
+        router.post("/extras/tokenize/count")(self.count_tokens)
         router.post("/extras/detokenize")(self.detokenize)
-        return router
-
-
-async def _check_connected(request: Request) -> None:
-    if await request.is_disconnected():
-        raise Refusal("the client has gone")
+        router.post("/completion")(self.complete)
+        router.post("/completions")(self.complete)
+        router.post("/infill")(self.infill)
+        app = FastAPI(
+            title="canonical-llama", version=version("canonical-llama"), root_path=self._settings.root_path
+        )
+        app.include_router(router)
+        app.get("/health")(self.health)
+        app.add_middleware(RawContextMiddleware, plugins=[RequestIdPlugin()])
+        everyone = ["*"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=everyone,
+            allow_methods=everyone,
+            allow_headers=everyone,
+            allow_credentials=True,
+        )
+        app.add_exception_handler(HTTPException, error_response)  # for a path or method without a route
+        return app
 
 
 class _Server(uvicorn.Server):
@@ -104,17 +151,15 @@ class _Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
 
-def run(settings: ServerSettings, models: list[ModelSettings], options: Mapping[str, Any]) -> None:
-    """Serve `models`, each attached with `options`, until a signal comes."""
+def run(settings: Settings, models: list[ModelSettings], options: Mapping[str, Any]) -> None:
+    """Serve `models` with the `options` of `attach`, until a signal comes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for the model to load
-    service = Service(options)
-    with server.application(service.router(), settings, models, service.load) as app:
-        app.add_exception_handler(HTTPException, error_response)  # for a path or method without a route
-        config = uvicorn.Config(
-            app,
-            host=settings.host,
-            port=settings.port,
-            ssl_keyfile=settings.ssl_keyfile,
-            ssl_certfile=settings.ssl_certfile,
-        )
-        _Server(config).run()
+    routes = Routes(settings, Models(models, settings.parallel), Options(**options, keeps_bytes=True))
+    config = uvicorn.Config(
+        routes.application(),
+        host=settings.host,
+        port=settings.port,
+        ssl_keyfile=settings.ssl_keyfile,
+        ssl_certfile=settings.ssl_certfile,
+    )
+    _Server(config).run()

@@ -7,6 +7,10 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from canonical_llama._generation.prompts import PromptTooLong
+from canonical_llama._grammars.grammar import SchemaError
+from canonical_llama._native.library import BadLogits
+
 
 class Refusal(Exception):
     """The client's mistake."""
@@ -28,7 +32,7 @@ def describe(errors: Sequence[Mapping[str, Any]]) -> tuple[str, str | None]:
     return (f"{'.'.join(path)}: {message}", path[0]) if path else (message, None)
 
 
-def answer_to(error: Exception) -> tuple[int, dict[str, Any]]:
+def answer_to(error: Exception, prompt_field: str = "prompt") -> tuple[int, dict[str, Any]]:
     """The status and the body."""
     extra = {}
     if isinstance(error, RequestValidationError):
@@ -37,8 +41,16 @@ def answer_to(error: Exception) -> tuple[int, dict[str, Any]]:
         extra = {"detail": error.detail}  # where clients of the host's server look
         code = "invalid_api_key" if error.status_code == 401 else None
         error = Refusal(error.detail, code=code, status=error.status_code)
-    elif isinstance(error, ValueError):  # how `Llama` and `attach` refuse their arguments
-        error = Refusal(str(error))
+    elif isinstance(error, PromptTooLong):
+        # Agent libraries know this opening, and shorten the history when they see it.
+        message = (
+            f"This model's maximum context length is {error.window} tokens, and the prompt has {error.count}."
+        )
+        error = Refusal(
+            f"{message} Leave room for at least one more.", prompt_field, "context_length_exceeded"
+        )
+    elif isinstance(error, ValueError) and not isinstance(error, BadLogits):  # how arguments are refused
+        error = Refusal(str(error), error.field if isinstance(error, SchemaError) else None)
     if isinstance(error, Refusal):
         status, kind, param, code = error.status, "invalid_request_error", error.param, error.code
     else:

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
-from canonical_llama._generation.logprobs import TokenText
-from canonical_llama._server.model import Model
+from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.logprobs import Scored, TokenText
 
 
 def _escaped(data: bytes) -> str:
@@ -38,37 +36,31 @@ def add_bytes(logprobs: dict[str, Any]) -> None:
 class PromptScores:
     """The logprobs of an echoed prompt. Harnesses slice them by position, and drop the last as the reply."""
 
-    def __init__(self, model: Model, choice: dict[str, Any], top: int) -> None:
-        self._model, self._top = model, top
-        self._columns, self._text = choice["logprobs"], choice["text"]
+    def __init__(self, completion: Completion, choice: dict[str, Any]) -> None:
+        self._completion, self._columns, self._text = completion, choice["logprobs"], choice["text"]
 
     def mend(self, *, lists_every_id: bool, goes_on: bool) -> None:
-        report, columns = self._model.report, self._columns
-        ids = [*report.prompt_ids, *report.ids]
-        left_out = len(ids) - len(columns["tokens"])  # a leading BOS
+        step, scores, columns = self._completion.step, self._completion.logprobs, self._columns
+        assert scores
+        left_out = step.count - len(columns["tokens"])  # a leading BOS
         if left_out and lists_every_id:
             self._insert(0, "", 0)
             left_out = 0
         for at, token in enumerate(columns["tokens"]):
             # Parts of characters have no text, so a token's entry may have replaced its rival's.
             if at and (not token or _is_partial(token) or columns["token_logprobs"][at] is None):
-                self._score(at, at + left_out, ids[at + left_out])
-        if goes_on and not report.ids:  # the model ended the text, or its one token was cut
-            likeliest = int(self._model.llm.scores[len(ids) - 1].argmax())
-            following = likeliest if report.end_token is None else report.end_token
-            at = len(columns["tokens"])
-            self._insert(at, "", len(self._text))
-            self._score(at, len(ids), following)
+                self._score(at, scores.scored[at + left_out])
+        if goes_on and step.count == step.start:  # the model ended the text, or its one token was cut
+            self._insert(len(columns["tokens"]), "", len(self._text))
+            self._score(-1, scores.score(step.start, step.end_token if step.end_token >= 0 else None))
 
     def _insert(self, at: int, token: str, offset: int) -> None:
         entry = {"tokens": token, "text_offset": offset, "token_logprobs": None, "top_logprobs": None}
         for name, value in entry.items():
             self._columns[name].insert(at, value)
 
-    def _score(self, at: int, position: int, token: int) -> None:
-        logits = self._model.llm.scores[position - 1].astype(np.float64)
-        values = logits - np.logaddexp.reduce(logits)
+    def _score(self, at: int, scored: Scored) -> None:
         leading: dict[str, float] = {}
-        for each in (*np.argsort(-values)[: self._top].tolist(), token):
-            leading.setdefault(_label(self._model.tables.piece(each)), float(values[each]))
-        self._columns["token_logprobs"][at], self._columns["top_logprobs"][at] = float(values[token]), leading
+        for token, _, logprob in (*scored.leading, (scored.token, b"", scored.logprob)):
+            leading.setdefault(_label(self._completion.tables.piece(token)), logprob)
+        self._columns["token_logprobs"][at], self._columns["top_logprobs"][at] = scored.logprob, leading

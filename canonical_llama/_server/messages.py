@@ -1,30 +1,56 @@
 """From the messages and tools that OpenAI's clients send to what chat templates can render."""
 
 import json
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
-_ROLES = ("system", "user", "assistant", "tool", "function")
+import pydantic
+from pydantic import BaseModel
+
+_Item = TypeVar("_Item")
+Listed = Annotated[list[_Item], pydantic.Field(fail_fast=True)]
+
+
+class Function(BaseModel):
+    name: str
+    arguments: str
+
+
+class ToolCall(BaseModel):
+    id: str
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class Message(BaseModel):
+    role: Literal["developer", "system", "user", "assistant", "tool", "function"]
+    content: str | Listed[dict[str, Any]] | None = None
+    reasoning_content: str | None = None
+    tool_calls: Listed[ToolCall] | None = None
+    function_call: Function | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _simplify(self) -> "Message":
+        """To a role that templates know, and a string for content unless it has images."""
+        if (needed := {"tool": "tool_call_id", "function": "name"}.get(self.role)) and getattr(
+            self, needed
+        ) is None:
+            raise ValueError(f"a {self.role}'s message needs {needed}")
+        self.role = "system" if self.role == "developer" else self.role
+        self.name = self.name if self.role == "function" else None
+        if isinstance(self.content, list) and all(map(_is_text, self.content)):
+            self.content = "\n".join(part["text"] for part in self.content)
+        self.content = self.content or ""
+        return self
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _is_text(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
-
-
-def simplified(message: Any) -> dict[str, Any]:
-    """With a role that templates know, and a string for content unless it has images."""
-    if not isinstance(message, dict):
-        raise ValueError("each message must be an object")
-    role = "system" if message.get("role") == "developer" else message.get("role")
-    if role not in _ROLES:
-        raise ValueError(f"a message's role must be developer, {', '.join(_ROLES)}")
-    content = message.get("content")
-    if isinstance(content, list) and all(map(_is_text, content)):
-        content = "\n".join(part["text"] for part in content)
-    return _without_nulls(message) | {"role": role, "content": "" if content is None else content}
+def _is_text(part: dict[str, Any]) -> bool:
+    return part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
 def with_parameters(tool: Any) -> Any:
@@ -61,7 +87,8 @@ def _replayed(call: dict[str, Any]) -> dict[str, Any]:
     return call | {"function": call["function"] | {"arguments": arguments}}
 
 
-def for_template(message: dict[str, Any], *, shows_calls: bool) -> dict[str, Any]:
+def for_template(given: Message, *, shows_calls: bool) -> dict[str, Any]:
+    message = given.model_dump(exclude_none=True)
     calls = message.get("tool_calls")
     if not calls:
         return message

@@ -1,130 +1,97 @@
-"""A reply: its choices one after another, each with what the report tells of it, and their usage."""
+"""A reply in OpenAI's form: its choices, each with what the report tells of it, and their usage."""
 
 import contextlib
-import random
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import asdict
-from typing import Any
+from collections.abc import AsyncGenerator, Iterator
 
-from llama_cpp import LLAMA_DEFAULT_SEED
+from starlette.concurrency import run_in_threadpool
 
+from canonical_llama._generation.completion import Json
 from canonical_llama._server import chat, logprobs, text
+from canonical_llama._server.arguments import seeds
 from canonical_llama._server.bodies import Body, ChatRequest
-from canonical_llama._server.model import Model
-
-Json = dict[str, Any]
-
-
-def _seeds(seed: int | None, count: int) -> list[int | None]:
-    """Not consecutive ones, which requests with consecutive seeds would share."""
-    if seed is None or seed in (-1, LLAMA_DEFAULT_SEED):
-        return [seed] * count
-    return [seed, *random.Random(seed).sample(range(2**31), count - 1)]
+from canonical_llama._server.choice import Choice
+from canonical_llama._server.client import Client
 
 
 class Reply:
-    def __init__(self, model: Model, body: Body, should_give_way: Callable[[], bool]) -> None:
-        self._model, self._body, self._should_give_way = model, body, should_give_way
-        self._is_chat = isinstance(body, ChatRequest)
-        self._header: Json = {}
-        self._prompt_tokens = self._cached_tokens = self._completion_tokens = 0
-        self._gave_way = False
-        self._prompts_sent: set[int] = set()
+    def __init__(self, client: Client, body: Body) -> None:
+        self._client, self._body = client, body
+        self._prompts = [None] if isinstance(body, ChatRequest) else body.prompts
+        self._seeds = seeds(body.seed, body.n)
+        self._counts: dict[int, tuple[int, int, int]] = {}  # each choice's prompt, cached and new tokens
 
-    def parts(self) -> Generator[Json, None, None]:
-        """The chunks of a stream, or else a response for each choice."""
-        body, model = self._body, self._model
-        prompts = [None] if isinstance(body, ChatRequest) else body.prompts
-        held: list[Json] = []  # until the last prompt has been accepted, since a status cannot be taken back
-        with (
-            model.choosing(**body.canonical.model_dump(exclude_none=True)),
-            model.refusing_long_prompts("messages" if self._is_chat else "prompt"),
-        ):
-            for number, prompt in enumerate(prompts):
-                for part in self._choices(prompt, number * body.n):
-                    held.append(part)
-                    if not body.stream or number == len(prompts) - 1 or self._gave_way:
-                        yield from held
-                        held.clear()
-        if body.stream and body.stream_options.include_usage:
-            yield self._header | {"choices": [], "usage": self._usage()}
+    async def parts(self) -> AsyncGenerator[Json, None]:
+        """The chunks of a stream, or else the whole reply."""
+        body, header, whole = self._body, Json(), []
+        if len(self._prompts) > 1:  # a status cannot be taken back
+            await run_in_threadpool(
+                text.check_prompts, self._client, self._prompts, getattr(body, "suffix", None)
+            )
+        responses = self._client.side_by_side(len(self._prompts) * body.n, self._choice)
+        async with contextlib.aclosing(responses):
+            async for response in responses:
+                header = header or {key: response[key] for key in ("id", "object", "created", "model")}
+                if not body.stream:
+                    whole.append(response)
+                else:
+                    yield response | header | ({"usage": None} if body.stream_options.include_usage else {})
+        if not body.stream:
+            whole.sort(key=lambda response: response["choices"][0]["index"])
+            yield whole[0] | {"choices": [each["choices"][0] for each in whole], "usage": self._usage()}
+        elif body.stream_options.include_usage:
+            yield header | {"choices": [], "usage": self._usage()}
 
-    def whole(self, parts: list[Json]) -> Json:
-        return parts[0] | {"choices": [part["choices"][0] for part in parts], "usage": self._usage()}
-
-    def _choices(self, prompt: Any, first_index: int) -> Iterator[Json]:
-        body, model = self._body, self._model
-        for number, seed in enumerate(_seeds(body.seed, body.n)):
-            if self._gave_way:
-                return
+    def _choice(self, index: int) -> Iterator[Json]:
+        body, client, seed = self._body, self._client, self._seeds[index % self._body.n]
+        if body.stream and index and client.should_give_way:
+            return
+        with client.models.using(client.model) as loaded, loaded.turn:
+            choice = Choice(client, loaded, index)
             if isinstance(body, ChatRequest):
-                responses = chat.complete(model, body, seed)
+                responses = chat.complete(choice, body, seed)
             else:
-                responses = text.complete(model, body, prompt, seed)
-            usage = None
-            with contextlib.closing(responses):
-                for response in self._told(self._until_giving_way(responses), first_index + number):
-                    usage = response.get("usage")
-                    yield response
-            self._count(usage, with_prompt=number == 0)
+                responses = text.complete(choice, body, self._prompts[index // body.n], seed)
+            for number, response in enumerate(responses):
+                self._tell(choice, response, is_first=number == 0)
+                yield response
 
-    def _until_giving_way(self, responses: Iterator[Json]) -> Iterator[Json]:
-        for response in responses:
-            yield response
-            if self._body.stream and not response["choices"][0]["finish_reason"] and self._should_give_way():
-                self._gave_way = True
-                nothing: Json = {"delta": {}} if self._is_chat else {"text": ""}
-                yield self._header | {"choices": [nothing | {"logprobs": None, "finish_reason": "length"}]}
-                return
+    def _tell(self, choice: Choice, response: Json, *, is_first: bool) -> None:
+        part = response["choices"][0]
+        part["index"] = choice.number
+        logprobs.add_bytes(part.get("logprobs") or {})
+        if self._body.return_token_ids:
+            self._add_ids(choice, response, is_first=is_first)
+        if part["finish_reason"]:
+            part["canonical"] = choice.verdict()
+            counted = {"prompt_tokens": len(choice.prompt_ids), "completion_tokens": len(choice.report.ids)}
+            usage = response.get("usage") or counted
+            size = usage["prompt_tokens"]
+            self._counts[choice.number] = (size, min(choice.cached_tokens, size), usage["completion_tokens"])
 
-    def _told(self, responses: Iterator[Json], index: int) -> Iterator[Json]:
-        body, sent = self._body, 0
-        for number, response in enumerate(responses):
-            self._header = self._header or {
-                key: response[key] for key in ("id", "object", "created", "model")
-            }
-            response |= self._header
-            choice = response["choices"][0]
-            choice["index"] = index
-            logprobs.add_bytes(choice.get("logprobs") or {})
-            if body.stream and body.stream_options.include_usage:
-                response["usage"] = None
-            if body.return_token_ids:
-                sent += self._add_ids(response, sent, is_first=number == 0)
-            if choice["finish_reason"]:
-                report = self._model.report
-                exceptions = list(map(asdict, report.exceptions))
-                choice["canonical"] = {"canonical": report.canonical, "exceptions": exceptions}
-            yield response
-
-    def _add_ids(self, response: Json, sent: int, *, is_first: bool) -> int:
-        """Add the ids after the first `sent`, where vLLM has them, and count them."""
-        report, choice = self._model.report, response["choices"][0]
-        if report.prompt_ids and choice["index"] not in self._prompts_sent:
-            self._prompts_sent.add(choice["index"])
-            choice["prompt_token_ids"] = report.prompt_ids  # healing can leave each choice its own
-            if self._is_chat:
-                response["prompt_token_ids"] = report.prompt_ids
-        ids = list(report.ids[sent:])
-        if choice["finish_reason"]:
-            ids += [] if report.end_token is None else [report.end_token]
-        elif is_first and self._is_chat:  # this chunk only names the role
-            ids = []
-        choice["token_ids"] = ids
-        return len(ids)
-
-    def _count(self, usage: Json | None, *, with_prompt: bool) -> None:
-        report = self._model.report
-        usage = usage or {"prompt_tokens": len(report.prompt_ids), "completion_tokens": len(report.ids)}
-        self._completion_tokens += usage["completion_tokens"]
-        if with_prompt:
-            self._prompt_tokens += usage["prompt_tokens"]
-            self._cached_tokens += min(report.cached_tokens, usage["prompt_tokens"])
+    def _add_ids(self, choice: Choice, response: Json, *, is_first: bool) -> None:
+        """Where vLLM has them."""
+        part, is_chat = response["choices"][0], isinstance(self._body, ChatRequest)
+        if is_first:
+            part["prompt_token_ids"] = choice.prompt_ids  # healing can leave each choice its own
+            if is_chat:
+                response["prompt_token_ids"] = choice.prompt_ids
+        part["token_ids"] = []
+        if part["finish_reason"] or not (is_first and is_chat):  # a chat's first chunk only names the role
+            part["token_ids"], choice.unsent_ids = choice.unsent_ids, []
+        if part["finish_reason"] and (end := choice.report.end_token) is not None:
+            part["token_ids"].append(end)
 
     def _usage(self) -> Json:
+        """Each prompt counts once. Choices copy it from one another, which is not what `cached` means."""
+        by_prompt: dict[int, list[tuple[int, int, int]]] = {}
+        for index, counts in sorted(self._counts.items()):
+            by_prompt.setdefault(index // self._body.n, []).append(counts)
+        prompt = sum(choices[0][0] for choices in by_prompt.values())
+        cached = sum(min(counts[1] for counts in choices) for choices in by_prompt.values())
+        new = sum(counts[2] for counts in self._counts.values())
         return {
-            "prompt_tokens": self._prompt_tokens,
-            "completion_tokens": self._completion_tokens,
-            "total_tokens": self._prompt_tokens + self._completion_tokens,
-            "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
+            "prompt_tokens": prompt,
+            "completion_tokens": new,
+            "total_tokens": prompt + new,
+            "prompt_tokens_details": {"cached_tokens": cached},
         }

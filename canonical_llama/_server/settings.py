@@ -11,12 +11,31 @@ from typing import Any, NoReturn, TypeVar
 import pydantic
 import yaml  # type: ignore[import-untyped, unused-ignore]
 from llama_cpp.server.cli import add_args_from_model
-from llama_cpp.server.settings import ModelSettings, ServerSettings, Settings
+from llama_cpp.server.settings import ModelSettings, ServerSettings
+from llama_cpp.server.settings import Settings as HostSettings
 
+from canonical_llama._cache.pool import MOST_SLOTS
+from canonical_llama._generation.settings import Mode
 from canonical_llama._server.errors import describe
 
 Values = dict[str, Any]
-_Settings = TypeVar("_Settings", ServerSettings, ModelSettings)
+
+
+class Settings(ServerSettings):
+    parallel: int = pydantic.Field(4, ge=1, le=MOST_SLOTS)
+    interrupt_requests: bool = False
+    _editor_mode: Mode = "rewrite"
+
+    @property
+    def editor_mode(self) -> Mode:
+        return self._editor_mode
+
+    def follow_mode(self, mode: Mode) -> None:
+        """A mode that is asked for holds on the editors' routes too."""
+        self._editor_mode = mode
+
+
+_Settings = TypeVar("_Settings", Settings, ModelSettings)
 
 # The host passes over each of these unless the other is set.
 _NEEDS = {
@@ -36,7 +55,7 @@ class _Parser(argparse.ArgumentParser):
 def parse_flags(arguments: list[str], own: Mapping[str, Values]) -> Values:
     """`arguments` are the host's flags. `own` maps those of ours that were given to their settings."""
     parser = _Parser(add_help=False)
-    add_args_from_model(parser, Settings)
+    add_args_from_model(parser, HostSettings)
     parser.add_argument("--config_file", default=os.environ.get("CONFIG_FILE"))
     flags = {name: value for name, value in vars(parser.parse_args(arguments)).items() if value is not None}
     for flag, meaning in own.items():
@@ -63,7 +82,7 @@ def overlay(flags: Values) -> tuple[Values, list[Values]]:
     for name in ("model", "model_alias"):
         if name in flags and len(models) > 1:
             raise ValueError(f"--{name} names one model, and the config file has {len(models)}")
-    server |= {name: flags[name] for name in flags.keys() & ServerSettings.model_fields}
+    server |= {name: flags[name] for name in flags.keys() & Settings.model_fields}
     shared = {name: flags[name] for name in flags.keys() & ModelSettings.model_fields}
     if (
         flags.get("config_file")
@@ -81,9 +100,9 @@ def _validated(kind: type[_Settings], values: Values) -> _Settings:
         raise ValueError(describe(error.errors())[0]) from None
 
 
-def server(values: Values) -> ServerSettings:
-    # The environment has no say in these two: some shells set HOST to the machine's name.
-    settings = _validated(ServerSettings, {"host": "localhost", "port": 8000} | values)
+def server(values: Values) -> Settings:
+    # The environment has no say in these: shells and other programs set HOST and PARALLEL.
+    settings = _validated(Settings, {"host": "localhost", "port": 8000, "parallel": 4} | values)
     if settings.ssl_keyfile and not settings.ssl_certfile:
         raise ValueError("--ssl_keyfile needs --ssl_certfile")
     return settings

@@ -1,36 +1,47 @@
 """One choice of a text completion."""
 
-from collections.abc import Generator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from llama_cpp import StoppingCriteriaList
-
-from canonical_llama._server import logprobs, schemas
+from canonical_llama._generation.chats import grammar_of_format
+from canonical_llama._generation.completion import Json
+from canonical_llama._generation.prompts import PromptTooLong
+from canonical_llama._server import arguments, logprobs
 from canonical_llama._server.bodies import CompletionRequest
-from canonical_llama._server.model import Model
+from canonical_llama._server.choice import PROMPT_ONLY, Choice
+from canonical_llama._server.client import Client
 
 
-def complete(
-    model: Model, body: CompletionRequest, prompt: Any, seed: int | None
-) -> Generator[Any, None, None]:
+def check_prompts(client: Client, prompts: list[Any], suffix: str | None) -> None:
+    with client.models.using(client.model) as loaded, loaded.turn:
+        for prompt in prompts:
+            ids = Choice(client, loaded, 0).prompt({"prompt": prompt, "suffix": suffix}, loaded.cache).ids
+            if len(ids) >= loaded.cache.capacity:
+                raise PromptTooLong(len(ids), loaded.cache.capacity)
+
+
+def complete(choice: Choice, body: CompletionRequest, prompt: Any, seed: int | None) -> Iterator[Json]:
     """The chunks of a stream, or else the one response."""
-    arguments = model.arguments(body, seed) | {"prompt": prompt, "suffix": body.suffix, "echo": body.echo}
-    arguments.setdefault("grammar", schemas.grammar_for(body.response_format))
+    given = arguments.shared(choice.loaded, body, seed) | {
+        "prompt": prompt,
+        "suffix": body.suffix,
+        "echo": body.echo,
+    }
+    given["grammar"] = given["grammar"] or grammar_of_format(body.wanted_format)
     if not isinstance(prompt, str):
-        model.tables.ids(prompt)
+        choice.loaded.tables.ids(prompt)
     if body.stream:
-        yield from model.llm.create_completion(**arguments)
+        yield from choice.llama().create_completion(**given)
         return
-    only_echo = body.echo and arguments["max_tokens"] == 0  # to the host, 0 is no limit
+    only_echo = body.echo and given["max_tokens"] == 0  # to the host, 0 is no limit
     scoring = body.echo and body.logprobs is not None
+    if only_echo or scoring:
+        choice.options = replace(choice.options, boundary="joint")
+    response = choice.llama().create_completion(**given, stopping_criteria=PROMPT_ONLY if only_echo else None)
     if only_echo:
-        arguments["stopping_criteria"] = StoppingCriteriaList([lambda _ids, _logits: True])
-    with model.choosing(**{"boundary": "joint"} if only_echo or scoring else {}):
-        response = model.llm.create_completion(**arguments)
-    choice = response["choices"][0]
-    if only_echo:
-        choice["finish_reason"] = "length"
-    if scoring:
-        scores = logprobs.PromptScores(model, choice, body.logprobs or 0)
+        response["choices"][0]["finish_reason"] = "length"
+    if scoring and choice.last:
+        scores = logprobs.PromptScores(choice.last, response["choices"][0])
         scores.mend(lists_every_id=not isinstance(prompt, str), goes_on=not only_echo)
     yield response

@@ -1,28 +1,33 @@
 """HTTP: the limit on bodies, errors as responses, and replies whole or as events."""
 
+import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from sse_starlette.sse import EventSourceResponse
-from starlette.concurrency import iterate_in_threadpool
 from starlette.types import Message, Receive, Scope, Send
 
-from canonical_llama._native import server
 from canonical_llama._server.bodies import MOST_BYTES
-from canonical_llama._server.errors import answer_to
+from canonical_llama._server.errors import Refusal, answer_to
+
+Parts = AsyncGenerator[Any, None]
+
+
+def _compact(content: object) -> str:
+    return json.dumps(content, separators=(",", ":"))  # llama.vim takes no space after a colon
 
 
 def json_response(content: object, status: int = 200) -> Response:
-    return Response(json.dumps(content), status, media_type="application/json")
+    return Response(_compact(content), status, media_type="application/json")
 
 
-def error_response(_request: Request, error: Exception) -> Response:
-    status, content = answer_to(error)
+def error_response(request: Request, error: Exception) -> Response:
+    status, content = answer_to(error, "messages" if "/chat/" in request.url.path else "prompt")
     response = json_response(content, status)
     response.headers.update(getattr(error, "headers", None) or {})
     return response
@@ -58,23 +63,46 @@ class Route(APIRoute):
         return guarded
 
 
-class EventStream(EventSourceResponse):
-    """Sends `first` and the `rest`, and lets go of what is `held` however that ends."""
-
-    def __init__(self, first: object, rest: Iterator[object], held: contextlib.AsyncExitStack) -> None:
-        super().__init__(self._events(first, rest), sep="\n", ping_message_factory=server.ping_factory())
-        self._held = held
+class _EventStream(EventSourceResponse):
+    def __init__(self, first: object, rest: Parts, closing: str | None, pings: bool) -> None:
+        silent: Any = None if pings else bytes
+        super().__init__(self._events(first, rest, closing), sep="\n", ping_message_factory=silent)
+        self._rest = rest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self._held:
+        async with contextlib.aclosing(self._rest):
             await super().__call__(scope, receive, send)
 
     @staticmethod
-    async def _events(first: object, rest: Iterator[object]) -> AsyncIterator[str]:
-        yield json.dumps(first)
+    async def _events(first: object, rest: Parts, closing: str | None) -> AsyncIterator[str]:
+        yield _compact(first)
         try:
-            async for chunk in iterate_in_threadpool(rest):
-                yield json.dumps(chunk)
+            async for chunk in rest:
+                yield _compact(chunk)
         except Exception as error:
-            yield json.dumps(answer_to(error)[1])
-        yield "[DONE]"
+            yield _compact(answer_to(error)[1])
+        if closing:
+            yield closing
+
+
+async def _hanging_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def respond(
+    request: Request, parts: Parts, stream: bool, *, closing: str | None, pings: bool
+) -> Response:
+    """`parts` are closed as soon as the client goes. A stream's status waits for the first of them."""
+    first, gone = asyncio.ensure_future(anext(parts)), asyncio.ensure_future(_hanging_up(request))
+    try:
+        await asyncio.wait([first, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        is_abandoned = first.cancel()
+    if is_abandoned:
+        raise Refusal("the client has gone")
+    if stream:
+        return _EventStream(first.result(), parts, closing, pings)
+    async with contextlib.aclosing(parts):
+        return json_response(first.result())

@@ -10,7 +10,7 @@ from common.prompts import OPENINGS
 
 import canonical_llama as cl
 from benchmarks.timing import in_turns
-from canonical_llama._native.host import Engine
+from canonical_llama._generation.call import chat_prompt
 
 FORECAST = record(
     city={"type": "string"},
@@ -65,7 +65,7 @@ def with_guidance(llm):
     def answer(request):
         tools = request.get("tools")
         schema = tools[0]["function"]["parameters"] if tools else request["response_format"]["schema"]
-        prompt = llm.detokenize(Engine(llm).chat_prompt(request["messages"]), special=True).decode()
+        prompt = llm.detokenize(chat_prompt(llm, request["messages"]), special=True).decode()
         closed = {**schema, "additionalProperties": False}
         return model + prompt + guidance.json(schema=closed, temperature=0, max_tokens=request["max_tokens"])
 

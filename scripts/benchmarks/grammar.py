@@ -6,7 +6,7 @@ import json
 import llama_cpp
 import numpy as np
 from common import assets
-from common.chains import as_array, candidates
+from common.chains import as_array, candidates, last_logits
 from common.markdown import print_header, print_row
 from common.messages import ORDER, extraction, messages
 from common.tokenizer import Tokenizer
@@ -15,8 +15,9 @@ import canonical_llama as cl
 from benchmarks.logits import Carrier
 from benchmarks.timing import timed
 from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.call import chat_prompt
 from canonical_llama._generation.sequence import Sequence, listed
-from canonical_llama._native.host import Chain, Engine
+from canonical_llama._native.host import Chain
 from canonical_llama._native.library import ffi
 
 RULES = llama_cpp.LlamaGrammar.from_json_schema(json.dumps(ORDER), verbose=False)._grammar.encode()
@@ -53,16 +54,16 @@ def stock_time(oracle, ids):
 def grammar_time(open_model, rounds):
     print_header("Vocabulary", "Stock's grammar, µs a token", "The whole engine", "Ratio")
     with open_model() as llm, cl.attach(llm):
-        source, engine = Tokenizer(llm), Engine(llm)
+        source = Tokenizer(llm)
         for name in ("llama-bpe", "gemma-4"):
             oracle, tables = (kind(assets.vocabulary(name)) for kind in (Tokenizer.load, Tables.from_file))
             carry, ours, stock, count = Carrier(source, oracle), 0, 0, 0
             for message in messages(rounds):
-                prompt = engine.chat_prompt(extraction(message)["messages"])
+                prompt = chat_prompt(llm, extraction(message)["messages"])
 
                 def row_after(text, prompt=prompt, carry=carry):
                     next(llm.generate(prompt + source.encode(text)))
-                    return carry(engine.logits())
+                    return carry(last_logits(llm))
 
                 own, ids = our_time(tables, oracle, row_after)
                 ours, stock, count = ours + own, stock + stock_time(oracle, ids), count + len(ids)

@@ -3,10 +3,10 @@
 from itertools import islice
 
 import numpy as np
+from common.chains import last_logits
 from common.prompts import OPENINGS
 
 import canonical_llama as cl
-from canonical_llama._native.host import Engine
 
 
 def record_logits(llm, oracle):
@@ -18,7 +18,7 @@ def record_logits(llm, oracle):
             llm.set_seed(seed)
             for count, token in enumerate(islice(llm.generate(ids, temp=0.8), 24)):
                 if count % 4 == 0 and oracle.is_canonical(ids):
-                    rows.append((oracle.decode(ids), Engine(llm).logits().copy()))
+                    rows.append((oracle.decode(ids), last_logits(llm)))
                 ids = [*ids, token]
             texts.append(oracle.decode(ids).decode(errors="ignore"))
     return texts, rows

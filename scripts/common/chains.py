@@ -36,3 +36,7 @@ def stock_chain(temperature=1.0, top_k=0, top_p=1.0, min_p=0.0, typical_p=1.0, s
         if wanted:
             llama_cpp.llama_sampler_chain_add(chain, make(*arguments))
     return chain
+
+
+def last_logits(llm):
+    return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(llm.ctx, -1), (llm.n_vocab(),)).copy()

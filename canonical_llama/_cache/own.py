@@ -1,0 +1,177 @@
+"""The cache of a `Llama`'s own context. It has one slot, which the caller's code may use too."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from canonical_llama._cache.cache import Cache, Part, Rows
+from canonical_llama._cache.checkpoints import Checkpoints
+from canonical_llama._native.compat import api
+from canonical_llama._native.host import Chain, Ids, Logits, Model, listed
+from canonical_llama._native.library import Pointer, ffi
+
+_SCORED_AT_ONCE = 64
+_SHORT = 64  # tokens in a batch
+
+
+class _Batches:
+    """Sees each batch of a `Llama`, whoever makes it, and asks for the logits that `Llama.eval` cannot.
+
+    It stays for the `Llama`'s life, and changes nothing unless `outputs` are set.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self._batch, self._set = batch, batch.set_batch
+        self.count = 0
+        self.outputs: Sequence[int] = ()
+        self.device_chain: Chain | None = None
+
+    @classmethod
+    def of(cls, llm: Any) -> "_Batches":
+        if not isinstance(batches := llm._batch.set_batch, cls):
+            batches = llm._batch.set_batch = cls(llm._batch)
+        return batches
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        self.count += 1
+        self._set(*args, **kwargs)
+        for offset in self.outputs:
+            self._batch.batch.logits[offset] = True
+
+
+class OwnCache(Cache):
+    def __init__(self, model: Model) -> None:
+        self._llm = llm = model.llm
+        super().__init__(model, llm.ctx, 1, len(llm.input_ids), llm.n_batch)
+        self._batches = _Batches.of(llm)
+        self._last_rows = Rows()
+        self._seen: tuple[int, object] = (-1, None)
+
+    @property
+    def passes(self) -> int:
+        """Through this context, by anyone."""
+        return self._batches.count
+
+    def held(self, slot: int = 0) -> Ids:
+        llm = self._llm
+        if self._seen[0] != self._batches.count or self._seen[1] is not llm.input_ids:
+            # Other code has evaluated or loaded a state. The same ids may stand for another image or adapter.
+            self._checkpoints, self._last_rows = [Checkpoints()], {}
+            self._seen = (self._batches.count, llm.input_ids)
+        ids: Ids = llm.input_ids[: llm.n_tokens]
+        return ids
+
+    def _shortened(self, slot: int, length: int) -> None:
+        self._mark_stale()
+        self._llm.n_tokens = length
+
+    # ---- Logits ----
+
+    def _mark_stale(self) -> None:
+        if hasattr(self._llm, "_requires_eval"):
+            self._llm._requires_eval = True
+
+    def logits_are_fresh(self, *, if_unknown: bool) -> bool:
+        """Whether the context's logits follow the last token held. Older hosts keep no record."""
+        return not (getattr(self._llm, "_requires_eval", not if_unknown) or self._batches.device_chain)
+
+    def row(self, offset: int = -1) -> Pointer:
+        row = self._logits_at(self._context_pointer, offset)
+        if not row:
+            raise ValueError("the Llama has no logits for that position")
+        return row
+
+    def rows_at_hand(self, slot: int, fixed: int) -> Rows:
+        length = len(self.held())
+        if length != fixed and not self.logits_are_fresh(if_unknown=False):
+            return {}
+        return self._last_rows or {length - 1: self.row()}
+
+    @property
+    def kept_logits(self) -> Logits | None:
+        scores: Logits = self._llm.scores
+        return scores if self.model.keeps_all_logits and len(scores) >= self.capacity else None
+
+    # ---- Evaluating ----
+
+    def use_device(self, chain: Chain | None) -> bool:
+        """Have the next batches sampled on the device by `chain`, or by nothing."""
+        if chain is not self._batches.device_chain and self.model.is_open:
+            self._mark_stale()
+            accepted = api.llama_set_sampler(self._context, 0, chain and chain.pointer)
+            self._batches.device_chain = chain if accepted else None
+        return chain is self._batches.device_chain
+
+    @property
+    def device_chain(self) -> Chain | None:
+        return self._batches.device_chain
+
+    def extend(self, ids: Sequence[int], outputs: Sequence[int] = ()) -> None:
+        """Besides the last, the tokens at the offsets `outputs` get logits."""
+        self.held()
+        self._mark_stale()
+        self._last_rows, self._batches.outputs = {}, outputs
+        try:
+            self._llm.eval(ids)
+        except BaseException:  # a recurrent state may have moved on, and the caller's own `eval` would fail
+            self.rewind(0, len(self.held()))
+            raise
+        finally:
+            self._batches.outputs = ()
+        self._seen = (self._batches.count, self._llm.input_ids)
+
+    @contextlib.contextmanager
+    def _as_generation(self) -> Iterator[None]:
+        """llama.cpp gives two tokens the prompt's threads, by default all cores. When those are busy,
+        the threads wait for one another for seconds. Stock pays that once; forced text would at every pass.
+        """
+        threads, for_prompts = api.llama_n_threads(self._context), api.llama_n_threads_batch(self._context)
+        try:
+            api.llama_set_n_threads(self._context, threads, threads)
+            yield
+        finally:
+            api.llama_set_n_threads(self._context, threads, for_prompts)
+
+    def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
+        (part,), start = parts, self._llm.n_tokens
+        on_device = bool(part.device and part.device.install(self))
+        if not on_device:
+            self.use_device(None)
+        with (
+            self._as_generation()
+            if 1 < len(part.ids) <= _SHORT and not part.is_prompt
+            else contextlib.nullcontext()
+        ):
+            self.extend(part.ids, [at - start for at in part.rows])
+        self._last_rows = {at: ffi.NULL if on_device else self.row(at - start) for at in part.rows}
+        return [self._last_rows]
+
+    def logits_from(self, ids: Sequence[int], first: int) -> Iterator[Logits]:
+        """Evaluate `ids` afresh, and yield the logits at each position from `first` on."""
+        self.use_device(None)
+        self.rewind(0, 0)
+        self.extend(ids[:first])
+        size = min(_SCORED_AT_ONCE, self.batch_size)
+        for batch in (ids[at : at + size] for at in range(first, len(ids), size)):
+            self.extend(batch, range(len(batch)))
+            yield from (self.model.as_array(self.row(offset)) for offset in range(len(batch)))
+
+    def save_state_here(self) -> None:
+        if self.model.is_recurrent and len(self.held()):
+            self._save(0, shared=False)
+
+    def settle(self, ids: Pointer, least: int, most: int) -> int | None:
+        """Hold from `least` to `most` of these ids, and return how many were there already.
+
+        None, and no change, if that would mean evaluating them all again.
+        """
+        self.model.check_open()
+        self.use_device(None)
+        shared = self.shared(0, ids, most)
+        if shared and not self.reachable(0, shared):
+            return None
+        kept = self.rewind(0, shared)
+        if kept < least:
+            self.prepare(0, least)
+            self.extend(listed(ids, kept, least))
+        return kept

@@ -1,0 +1,115 @@
+"""The driver: it gathers what all live jobs need into one batch, and hands each its rows."""
+
+import sys
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from canonical_llama._cache.cache import Cache, Part, Rows
+from canonical_llama._native.host import listed
+from canonical_llama._native.library import Pointer
+
+_MOST_ROWS = 128  # for one job in one batch, which bounds the memory for scoring a long prompt
+
+
+class Need(NamedTuple):
+    """The tokens that a job's slot must hold, and the ascending positions whose logits the job wants."""
+
+    ids: Pointer
+    length: int
+    rows: Sequence[int]
+    floor: int | None = None  # no later need takes back tokens before this; None means not any
+    fixed: int = 0  # leading tokens that hold images
+    device: Any = None
+
+    @property
+    def reusable(self) -> int:
+        """How many tokens can come from a cache."""
+        return self.rows[0] if self.rows else self.length
+
+
+class Job(ABC):
+    error: Exception | None = None
+    has_read_prompt = False
+    longest = sys.maxsize  # the most tokens that it can come to hold
+
+    @property
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def need(self) -> Need | None:
+        """None while it waits for other jobs."""
+
+    @abstractmethod
+    def read(self, rows: Rows, *, complete: bool) -> None:
+        """Take rows, which do not outlast the call. Unless the need is `complete`, more batches follow."""
+
+    def evaluates_from(self, position: int) -> None:  # noqa: B027
+        """The tokens before this came from a cache."""
+
+
+@dataclass
+class Seat:
+    job: Job
+    slot: int
+    shared: int = 0  # leading tokens that other jobs have too
+
+
+class Driver:
+    """Jobs take turns in the cache's first slot. `Scheduler` gives each a slot of its own."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self._seats: list[Seat] = []
+
+    def add(self, job: Job) -> None:
+        self._seats = [Seat(job, 0)]
+
+    def _make_room(self, planned: list[tuple[Seat, Part, bool]]) -> None:
+        """Take parts out of a batch that does not fit."""
+
+    def advance(self) -> None:
+        """At most one pass through the model. A job that raises gets the `error`, and the others go on."""
+        cache, planned, room = self.cache, [], self.cache.batch_size
+        cache.model.check_open()
+        # A long prompt gets what is left of each batch, so that it stalls no stream.
+        for seat in sorted(self._seats, key=lambda each: not each.job.has_read_prompt):
+            try:
+                need = seat.job.need() if room else None
+                if need and (part := self._plan(seat, need, room)):
+                    planned.append((seat, part, len(cache.held(seat.slot)) + len(part.ids) == need.length))
+                    room -= len(part.ids)
+            except Exception as error:
+                seat.job.error = error
+        self._make_room(planned)
+        batch = cache.evaluate([part for _, part, _ in planned]) if planned else []
+        for (seat, _, complete), rows in zip(planned, batch, strict=True):
+            seat.job.has_read_prompt |= complete
+            try:
+                cache.model.check_open()  # another job's processor may have closed it
+                seat.job.read(rows, complete=complete)
+            except Exception as error:
+                seat.job.error = error
+
+    def _plan(self, seat: Seat, need: Need, room: int) -> Part | None:
+        """Take the slot back to where it agrees with the need, and say what it should evaluate next."""
+        cache, slot, job = self.cache, seat.slot, seat.job
+        shared = cache.shared(slot, need.ids, need.length)
+        if need.reusable < shared == len(cache.held(slot)):
+            known, at_hand = need.rows[: bisect_left(need.rows, shared)], cache.rows_at_hand(slot, need.fixed)
+            if all(at in at_hand for at in known):
+                job.has_read_prompt = True
+                job.read({at: at_hand[at] for at in known}, complete=shared == need.length)
+                return None
+        if need.reusable == shared == need.length:
+            job.read({}, complete=True)
+            return None
+        start = cache.rewind(slot, min(shared, need.reusable), need.fixed)
+        job.evaluates_from(start)
+        most = need.rows[_MOST_ROWS] if len(need.rows) > _MOST_ROWS else need.length
+        end = cache.prepare(slot, min(most, start + room), need.floor, seat.shared)
+        rows = need.rows[: bisect_left(need.rows, end)]
+        return Part(slot, listed(need.ids, start, end), rows, not job.has_read_prompt, need.device)

@@ -1,0 +1,139 @@
+"""A request: one sequence with its own options, grammar, steering and log. The engine decides each token."""
+
+import secrets
+import sys
+from collections.abc import Sequence as Tokens
+from typing import Any
+
+import numpy as np
+
+from canonical_llama._cache.cache import Cache, Rows
+from canonical_llama._checking.position import Position
+from canonical_llama._checking.tables import Tables
+from canonical_llama._generation import device
+from canonical_llama._generation.driver import Job, Need
+from canonical_llama._generation.report import Log
+from canonical_llama._generation.sequence import Sequence
+from canonical_llama._generation.settings import Options, Sampling
+from canonical_llama._generation.steering import Steering
+from canonical_llama._grammars import grammar as grammars
+from canonical_llama._native.host import listed
+from canonical_llama._native.library import Pointer, ffi, lib
+
+_RANDOM_SEED = 2**32 - 1
+
+
+def resolved_seed(seed: int | None) -> int:
+    """As llama.cpp takes it: -1 is a random one."""
+    return secrets.randbelow(_RANDOM_SEED) if seed is None or seed % 2**32 == _RANDOM_SEED else seed % 2**32
+
+
+class Request(Job):
+    def __init__(self, cache: Cache, options: Options, sampling: Sampling, seed: int, fixed: int = 0) -> None:
+        """The prompt's first `fixed` tokens will hold images, so their ids mean nothing."""
+        self.cache, self.model, self.options = cache, cache.model, options
+        self.tables, self.log = Tables.from_engine(cache.model), Log()
+        self._sampling, self._seed, self.fixed = sampling, resolved_seed(seed), fixed
+        self._early_rows = Rows()  # of a step that takes several batches
+        self._held_back = sys.maxsize  # the output may still be cut back to here
+        self._device: device.Device | None = None
+        if options.device and (obstacle := device.obstacle(cache, sampling)):
+            self.log.note(None, "host_path", obstacle)
+        elif options.device:
+            self._device = device.Device(self.model, self.tables, sampling.selection()["temperature"])
+        for detail in grammars.relaxations(sampling.grammar) if sampling.grammar is not None else ():
+            self.log.note(None, "schema_relaxed", detail)
+
+    def begin(
+        self,
+        prompt: list[int],
+        *,
+        mode: str | None = None,
+        output: Tokens[int] = (),
+        stream: int = 0,
+        **settings: Any,
+    ) -> None:
+        """Start a sequence, or go on in a new one. `output` is what grammar and penalties have seen."""
+        model, options, grammar = self.model, self.options, self._sampling.grammar
+        self._steering = steering = Steering(model, self.tables, self._sampling, output)
+        if options.boundary == "free" and not self.log.sequence:
+            settings = {"position": Position(self.tables, options.flags), **settings}
+        self.sequence = Sequence.new(
+            self.tables,
+            prompt,
+            mode or options.mode,
+            {**self._sampling.selection(), "flags": options.flags, "seed": self._seed},
+            banned=steering.banned,
+            grammar=None
+            if grammar is None
+            else grammars.started(grammar, self.tables, model.llm.model, output),
+            fixed=self.fixed,
+            forces=not steering.needs_every_row,
+            guesses=options.guesses and not (steering.needs_every_row or model.is_recurrent),
+            **settings,
+        )
+        self.sequence.reseed(self._seed, stream)
+        self.step, self.prompt_size = self.sequence.step, len(prompt)
+        self.log.follow(self.sequence)
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.step.end)
+
+    @property
+    def is_out_of_room(self) -> bool:
+        return bool(self.step.end == lib.CL_END_LENGTH)
+
+    def evaluates_from(self, position: int) -> None:
+        self.log.reused = min(self.log.reused, position)
+
+    def need(self) -> Need:
+        step, rows = self.step, ffi.unpack(self.step.rows, self.step.row_count)
+        goes_back = self.options.mode != "observe" or self.model.llm.draft_model is not None
+        floor = min(step.floor, self._held_back, rows[0]) if goes_back else None
+        missing = [at for at in rows if at not in self._early_rows] if self._early_rows else rows
+        on_device = self._device and not lib.clpy_sequence_heals(self.sequence.pointer)
+        return Need(step.context, step.context_count, missing, floor, self.fixed, on_device and self._device)
+
+    def read(self, rows: Rows, *, complete: bool) -> None:
+        """Make every draw that the batch serves."""
+        step = self.step
+        if not complete:
+            wanted = rows.keys() & ffi.unpack(step.rows, step.row_count)
+            self._early_rows |= {at: self.model.copied(rows[at]) for at in wanted}
+            return
+        rows, self._early_rows = self._early_rows | rows, {}
+        while True:
+            self.draw(rows[step.row])
+            if step.end or step.row_count:
+                break
+        self._propose_draft()
+
+    def draw(self, row: Pointer) -> None:
+        """A NULL row is on the device."""
+        sequence, step, steering = self.sequence, self.step, self._steering
+        adjusted = None
+        if step.adjustable and not steering.is_idle:
+            # Stock Llama has no logits for stopping criteria either, without logits_all.
+            logits = self.model.as_array(row) if row else self.model.llm.scores[0]
+            if steering.stops(step, logits):
+                sequence.cut(step.count, exactly=False)
+                return
+            adjusted = steering.adjust(step, self.prompt_size, logits)
+            self.model.check_open()
+        if row:
+            if self._device and self._device.was_declined:
+                self._device = None
+                self.log.note(None, "host_path", "llama.cpp declined to sample on the device")
+            sequence.read(row, ffi.NULL if adjusted is None else ffi.from_buffer("float[]", adjusted))
+        elif self._device:
+            self._device.read(sequence)
+
+    def _propose_draft(self) -> None:
+        llm, step = self.model.llm, self.step
+        if llm.draft_model is None or step.end or lib.clpy_sequence_heals(self.sequence.pointer):
+            return
+        draft = np.asarray(
+            llm.draft_model(np.array(listed(step.context, 0, step.context_count), np.intc)), int
+        )
+        self.sequence.propose(draft[: max(self.cache.capacity - step.context_count, 0)].tolist())

@@ -1,0 +1,123 @@
+"""The driver of many slots: which job gets which, who waits, and who gives way when the cells run out."""
+
+from collections import deque
+from itertools import islice
+
+from canonical_llama._cache.cache import Part
+from canonical_llama._cache.pool import Pool
+from canonical_llama._generation.driver import Driver, Job, Need, Seat
+from canonical_llama._native.library import lib
+
+LEAST_SHARED = 8  # tokens that are worth waiting a batch for
+_HEADROOM = 32  # tokens that each job must have room to write, for one more to be let in
+
+
+class Scheduler(Driver):
+    cache: Pool
+
+    def __init__(self, cache: Pool) -> None:
+        super().__init__(cache)
+        self._waiting: deque[Job] = deque()
+        self._idle = list(range(cache.slots))  # the least recently used first
+        self._prompt_sizes = [0] * cache.slots
+
+    def __len__(self) -> int:
+        return len(self._seats) + len(self._waiting)
+
+    def add(self, job: Job) -> None:
+        if not job.is_done:
+            self._waiting.append(job)
+
+    def remove(self, job: Job) -> None:
+        """Its slot keeps its tokens, for whoever has the same."""
+        if job in self._waiting:
+            self._waiting.remove(job)
+        self._idle += [seat.slot for seat in self._seats if seat.job is job]
+        self._seats = [seat for seat in self._seats if seat.job is not job]
+
+    def advance(self) -> None:
+        self.cache.model.check_open()
+        self._waiting = deque(job for job in self._waiting if not job.error)
+        for job in list(islice(self._waiting, len(self._idle))):
+            if not self._admit(job):
+                break
+        try:
+            super().advance()
+        except RuntimeError as error:  # llama.cpp does not say whose tokens it failed on
+            for seat in self._seats:
+                seat.job.error = error
+        for job in [seat.job for seat in self._seats if seat.job.error or seat.job.is_done]:
+            self.remove(job)
+
+    # ---- Letting a job in ----
+
+    def _admit(self, job: Job) -> bool:
+        """False if it does not fit, so that those behind it wait too."""
+        cache, need = self.cache, job.need()
+        if not need:
+            return True
+        shared = [cache.shared(slot, need.ids, need.reusable) for slot in range(cache.slots)]
+        source, reached = 0, 0
+        for slot in sorted(range(cache.slots), key=lambda each: -shared[each]):
+            if shared[slot] > reached and (length := cache.reachable(slot, shared[slot])) > reached:
+                source, reached = slot, length
+        if need.reusable - reached >= LEAST_SHARED and self._follows_a_leader(need, reached):
+            return True
+        if not self._fits(
+            job, need, max((min(shared[seat.slot], reached) for seat in self._seats), default=0)
+        ):
+            return False
+        slot = self._slot_for(shared)
+        if reached > (cache.reachable(slot, shared[slot]) if shared[slot] else 0):
+            cache.copy(source, slot)
+        cache.rewind(slot, reached)
+        self._waiting.remove(job)
+        self._idle.remove(slot)
+        self._prompt_sizes[slot] = need.reusable
+        self._seats.append(Seat(job, slot, max(shared) if max(shared) - reached >= LEAST_SHARED else 0))
+        return True
+
+    def _follows_a_leader(self, need: Need, reached: int) -> bool:
+        """Whether another job is about to evaluate a prefix of this one's, which can then be copied."""
+        for seat in self._seats:
+            if not seat.job.has_read_prompt and (other := seat.job.need()):
+                common = lib.clpy_shared_prefix(other.ids, other.length, need.ids, need.reusable)
+                held = len(self.cache.held(seat.slot))
+                if common - reached >= LEAST_SHARED and common > held:
+                    seat.shared = min(seat.shared, common) if seat.shared > held else common
+                    return True
+        return False
+
+    def _fits(self, job: Job, need: Need, borrowed: int) -> bool:
+        needs = [(seat, other) for seat in self._seats if (other := seat.job.need())]
+        growth = min(need.length + _HEADROOM, job.longest) - borrowed
+        for seat, other in needs:
+            growth += min(other.length + _HEADROOM, seat.job.longest) - len(self.cache.held(seat.slot))
+        if not needs or self.cache.has_room_for(growth):
+            return True
+        return self.cache.cells_of([seat.slot for seat in self._seats]) + growth <= self.cache.cells
+
+    def _slot_for(self, shared: list[int]) -> int:
+        """The slot whose prompt the job goes on from. One that only begins alike is another chat's."""
+        continued = [slot for slot in self._idle if 0 < self._prompt_sizes[slot] <= shared[slot]]
+        if continued:
+            return max(continued, key=shared.__getitem__)
+        return min(self._idle, key=lambda slot: len(self.cache.held(slot)) > 0)
+
+    # ---- Giving way ----
+
+    def _make_room(self, planned: list[tuple[Seat, Part, bool]]) -> None:
+        """Idle slots go first, and then the newest job, which later evaluates its tokens again."""
+        cache = self.cache
+        while not cache.has_room_for(sum(len(part.ids) for _, part, _ in planned)):
+            slot = next((slot for slot in self._idle if len(cache.held(slot))), None)
+            if slot is None:
+                working = [seat for seat, _, _ in planned]
+                seat = ([seat for seat in self._seats if seat not in working] or self._seats)[-1]
+                planned[:] = [each for each in planned if each[0] is not seat]
+                self.remove(seat.job)
+                if not seat.job.error:
+                    seat.job.has_read_prompt = False
+                    self._waiting.appendleft(seat.job)
+                slot = seat.slot
+            cache.rewind(slot, 0)
