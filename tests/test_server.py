@@ -70,7 +70,7 @@ def test_token_ids_are_the_tokenizers_own_and_list_the_end(client, smollm, route
 @on_both_routes
 @streamed_or_not
 def test_usage_counts_cached_tokens(client, route, stream):
-    send(client, "text", False, "Unrelated", max_tokens=1)
+    send(client, "text", False, "Unrelated", max_tokens=1, model="tiny")  # which empties every slot
     fields = {"stream_options": {"include_usage": True}, "return_token_ids": True}
     prompt = "One, two, three, four, five, six, seven, eight,"
     cold, warm = (send(client, route, stream, prompt, **fields) for _ in range(2))

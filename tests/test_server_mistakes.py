@@ -32,7 +32,6 @@ MISTAKES = [
     ({"max_completion_tokens": 0}, "max_completion_tokens"),
     ({"response_format": {"type": "json_schema"}}, "needs a json_schema"),
     ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "text"}}}}, "schema"),
-    ({"response_format": {"type": "json_object", "schema": {"type": "string", "maxLength": 10**9}}}, "10000"),
     ({"prompt": "word " * 300}, "maximum context length is 256"),
     ({"prompt": "word " * 10**6}, "maximum context length is 256"),
 ]

@@ -45,14 +45,16 @@ def config(tmp_path):
 
 def test_the_default_model_with_settings_passed_through():
     port = free_port()
-    with serving(port, "--port", port, "--ctx", 256, "--api_key", "secret") as client:
+    with serving(
+        port, "--port", port, "--ctx", 256, "--api_key", "secret", "--interrupt_requests", "true"
+    ) as client:
         request = {"model": "", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
         assert client.chat.completions.create(**request).choices[0].message.content
         with pytest.raises(openai.AuthenticationError) as caught:
             client.with_options(api_key="wrong").chat.completions.create(**request)
         assert caught.value.code == "invalid_api_key"
 
-        # By default a stream gives way to the next request.
+        # With that flag, a stream gives way to the next request.
         request |= {"max_tokens": 200, "extra_body": {"min_tokens": 200, "return_token_ids": True}}
         stream = client.chat.completions.create(**request, stream=True)
         client.models.list()
