@@ -1,103 +1,112 @@
-"""Measures what attaching gains and what it harms, for docs/study.md."""
+"""Runs the trials of `canonical-llama measure` on four models, for the table and plot of docs/study.md."""
 
 import argparse
-import contextlib
 import json
 import math
 import sys
-from functools import partial
+import time
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 from common.assets import open_llama
-from studies import results, splits, tasks
+from common.chains import DEFAULTS, UNTRUNCATED
+from common.markdown import print_header, print_row
 
 import canonical_llama as cl
+from canonical_llama._measuring import trials
+from canonical_llama._measuring.findings import MEASURES, findings
 
 ROOT = Path(__file__).parents[1]
 MODELS = {
     "GPT-2": "openai-community/gpt2",
-    "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "SmolLM2-360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
-    "SmolLM2-1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
-MODES = ["stock", "sample", "rewrite"]
-
-
-def in_mode(llm, mode, work):
-    with contextlib.nullcontext() if mode == "stock" else cl.attach(llm, mode=mode):
-        return work(llm)
-
-
-def paired(task, llm, count, modes=MODES):
-    """Case by case, so that each prompt is read once."""
-    rows = [[in_mode(llm, mode, case) for mode in modes] for case in task(count)]
-    return dict(zip(modes, zip(*rows, strict=True), strict=True))
-
-
-def apart(task, llm, count, **settings):
-    return {mode: in_mode(llm, mode, partial(task, count=count, **settings)) for mode in MODES}
-
-
-def by_vote(llm, count, temperature):
-    ways = {"masked": False, "resampled": True}
-    return {
-        way: tasks.names_by_vote(llm, count, resample=each, temperature=temperature)
-        for way, each in ways.items()
-    }
-
-
-# Each task, and its number of cases for each model. Under a grammar `sample` rewrites too.
+HOT = "at temperature 1"
+# Each trial, its sampling, and its number of cases for each model. A case of free text is 8 outputs.
 PLAN = {
-    "made-up names": (partial(paired, tasks.names), (100, 100, 100, 16)),
-    "cut code lines": (partial(paired, tasks.code), (80, 80, 40, 16)),
-    "copied fields": (partial(paired, tasks.fields), (30, 30, 18, 9)),
-    "JSON records": (partial(paired, tasks.records, modes=["stock", "rewrite"]), (0, 20, 10, 5)),
-    **{
-        task: (partial(by_vote, temperature=temperature), (30, 30, 60, 0))
-        for task, temperature in results.VOTES.items()
-    },
-    **{
-        f"non-canonical, {name}": (partial(apart, splits.non_canonical, settings=settings), (24, 24, 12, 6))
-        for name, settings in splits.SETTINGS.items()
-    },
-    **{
-        f"evaluated again, {name}": (partial(apart, splits.evaluated_again, settings=settings), (0, 6, 4, 0))
-        for name, settings in splits.SETTINGS.items()
-    },
-    "equal texts, other counts": (partial(apart, splits.other_counts), (0, 6, 0, 0)),
+    "cut lines": (trials.cut_lines, DEFAULTS, (150, 150, 100, 60)),
+    "names": (trials.names, DEFAULTS, (100, 100, 80, 0)),
+    "records": (trials.records, DEFAULTS, (0, 30, 12, 4)),
+    "free text": (trials.free_text, DEFAULTS, (12, 12, 5, 0)),
+    HOT: (trials.free_text, UNTRUNCATED, (8, 8, 0, 0)),
 }
+PLOTTED = ["cut_lines", "names_rewrite", "names_sample"]
+FEWEST_CASES = 20  # for a share to be worth a row
 
 
-def measure(model, folder, scale, threads):
-    """Each task is saved when it is done, so a run that was stopped goes on from there."""
+def outcomes_of(model, folder, scale):
+    """Each trial is saved when it is done, so a run that was stopped goes on from there."""
     record = folder / f"{model}-{scale:g}.json"
     outcomes = json.loads(record.read_text()) if record.exists() else {}
-    with open_llama(cl.model_path(MODELS[model]), n_threads=threads, n_threads_batch=threads) as llm:
-        for task, (run, counts) in PLAN.items():
-            if task not in outcomes and (count := math.ceil(scale * counts[list(MODELS).index(model)])):
-                print(f"{model}: {task}", file=sys.stderr)
-                outcomes[task] = run(llm, count)
+    counts = {name: math.ceil(scale * plan[2][list(MODELS).index(model)]) for name, plan in PLAN.items()}
+    if missing := [name for name, count in counts.items() if count and name not in outcomes]:
+        with open_llama(cl.model_path(MODELS[model]), n_threads=1, n_threads_batch=1) as llm:
+            # With one thread, CPU time is what a quiet machine's clock would show.
+            bench = trials.Bench(llm, DEFAULTS, clock=time.process_time)
+            trials.warm_up(bench)
+            for name in missing:
+                (trial, sampling, _), start = PLAN[name], time.process_time()
+                cases = islice(trial(replace(bench, sampling=sampling)), counts[name])
+                outcomes[name] = [outcome for case in cases for outcome in case]
                 record.write_text(json.dumps(outcomes))
+                print(f"{model}, {name}: {time.process_time() - start:.0f} s", file=sys.stderr)
     return outcomes
+
+
+def rows_of(outcomes):
+    """Each row's title, model and finding, in the order of the measures."""
+    rows = []
+    for model, by_trial in outcomes.items():
+        for trial, found in by_trial.items():
+            for each in findings(found):
+                says_something = each.measure.kind == "cost" or each.cases >= FEWEST_CASES
+                if says_something and (trial != HOT or each.name == "splits"):
+                    rows.append((each.measure.title + f" {HOT}" * (trial == HOT), model, each))
+    return sorted(rows, key=lambda row: (list(MEASURES).index(row[2].name), row[0]))
+
+
+def plot(rows, path):
+    figure, axes = plt.subplots(
+        1, len(PLOTTED), figsize=(9, 2.6), layout="constrained", sharex=True, sharey=True
+    )
+    for axis, name in zip(axes, PLOTTED, strict=True):
+        for _, model, each in rows:
+            if each.name == name:
+                height = list(MODELS).index(model)
+                colour = {"gain": "#1e7d45", "loss": "#c0392b"}.get(each.verdict, "#59636e")
+                axis.plot([100 * end for end in each.interval], [height, height], color=colour)
+                axis.plot(100 * each.change, height, "o", color=colour)
+        axis.axvline(0, color="#888888", linewidth=1)
+        axis.set(title=MEASURES[name].title, yticks=range(len(MODELS)), yticklabels=list(MODELS))
+        axis.spines[["top", "right"]].set_visible(False)
+    axes[0].invert_yaxis()
+    figure.supxlabel("Change in right answers against stock, in points, with 95% intervals", fontsize=10)
+    figure.savefig(path, dpi=110)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--scale", type=float, default=1, help="times as many cases")
-    parser.add_argument("--threads", type=int, default=2)
     parser.add_argument(
         "--folder", type=Path, default=ROOT / "build/study", help="delete it to measure again"
     )
     parser.add_argument("--plot", type=Path, default=ROOT / "docs/study.png")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    outcomes = {
-        model: measure(model, arguments.folder, arguments.scale, arguments.threads)
-        for model in arguments.models
-    }
-    results.print_tables(outcomes)
-    results.plot(outcomes, arguments.plot)
+    rows = rows_of(
+        {model: outcomes_of(model, arguments.folder, arguments.scale) for model in arguments.models}
+    )
+    print_header("Measure", "Model", "Stock", "Attached", "Change", "Verdict")
+    previous = None
+    for title, model, each in rows:
+        print_row(title * (title != previous), model, *each.cells(), each.verdict)
+        previous = title
+    plot(rows, arguments.plot)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from common.assets import open_llama
 from common.chains import UNTRUNCATED, as_array, candidates
-from common.messages import ORDER, extraction, json_request, messages, record
+from common.messages import ORDER, extracted, extraction, json_request, messages, record
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
-from studies.tasks import extracted
 from support import files
 from support.loading import batches_of, kinds, streamed, text_of
 from support.sampling import expected_distribution, fit

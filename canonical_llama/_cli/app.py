@@ -13,6 +13,7 @@ from canonical_llama._cli.chat import chat
 from canonical_llama._cli.demo import demo
 from canonical_llama._cli.doctor import doctor
 from canonical_llama._cli.generate import generate
+from canonical_llama._cli.measure import measure
 from canonical_llama._cli.run import run
 from canonical_llama._cli.score import score
 from canonical_llama._cli.serve import serve
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (generate, demo, chat, audit, score, doctor):
+for command in (generate, demo, measure, chat, audit, score, doctor):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(serve)
 app.command(context_settings={"allow_interspersed_args": False})(run)

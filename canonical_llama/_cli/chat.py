@@ -9,10 +9,12 @@ import typer
 from llama_cpp import Llama
 
 from canonical_llama import Handle, attach
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._cli import options, terminal
 from canonical_llama._cli.generate import tell_exceptions
-from canonical_llama._native.host import Engine
+from canonical_llama._generation.call import chat_prompt
+from canonical_llama._native.host import Model
 
 _Message = dict[str, str]
 
@@ -32,10 +34,9 @@ def _questions() -> Iterator[str]:
 
 def _fit(llm: Llama, system: list[_Message], turns: list[_Message], room: int) -> list[_Message] | None:
     """The latest turns that leave `room` for a reply, or None if not even the last question fits."""
-    engine = Engine(llm)
     for dropped in range(0, len(turns), 2):
         needed = room if dropped + 1 < len(turns) else 1
-        if len(engine.chat_prompt(system + turns[dropped:])) + needed <= llm.context_params.n_ctx:
+        if len(chat_prompt(llm, system + turns[dropped:])) + needed <= llm.context_params.n_ctx:
             return turns[dropped:]
     return None
 
@@ -44,10 +45,9 @@ def _take_turn(
     llm: Llama, handle: Handle, messages: list[_Message], settings: dict[str, Any], excuse: str | None
 ) -> tuple[str, str | None]:
     """`excuse` is why the cache cannot match, whatever the template does. Returns the answer and the next."""
-    engine = Engine(llm)
-    prompt, held = engine.chat_prompt(messages), llm.n_tokens
+    prompt, held = chat_prompt(llm, messages), llm.n_tokens
     answer, finish_reason, size = "", None, len(prompt)
-    matches = shared_prefix(engine.cached, prompt) == held
+    matches = shared_prefix(OwnCache(Model(llm)).held(), prompt) == held
     cause = "this model cannot keep them" if matches else excuse or "the chat template changed earlier text"
     room = llm.context_params.n_ctx - size  # llama.cpp may have rounded the context up
     settings = {**settings, "max_tokens": min(settings["max_tokens"] or room, room)}

@@ -12,11 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from canonical_llama import attach
 from canonical_llama._cli import options, scenes, terminal
 from canonical_llama._cli.scenes import Scene
 from canonical_llama._cli.story import Story, Stretch, tell
-from canonical_llama._native.host import Engine
+from canonical_llama._generation.call import chat_prompt
 
 DEFAULT_PROMPT = "Tell me about the village of THORNWICKHAM."
 
@@ -66,7 +65,7 @@ def _show_scene(scene: Scene) -> None:
         )
     sides.add_row(*cells)
     screen.print(sides)
-    screen.print(f"{scene.verdict}\n")
+    screen.print(f"{scene.verdict} {scene.caveat}".rstrip() + "\n")
 
 
 def _show(story: Story) -> None:
@@ -80,6 +79,8 @@ def _show(story: Story) -> None:
         f"\n{terminal.one_line(story.model)}, seed {story.seed}: {terminal.one_line(story.prompt)}",
         style="bold",
     )
+    if story.caveat:
+        screen.print(story.caveat)
     sides = Table(expand=True)
     for title, stretches in (("Unconstrained", story.unconstrained), ("Canonical", story.canonical)):
         sides.add_column(f"{title}: {_tally(stretches)}", ratio=1, overflow="fold")
@@ -132,6 +133,8 @@ def demo(
 ) -> None:
     """Show a stock model beside an attached one, live: a cut line, a JSON record, a chat, and how it works.
 
+    These are single cases; `measure` tells what to expect.
+
     Example: canonical-llama demo --raw --html demo.html "The capital of Germany is Berl"
     """
     shown: list[Scene] = []
@@ -143,20 +146,19 @@ def demo(
         shown.append(scene)
         _show_scene(scene)
 
-    with options.opened(model, gpu_layers, ctx, threads) as llm:
-        attach(llm).detach()  # builds the tables before any clock runs
+    with options.opened(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
         if prompt is None:
             play(scenes.cut_line(llm, scene_mode))
             play(scenes.record(llm, scene_mode))
         else:
             play(scenes.own_line(llm, scene_mode, prompt))
         chats = options.has_chat_template(llm) and not raw
-        given = Engine(llm).chat_prompt([{"role": "user", "content": question}]) if chats else question
+        given = chat_prompt(llm, [{"role": "user", "content": question}]) if chats else question
         with terminal.progress_bar() as bar:
             bar.add_task("Generating", total=None)
             story = tell(llm, question, given, seed, max_tokens, asked or "sample")
         if prompt is None and chats:
-            play(scenes.next_turn(llm, scene_mode, question, story.seed, max_tokens))
+            play(scenes.next_turn(llm, scene_mode, story, max_tokens))
     _show(story)
     if html:
         html.write_text(page(story, shown), encoding="utf-8")

@@ -1,9 +1,8 @@
 """The demo's scenes. Each runs a stock `Llama` and an attached one, and judges what it saw."""
 
-import contextlib
 import math
 import re
-import time
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,20 +10,17 @@ from typing import Any
 from llama_cpp import Llama
 
 from canonical_llama import attach
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import shared_prefix
-from canonical_llama._cli.story import SAMPLING
+from canonical_llama._cli.story import SAMPLING, Story
 from canonical_llama._generation.logprobs import log_softmax
 from canonical_llama._generation.settings import Mode
-from canonical_llama._native.host import Engine, replaced
+from canonical_llama._measuring import cases, trials
+from canonical_llama._native.host import Model
 
 _CODE, _REST = "def area(width, height):\n    return width * hei", "ght"
-_ORDER = "Two large coffees with oat milk, to take away."
-_FIELDS = {
-    "drink": {"enum": ["coffee", "tea", "juice"]},
-    "cup_size": {"enum": ["small", "medium", "large"]},
-    "kind_of_milk": {"enum": ["none", "dairy", "oat", "soy"]},
-    "take_away": {"type": "boolean"},
-}
+_ORDER = cases.order("Maria", "Lisbon", "kettle", 3, "express")
+_TIMINGS = 3
 _NO_GAIN = "No gain on this run."
 
 
@@ -44,6 +40,7 @@ class Scene:
     stock: Side
     ours: Side
     gain: str | None
+    caveat: str = ""
 
     @property
     def verdict(self) -> str:
@@ -52,9 +49,9 @@ class Scene:
 
 def _stock_then_ours(llm: Llama, mode: Mode) -> Iterator[None]:
     """Each starts with an empty cache."""
-    Engine(llm).trim(0)
+    llm.reset()
     yield
-    Engine(llm).trim(0)
+    llm.reset()
     with attach(llm, mode=mode):
         yield
 
@@ -76,10 +73,7 @@ def cut_line(llm: Llama, mode: Mode) -> Scene:
 
 def _log_probability(llm: Llama, ids: list[int], start: int) -> float:
     """Of the ids from `start` on."""
-    engine = Engine(llm)
-    engine.trim(0)
-    llm.eval(ids[: start - 1])
-    rows = engine.logits_after_each(ids[start - 1 : -1])
+    rows = OwnCache(Model(llm)).logits_from(ids[:-1], start - 1)
     return sum(float(log_softmax(row)[token]) for row, token in zip(rows, ids[start:], strict=True))
 
 
@@ -98,63 +92,37 @@ def own_line(llm: Llama, mode: Mode, prompt: str) -> Scene:
     return Scene("Go on from your text", prompt, True, stock, ours, gain if scores[1] > scores[0] else None)
 
 
-@contextlib.contextmanager
-def _batches(llm: Llama) -> Iterator[list[int]]:
-    """Lists the position at which each pass starts."""
-    starts, evaluate = list[int](), llm.eval
-
-    def watched(ids: list[int]) -> None:
-        starts.append(llm.n_tokens)
-        evaluate(ids)
-
-    with replaced(llm, {"eval": watched}):
-        yield starts
-
-
 def record(llm: Llama, mode: Mode) -> Scene:
-    schema: Any = {"type": "object", "properties": _FIELDS, "required": list(_FIELDS)}
-    sides, times = [], []
-    for _ in _stock_then_ours(llm, mode):
-        start = time.perf_counter()
-        with _batches(llm) as passes:
-            reply: Any = llm.create_chat_completion(
-                [
-                    {"role": "system", "content": "Write the order as JSON."},
-                    {"role": "user", "content": _ORDER},
-                ],
-                response_format={"type": "json_object", "schema": schema},
-                temperature=0,
-                max_tokens=96,
-            )
-        times.append(time.perf_counter() - start)
-        sides.append(
-            Side(reply["choices"][0]["message"]["content"], f"{len(passes)} passes, {times[-1]:.2f} s")
-        )
-    gain = f"{times[0] / times[1]:.1f} times as fast: text that the schema dictates needs no pass."
-    return Scene(
-        "Fill in a JSON record",
-        _ORDER,
-        False,
-        sides[0],
-        sides[1],
-        gain if times[1] < 0.9 * times[0] else None,
-    )
+    """Passes decide the verdict, since they do not depend on what else the machine is doing."""
+    bench = trials.Bench(llm, {}, mode)
+    trials.warm_up(bench)
+    pairs = [trials.filled_in_both_ways(bench, _ORDER, number) for number in range(_TIMINGS)]
+    times = [statistics.median(run.seconds for run in runs) for runs in zip(*pairs, strict=True)]
+    stock, ours = pairs[0]
+    sides = [
+        Side(run.text, f"{'right' if run.is_right else 'wrong'}, {run.passes} passes, {seconds:.2f} s")
+        for run, seconds in zip((stock, ours), times, strict=True)
+    ]
+    has_gain = ours.passes < stock.passes and ours.is_right >= stock.is_right
+    gain = "Text that the schema dictates needs no pass through the model." if has_gain else None
+    caveat = f"Each time is the median of {_TIMINGS} runs, taken in turns."
+    return Scene("Fill in a JSON record", _ORDER.message, False, sides[0], sides[1], gain, caveat)
 
 
-def next_turn(llm: Llama, mode: Mode, question: str, seed: int, length: int) -> Scene:
+def next_turn(llm: Llama, mode: Mode, story: Story, length: int) -> Scene:
     """The stock side is mode `observe`, so that both draw with the same noise."""
-    sides, lost = [], []
+    sides, lost, question, seed = [], [], story.prompt, story.seed
     for each in ("observe", mode):
-        Engine(llm).trim(0)
+        llm.reset()
         messages: Any = [{"role": "user", "content": question}]
-        with attach(llm, mode=each):
+        with attach(llm, mode=each) as handle:
             reply: Any = llm.create_chat_completion(messages, max_tokens=length, seed=seed, **SAMPLING)
             answer, held = reply["choices"][0]["message"], llm.n_tokens
-            with _batches(llm) as starts:
-                llm.create_chat_completion(
-                    [*messages, answer, {"role": "user", "content": "Thanks."}], max_tokens=1
-                )
-        lost.append(held - min([held, *starts]))
+            llm.create_chat_completion(
+                [*messages, answer, {"role": "user", "content": "Thanks."}], max_tokens=1
+            )
+        assert handle.last
+        lost.append(max(held - handle.last.cached_tokens, 0))
         sides.append(Side(answer["content"], f"{lost[-1]} tokens evaluated again"))
     gain = (
         "The next turn sends the reply back as text. The cache holds only as far as its tokens are the same."
@@ -166,4 +134,5 @@ def next_turn(llm: Llama, mode: Mode, question: str, seed: int, length: int) -> 
         sides[0],
         sides[1],
         gain if lost[1] < lost[0] else None,
+        story.caveat,
     )

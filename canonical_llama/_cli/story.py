@@ -9,12 +9,13 @@ import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama import attach
+from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.logprobs import log_softmax
 from canonical_llama._generation.report import Report
 from canonical_llama._generation.settings import Mode
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Model
 
 _MOST_SEEDS = 12
 SAMPLING: dict[str, Any] = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0.05}
@@ -46,6 +47,16 @@ class Story:
     canonical: list[Stretch]
     before_step: list[bytes]
     candidates: list[Candidate]  # empty if nothing was rejected
+    was_searched: bool = False
+
+    @property
+    def caveat(self) -> str:
+        if not self.was_searched:
+            return ""
+        return (
+            f"Seeds from 1 to {self.seed} were searched for a split, at temperature 1. "
+            "This shows what a split does, and not how common one is."
+        )
 
 
 def _example(tables: Tables) -> Stretch | None:
@@ -80,13 +91,11 @@ def _stretches(tables: Tables, prompt: list[int], ids: list[int]) -> list[Stretc
 
 
 def _candidates(
-    engine: Engine, tables: Tables, ids: list[int], rejected: int, chosen: int
+    cache: OwnCache, tables: Tables, ids: list[int], rejected: int, chosen: int
 ) -> list[Candidate]:
     position = Position(tables)
-    engine.trim(0)
-    engine.llm.eval(ids)
     position.feed(ids)
-    probabilities = np.exp(log_softmax(engine.logits()))
+    probabilities = np.exp(log_softmax(next(cache.logits_from(ids, len(ids) - 1))))
     shown = {*np.argsort(-probabilities)[:_CANDIDATES].tolist(), rejected, chosen}
     named = {rejected: "rejected", chosen: "chosen"}
     return [
@@ -101,11 +110,11 @@ def _candidates(
 
 def tell(llm: Llama, text: str, prompt: str | list[int], seed: int | None, length: int, mode: Mode) -> Story:
     """Without a seed, take the first one at which one of the likeliest tokens is rejected."""
-    engine = Engine(llm)
-    tables = Tables.from_engine(engine)
+    cache = OwnCache(Model(llm))
+    tables = Tables.from_engine(cache.model)
 
     def generate(mode: Mode, seed: int) -> Report:
-        engine.trim(0)  # the same evaluation each time gives the same logits
+        llm.reset()  # the same evaluation each time gives the same logits
         with attach(llm, mode=mode) as handle:
             llm.create_completion(prompt, max_tokens=length, seed=seed, **SAMPLING)
         assert handle.last
@@ -117,7 +126,7 @@ def tell(llm: Llama, text: str, prompt: str | list[int], seed: int | None, lengt
         if step := next((event for event in masked.rejections if 0 <= event.index < len(ids)), None):
             before = ids[: step.index]
             context = [*masked.prompt_ids, *before]
-            candidates = _candidates(engine, tables, context, step.tokens[0], ids[step.index])
+            candidates = _candidates(cache, tables, context, step.tokens[0], ids[step.index])
         if any(candidate.verdict == "rejected" for candidate in candidates[:_CANDIDATES]):
             break
     unconstrained, canonical = (
@@ -125,4 +134,6 @@ def tell(llm: Llama, text: str, prompt: str | list[int], seed: int | None, lengt
         for report in (generate("observe", used), masked if mode == "sample" else generate(mode, used))
     )
     name, shown = Path(llm.model_path).stem, list(map(tables.piece, before[-8:]))
-    return Story(name, text, used, _example(tables), unconstrained, canonical, shown, candidates)
+    return Story(
+        name, text, used, _example(tables), unconstrained, canonical, shown, candidates, seed is None
+    )
