@@ -47,8 +47,8 @@ def for_schema(schema: object, field: str, *, forgiving: bool = False) -> LlamaG
     if not isinstance(schema, Mapping | bool):
         raise SchemaError(field, "must be an object")
     try:
-        text = json.dumps(schema, ensure_ascii=False, default=dict)
-        if len(text.encode()) > MOST_BYTES:
+        text = json.dumps(schema, default=dict)
+        if len(text) > MOST_BYTES:
             raise SchemaError(field, f"is larger than {MOST_BYTES:,} bytes")
         return _compiled(text, field, forgiving)
     except SchemaError:

@@ -116,10 +116,17 @@ def _can_write(name: str, case: list[Rule]) -> bool:
     return True
 
 
+def _is_idle(rule: Rule) -> bool:
+    members = rule.value
+    return rule.kind == "members" and not (
+        members.named or members.patterned or (members.others and members.others.rules)
+    )
+
+
 def _narrowed(case: list[Rule]) -> list[Rule]:
     """Adds what authors mean and rarely say: `properties` are for an object, and it has no other keys."""
     source, members = Source("properties", "#"), of_kind(case, "members")
-    subjects = frozenset().union(*(SUBJECTS.get(rule.kind, ()) for rule in case))
+    subjects = frozenset().union(*(SUBJECTS.get(rule.kind, ()) for rule in case if not _is_idle(rule)))
     if subjects and not any(rule.kind in ("type", "enum") for rule in case):
         case = [*case, Rule("type", subjects, source)]
     keys = keys_of(case)

@@ -3,16 +3,16 @@
 import functools
 import json
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 _END = 256
+_MOST_FORCED = 256  # bytes in one look
 _AMPLE = 2**30
 # Compiling is bounded. What has compiled must not run into a limit in the middle of a reply.
 _LIMITS = LLParserLimits(
-    initial_lexer_fuel=20_000_000,
+    initial_lexer_fuel=3_000_000,
     max_grammar_size=2_000_000,
     max_items_in_row=_AMPLE,
     step_lexer_fuel=_AMPLE,
@@ -20,7 +20,7 @@ _LIMITS = LLParserLimits(
     max_lexer_states=_AMPLE,
     verbose_errors=False,
 )
-_STYLE: Any = {
+_STYLE = {
     "item_separator": ", ",
     "key_separator": ": ",
     "whitespace_flexible": False,
@@ -28,9 +28,11 @@ _STYLE: Any = {
 }
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*("|\\?\Z)', re.DOTALL)
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_LAST_NUMBER = re.compile(rb"[0-9eE+-]*\Z")
-# Without these limits, a model can write digits for ever, or a number that a parser takes for infinity.
-_OVERLONG_NUMBER = re.compile(rb"[0-9]{25}|[eE]\+?[0-9]{3}|[eE]-[0-9]{4}")
+_LAST_NUMBER = re.compile(rb"[0-9.eE+-]*\Z")
+# Without limits, a model can write digits for ever, or a number that parsers round to infinity or to an
+# exclusive bound. A bound has fewer decimals than the longest run, so that a number can always be finished.
+MOST_DECIMALS = 11
+_OVERLONG_NUMBER = re.compile(rb"\d{25}|\.\d*(?:0{12}|9{12})|[eE]\+?\d{3}|[eE]-\d{4}")
 
 
 class _Bytes:
@@ -54,16 +56,18 @@ class Matcher:
         self._unfinished = unfinished  # a number, or a string's quote and perhaps an escape's backslash
 
     @classmethod
-    def compiled(cls, schema: object) -> "Matcher":
+    def compiled(cls, schema: Mapping[str, object]) -> "Matcher":
         """Raises ValueError, in llguidance's words."""
-        grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), overrides=_STYLE)
+        # Its own forcing runs to the end of what is forced, however long that takes.
+        text = json.dumps({**schema, "x-guidance": _STYLE})
+        grammar = f'%llguidance {{"no_forcing": true}}\nstart: %json {text}'
         matcher = cls(LLMatcher(_TOKENIZER, grammar, log_level=0, limits=_LIMITS))
         matcher._check_health()
         return matcher
 
     def _check_health(self) -> None:
         if self._parser.is_error():
-            raise ValueError(self._parser.get_error().partition("\n")[0])
+            raise ValueError(self._parser.get_error().partition("\n")[0].split("compile JSON schema: ")[-1])
 
     def _tokens(self, text: bytes) -> list[int]:
         """llguidance lacks the escape of a slash, but knows another for the same character."""
@@ -99,18 +103,20 @@ class Matcher:
             self._unfinished = _LAST_NUMBER.findall(text)[0]
 
     def look(self, ahead: bytes) -> tuple[bytes, bytes, bool]:
-        scout = self.clone()
-        if ahead:
-            scout.accept(ahead)
-        if forced := scout._parser.compute_ff_bytes():
-            scout.accept(forced)
-        following, can_end = _unpacked(scout._parser.compute_bitmask())
-        scout._check_health()
-        return forced, following + b"/" * scout._unfinished.endswith(b"\\"), can_end
+        parser, tokens, forced = self._parser, self._tokens(ahead), b""
+        parser.consume_tokens(tokens)
+        following, can_end = _unpacked(parser.compute_bitmask())
+        while len(following) == 1 and not can_end and len(forced) < _MOST_FORCED:
+            forced += following
+            parser.consume_token(following[0])
+            following, can_end = _unpacked(parser.compute_bitmask())
+        parser.rollback(len(tokens) + len(forced))
+        self._check_health()
+        return forced, following + b"/" * (self._unfinished + ahead + forced).endswith(b"\\"), can_end
 
-    def matches(self, string: str) -> bool:
-        tokens = list(json.dumps(string, ensure_ascii=False).encode())
-        return self.clone()._parser.validate_tokens(tokens) == len(tokens)
+    def matches(self, value: object) -> bool:
+        text, scout = json.dumps(value, ensure_ascii=False).encode(), self.clone()
+        return scout._permits(text) and scout._parser.consume_tokens(list(text)) and scout._permits(b"")
 
 
 @functools.lru_cache(maxsize=256)

@@ -23,6 +23,7 @@ from canonical_llama._grammars.rules import (
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 _APPLICATORS = {"$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "if", *_DEPENDENCIES}
+_CONDITIONS = ("if", *_DEPENDENCIES)  # their keys come after the schema's own
 _MEMBERS = ("properties", "patternProperties", "additionalProperties", "unevaluatedProperties")
 _ITEMS = ("prefixItems", "items", "additionalItems", "unevaluatedItems")
 _UNSUPPORTED = {
@@ -103,9 +104,9 @@ class Reader:
         elif isinstance(node, dict):
             sound = {keyword: value for keyword, value in node.items() if not _is_malformed(keyword, value)}
             yield from (self._ignored(Source(keyword, place)) for keyword in node if keyword not in sound)
-            # Keywords that depend on each other make one rule, which stands where the first of these does.
-            members, items = (next((k for k in group if k in sound), None) for group in (_MEMBERS, _ITEMS))
-            for keyword in sound:
+            # Keywords that depend on each other make one rule, which stands where the first of them does.
+            members, items = (next((k for k in sound if k in group), None) for group in (_MEMBERS, _ITEMS))
+            for keyword in sorted(sound, key=lambda keyword: keyword in _CONDITIONS):
                 source = Source(keyword, place)
                 if keyword == members:
                     yield from self._members(sound, source)

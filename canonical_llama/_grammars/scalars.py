@@ -1,5 +1,6 @@
 """Writes the rules for a null, boolean, number or string as a schema that llguidance takes."""
 
+import decimal
 import functools
 import json
 import math
@@ -8,14 +9,25 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from canonical_llama._grammars.matcher import Matcher
+from canonical_llama._grammars.matcher import MOST_DECIMALS, Matcher
 from canonical_llama._grammars.patterns import other_than
-from canonical_llama._grammars.rules import SUBJECTS, Rule, Unenforceable, Unsatisfiable, of_kind, types_of
+from canonical_llama._grammars.rules import (
+    SUBJECTS,
+    Rule,
+    Source,
+    Unenforceable,
+    Unsatisfiable,
+    of_kind,
+    types_of,
+)
 
-_LARGEST = 2.0**63 - 1024  # llguidance holds a bound in a double, and then in a 64-bit integer
+_DIGITS = 15  # llguidance holds a bound in a double, and then in a 64-bit integer
+_LARGEST = 9 * 10**18
 _LARGEST_MULTIPLE = 1e15
-_DECIMALS = 18  # of a bound, so that a number can always end before the matcher's limit on digits
+_LARGEST_STEP = 10_000  # without its point. llguidance has a state for each remainder.
+_SCALE: int = 10**MOST_DECIMALS
 _LONGEST = 2**31
+_SIGNS = {"minimum": 1, "exclusiveMinimum": 1, "maximum": -1, "exclusiveMaximum": -1}
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "minimum": operator.ge,
     "maximum": operator.le,
@@ -44,33 +56,34 @@ def listed_values(rules: list[Rule]) -> list[Any] | None:
     ]
 
 
-def write_values(values: list[Any], rule: Rule) -> Any:
+def write_values(values: list[Any], source: Source) -> Any:
     for value in values:
-        if isinstance(value, int | float) and value and (_inward(value, 1) != value or abs(value) > _LARGEST):
-            raise Unenforceable(rule.source, f"llguidance cannot write the number {value}")
+        if isinstance(value, int | float) and value != _inward(value, 1):
+            raise Unenforceable(source, f"llguidance cannot write the number {value}")
     return {"enum": values}
 
 
-def _inward(bound: float, sign: int, *, exclusive: bool = False) -> float:
-    """The nearest double that is within a lower (1) or upper (-1) bound. Parsers round to doubles too."""
-    nearest = float(max(-2 * _LARGEST, min(2 * _LARGEST, bound)))
-    if sign * nearest < sign * bound or (exclusive and nearest == bound):
-        nearest = math.nextafter(nearest, sign * math.inf)
-    scaled = sign * Fraction(str(nearest)) * 10**_DECIMALS
-    return float(Fraction(sign * math.ceil(scaled), 10**_DECIMALS))
+def _inward(bound: float, sign: int) -> float:
+    """The nearest number that llguidance holds exactly, within a lower (1) or upper (-1) bound."""
+    digits = decimal.Context(_DIGITS, decimal.ROUND_CEILING)
+    lower = digits.create_decimal(str(max(-_LARGEST, min(_LARGEST, sign * bound))))
+    lower = digits.next_plus(lower) if abs(lower) >= 10**_DIGITS else lower
+    return float(sign * math.ceil(Fraction(lower) * _SCALE) / _SCALE)
 
 
 def _number(name: str, rules: list[Rule]) -> dict[str, Any]:
     steps = of_kind(rules, "multipleOf")
-    schema: dict[str, Any] = {"type": name, "allOf": [{"multipleOf": step} for step in steps]}
-    for keyword, sign, tightest in (("minimum", 1, max), ("maximum", -1, min)):
-        bounds = [_inward(bound, sign) for bound in of_kind(rules, keyword)]
-        bounds += [
-            _inward(bound, sign, exclusive=True) for bound in of_kind(rules, f"exclusive{keyword.title()}")
-        ]
-        if bounds or steps:
-            schema[keyword] = tightest([*bounds, -sign * (_LARGEST_MULTIPLE if steps else _LARGEST)])
-    return schema
+    parts = [{"multipleOf": step} for step in steps]
+    parts += [{"minimum": -_LARGEST_MULTIPLE, "maximum": _LARGEST_MULTIPLE}] if steps else []
+    for kind, bound, source in rules:
+        if kind == "multipleOf":
+            if math.lcm(*(Fraction(str(step)).numerator for step in steps)) > _LARGEST_STEP:
+                raise Unenforceable(source, "it has too many digits")
+        elif _SIGNS[kind] * bound >= _LARGEST:
+            raise Unenforceable(source, "llguidance cannot write numbers so large")
+        else:
+            parts.append({kind: _inward(bound, _SIGNS[kind])})
+    return {"type": name, "allOf": parts}
 
 
 def _string(rules: list[Rule]) -> dict[str, Any]:
@@ -103,6 +116,7 @@ def write_scalar(name: str, rules: list[Rule]) -> dict[str, Any]:
         return {keyword: value for keyword, value in written.items() if value != []}
 
     rules = [rule for rule in rules if name in SUBJECTS.get(rule.kind, ())]
+    rules.sort(key=lambda rule: rule.kind == "multipleOf")
     if rules and complaint(json.dumps(schema(rules))):
         for count, rule in enumerate(rules, 1):
             if (reason := complaint(json.dumps(schema(rules[:count])))).startswith("Unsatisfiable"):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from canonical_llama._grammars.logic import Logic
-from canonical_llama._grammars.patterns import Pattern
+from canonical_llama._grammars.patterns import Pattern, other_than
 from canonical_llama._grammars.rules import (
     Rule,
     Schema,
@@ -99,7 +99,7 @@ class Writer:
             elif rule.kind == "pattern" and rule.value.lack and "string" in types:
                 self.relaxed[rule.source] = rule.value.lack
         if values:
-            return [write_values(values, next(rule for rule in case if rule.kind == "enum"))]
+            return [write_values(values, _source(case, "enum"))]
         for name in sorted(types - ({"integer"} if "number" in types else set())) if values is None else ():
             try:
                 write = {"object": self._object, "array": self._array}.get(name)
@@ -183,6 +183,8 @@ class Writer:
             if pattern:
                 return {pattern: others}, False
             self.relaxed[_source(case, "propertyNames")] = "it holds only for the keys that the schema names"
+        if others and keys and not patterned:  # otherwise a named key could come again, spelled with escapes
+            return {other_than(keys).text: others}, False
         return patterned, others
 
     def _is_simple(self, reference: Any) -> bool:
