@@ -97,10 +97,10 @@ def _named(source: Source) -> str:
 def _host_converts(text: str) -> bool:
     """What llama-cpp-python answers is answered here too. It writes out every repeat, so counts are cut."""
     try:
-        json_schema_to_gbnf(re.sub(r"(?<![\w.])\d{4,}", "1", text))
+        rules = json_schema_to_gbnf(re.sub(r"(?<![\w.])\d{4,}", "1", text))
     except Exception:  # it asserts, or just fails, on what it does not know
         return False
-    return True
+    return not any(line.endswith("::= ") for line in rules.split("\n"))  # an empty enum gives no JSON
 
 
 def relaxations(grammar: LlamaGrammar) -> tuple[str, ...]:

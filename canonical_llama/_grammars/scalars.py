@@ -17,6 +17,7 @@ from canonical_llama._grammars.rules import (
     Source,
     Unenforceable,
     Unsatisfiable,
+    Values,
     of_kind,
     types_of,
 )
@@ -63,11 +64,12 @@ def write_values(values: list[Any], source: Source) -> Any:
     return {"enum": values}
 
 
-def _inward(bound: float, sign: int) -> float:
+def _inward(bound: float, sign: int, *, exclusive: bool = False) -> float:
     """The nearest number that llguidance holds exactly, within a lower (1) or upper (-1) bound."""
     digits = decimal.Context(_DIGITS, decimal.ROUND_CEILING)
     lower = digits.create_decimal(str(max(-_LARGEST, min(_LARGEST, sign * bound))))
     lower = digits.next_plus(lower) if abs(lower) >= 10**_DIGITS else lower
+    lower = digits.add(lower, decimal.Decimal(exclusive) / _SCALE)
     return float(sign * math.ceil(Fraction(lower) * _SCALE) / _SCALE)
 
 
@@ -81,9 +83,22 @@ def _number(name: str, rules: list[Rule]) -> dict[str, Any]:
                 raise Unenforceable(source, "it has too many digits")
         elif _SIGNS[kind] * bound >= _LARGEST:
             raise Unenforceable(source, "llguidance cannot write numbers so large")
+        elif kind.startswith("exclusive") and _SIGNS[kind] * bound >= 0:  # llguidance lets 0 into (0, 0.5]
+            inclusive = kind.removeprefix("exclusive").lower()
+            parts.append({inclusive: _inward(bound, _SIGNS[kind], exclusive=True)})
         else:
             parts.append({kind: _inward(bound, _SIGNS[kind])})
     return {"type": name, "allOf": parts}
+
+
+def _shortened_bounds(rules: list[Rule]) -> list[Any]:
+    """Under the maximum 0.95, llguidance takes 0.90 but not 0.9. These are the numbers that it misses."""
+    bounds = [Fraction(str(_inward(bound, _SIGNS[kind]))) for kind, bound, _ in rules if kind in _SIGNS]
+    shortened = {int(bound * 10**size) / 10**size for bound in bounds for size in range(1, MOST_DECIMALS)}
+    candidates = Values.of(
+        sorted(value for value in shortened if value % 1 and value not in map(float, bounds))
+    )
+    return listed_values([*rules, Rule("enum", candidates, Source("enum", "#"))]) or []
 
 
 def _string(rules: list[Rule]) -> dict[str, Any]:
@@ -123,4 +138,6 @@ def write_scalar(name: str, rules: list[Rule]) -> dict[str, Any]:
                 raise Unsatisfiable(rule.source)
             if reason:
                 raise Unenforceable(rule.source, "llguidance cannot compile it with the keywords beside it")
+    if name == "number" and (missed := _shortened_bounds(rules)):
+        return {"anyOf": [schema(rules), {"enum": missed}]}
     return schema(rules)

@@ -2,7 +2,7 @@
 
 KEYS = ["a", "ab", "é", 'q"', "/~"]
 SIMPLE = [None, True, False, 0, 1, -3, 2.5, 12, "", "a", "ab", "7", "C:\\temp", '27" screen', "a\n🐑"]
-PATTERNS = ["a", "^a", "b$", r"^\d{1,3}$", "^[a-c]*$", r"^[\w-.]+$", "^(ab|é)+$", r"^(?=.*a)\S{1,3}$"]
+PATTERNS = ["a", "^a", "b$", r"^\d{1,3}$", "^[a-c]*$", r"^[\w.-]+$", "^(ab|é)+$", r"^(?=.*a)\S{1,3}$"]
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 
 
@@ -60,7 +60,9 @@ def _schema(rng, depth):
         kinds["object"] |= {
             "additionalProperties": inner,
             "patternProperties": lambda: {pattern: inner() for pattern in some(PATTERNS[:4], 2)},
-            "propertyNames": lambda: rng.choice([{"enum": some(KEYS, 3)}, {"pattern": "^a"}, {"maxLength": 1}]),
+            "propertyNames": lambda: rng.choice(
+                [{"enum": some(KEYS, 3)}, {"pattern": "^a"}, {"maxLength": 1}]
+            ),
             "dependentSchemas": lambda: {rng.choice(KEYS): inner()},
         }
         anywhere |= dict.fromkeys(["allOf", "anyOf", "oneOf"], several) | {"not": inner, "if": inner}

@@ -1,0 +1,244 @@
+"""What a JSON schema permits, what is reported as relaxed, and what is refused."""
+
+import itertools
+import json
+import random
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import jsonschema
+import pytest
+from common.messages import record
+from support.schemas import random_schema, random_text
+
+from canonical_llama._grammars.grammar import SchemaError, for_schema, relaxations
+
+pytestmark = pytest.mark.filterwarnings("ignore:in the schema in")
+
+STRING, INTEGER, NUMBER = ({"type": name} for name in ("string", "integer", "number"))
+CAT, DOG = record(kind={"const": "cat"}, lives=INTEGER), record(kind={"const": "dog"})
+TREE = {"properties": {"children": {"type": "array", "items": {"$ref": "#", "maxProperties": 1}}}}
+
+# Each has a schema, texts that it permits, and texts that it does not.
+ENFORCED = {
+    "any object": (None, ['{"a": [1, {"b": null}]}'], ["[]", '{"a":1}', '{ "a": 1}', "{} "]),
+    "key order": (
+        {"properties": {"b": INTEGER, "a": INTEGER}, "required": ["a"]},
+        ['{"b": 1, "a": 2}', '{"a": 2}'],
+        ['{"a": 2, "b": 1}', '{"a": 2, "c": 3}', "1"],
+    ),
+    "opened": (
+        {"properties": {"a": STRING}, "additionalProperties": INTEGER},
+        ['{"a": "x", "ab": 1, "": 2}'],
+        ['{"b": "x"}', '{"a": 1}', r'{"a": "x", "\u0061": 1}'],
+    ),
+    "undeclared required key": (
+        {"properties": {"a": STRING}, "required": ["b"]},
+        ['{"a": "", "b": [1]}'],
+        ['{"a": ""}', '{"b": 1, "c": 1}'],
+    ),
+    "allOf": (
+        {"allOf": [{"$ref": "#/$defs/a"}, record(x=record(b=INTEGER))], "$defs": {"a": record(x=DOG)}},
+        ['{"x": {"kind": "dog", "b": 1}}'],
+        ['{"x": {"kind": "dog", "b": 1, "c": 2}}', '{"x": {"b": 1}}'],
+    ),
+    "anyOf": (
+        {"properties": {"id": INTEGER}, "anyOf": [CAT, DOG]},
+        ['{"id": 1, "kind": "cat", "lives": 9}', '{"kind": "dog"}'],
+        ['{"kind": "dog", "lives": 9}'],
+    ),
+    "oneOf": (
+        {"properties": {"a": INTEGER, "b": INTEGER}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        ['{"a": 1}', '{"b": 1}'],
+        ["{}", '{"a": 1, "b": 1}'],
+    ),
+    "not": ({**STRING, "not": {"enum": ["ab", ""]}}, ['"a"', '"abc"', '"b"'], ['"ab"', '""']),
+    "if": (
+        {**record(n=INTEGER, unit=STRING), "if": record(n={"const": 1}), "then": record(unit={"const": "m"})},
+        ['{"n": 1, "unit": "m"}', '{"n": 2, "unit": "ft"}'],
+        ['{"n": 1, "unit": "ft"}'],
+    ),
+    "dependencies": (
+        {"dependencies": {"b": ["a"]}, "properties": {"a": INTEGER, "b": INTEGER}},
+        ["{}", '{"a": 1, "b": 2}'],
+        ['{"b": 2}'],
+    ),
+    "recursion": (TREE, ['{"children": [{"children": [{}]}]}'], ['{"children": [1]}']),
+    "anchors and ids": (
+        {
+            "$id": "urn:pair",
+            "items": [{"$ref": "#word"}, {"$ref": "#/definitions/a~1b%20c"}],
+            "additionalItems": False,
+            "definitions": {"w": {"$anchor": "word", **STRING}, "a/b c": INTEGER},
+        },
+        ['["", 1]'],
+        ["[1]", '["", ""]', '["", 1, 1]'],
+    ),
+    "drafts 3 and 4": (
+        {"properties": {"n": {"required": True, "minimum": 0, "exclusiveMinimum": True, "divisibleBy": 2}}},
+        ['{"n": 2}'],
+        ["{}", '{"n": 0}', '{"n": 3}'],
+    ),
+    "keys": ({"propertyNames": {"enum": ["a", "b"]}, "minProperties": 1}, ['{"b": 1}'], ["{}", '{"c": 1}']),
+    "patterned keys": (
+        {"properties": {"id": STRING}, "patternProperties": {"^x-": INTEGER}},
+        ['{"id": "", "x-a": 1}'],
+        ['{"x-a": ""}', '{"y": 1}'],
+    ),
+    "range": ({**INTEGER, "minimum": 1, "maximum": 5}, ["1", "5"], ["0", "6", "2025"]),
+    "huge bounds": ({**NUMBER, "minimum": -(2**63), "maximum": 1.7e308}, ["-1.5", "12345678901234567"], []),
+    "digits": (NUMBER, ["18446744073709551615", "1.5e-300"], ["1" * 25, "0." + "0" * 12, "1e999"]),
+    "digits in a string": (STRING, [f'"{"0" * 99}"', f'"\\"1.{"9" * 99}e999"'], []),
+    "escapes": (STRING, [r'"\/\\/\b\u00e9\ud83d\udc11"'], ['"\n"', '"\t"', r'"\x"', r'"\ud83d"']),
+    "enum escapes": ({"enum": ["C:\\temp", '27" screen']}, [r'"C:\\temp"', r'"27\" screen"'], [r'"C:\temp"']),
+    "enum of structures": ({"enum": [[1, True], {"a": None}]}, ["[1, true]", '{"a": null}'], ["[1]", "{}"]),
+    "long string": ({**STRING, "maxLength": 257}, [f'"{"é" * 257}"'], [f'"{"é" * 258}"']),
+    "long array": ({"type": "array", "maxItems": 300}, [str([0] * 300)], [str([0] * 301)]),
+    "vast limits": (
+        {"type": ["string", "array"], "maxLength": 10**12, "maxItems": 10**9},
+        ['"a"', "[1]"],
+        [],
+    ),
+    "pattern": ({"pattern": r"^ORD-\d{5}$"}, ['"ORD-00123"'], ['"ORD-123"', '"ORD-٠٠١٢٣"']),
+    "unanchored pattern": ({"pattern": "b+c"}, ['"abbcd"'], ['"acb"']),
+    "ECMAScript": ({"pattern": r"^[[\w-.&&]+\<{a}[^]$"}, [r'"[&-x<{a}\n"'], ['"/<{a}x"']),
+    "lookaheads": ({"pattern": r"^(?=.*\d)(?=.*[A-Z]).{3,}$"}, ['"aB1"'], ['"ab1"', '"aBc"', '"B1"']),
+    "date": ({"format": "date"}, ['"2024-02-29"', '"2000-02-29"'], ['"2100-02-29"', '"0000-01-01"']),
+    "time": ({"format": "date-time"}, ['"2024-04-30T23:59:59.5Z"'], ['"2024-04-30T23:59:60Z"']),
+    "annotations": (
+        {**INTEGER, "format": "int32", "x-guidance": 1, "$defs": {"a": {"contains": 1}}},
+        ["1"],
+        [],
+    ),
+}
+
+
+def permits(grammar, text):
+    """A byte at a time, since any token may end anywhere."""
+    matcher = grammar.matcher.clone()
+    for byte in text.encode():
+        if not matcher.check([bytes([byte])])[0]:
+            return False
+        matcher.accept(bytes([byte]))
+    assert grammar.matcher.clone().check([text.encode()]) == [True]
+    return matcher.check([b""])[0]
+
+
+@pytest.mark.parametrize("name", ENFORCED)
+def test_what_is_enforced(name):
+    schema, good, bad = ENFORCED[name]
+    grammar = for_schema(schema, "field")
+    assert [text for text in good + bad if permits(grammar, text)] == good
+    assert relaxations(grammar) == ()
+
+
+def test_bounds_hold_exactly():
+    bounds = [-1.25, -1, -0.5, 0, 0.55, 1, 1.5, 10**16]
+    kinds = itertools.product(["minimum", "exclusiveMinimum"], ["maximum", "exclusiveMaximum"])
+    for (low, high), (lower, upper) in itertools.product(itertools.combinations(bounds, 2), kinds):
+        schema = {**NUMBER, lower: low, upper: high}
+        grammar, validator = for_schema(schema, "field"), jsonschema.Draft7Validator(schema)
+        for value in [*bounds[:-1], -1.2, 0.5, 0.99, 10**16 + 1]:
+            assert permits(grammar, str(value)) == validator.is_valid(value), (schema, value)
+        assert validator.is_valid(0) or not permits(grammar, "-0")
+
+
+@pytest.mark.parametrize(
+    ("schema", "keyword", "good", "bad"),
+    [
+        ({"items": INTEGER, "uniqueItems": True}, "uniqueItems", "[1, 1]", '[""]'),
+        ({"items": INTEGER, "contains": {"const": 1}}, "contains", "[2]", '[""]'),
+        ({**STRING, "format": "colour", "maxLength": 3}, "format", '"red"', '"blue"'),
+        ({"pattern": "^(?!x)[a-z]+$"}, "pattern", '"x"', '"1"'),
+        ({"pattern": r"^([a-z])\1$"}, "pattern", '"ab"', '"11"'),
+        ({"pattern": "(", "maxLength": 1}, "pattern", '"a"', '"ab"'),
+        ({"$ref": "https://example.invalid/a.json", **STRING}, "$ref", '""', "1"),
+        ({**STRING, "oneOf": [{"pattern": "a"}, {"pattern": "b"}]}, "oneOf", '"ab"', '"c"'),
+        ({**INTEGER, "not": {"multipleOf": 2}}, "not", "2", "2.5"),
+        ({**INTEGER, "multipleOf": 1048576, "minimum": 1}, "multipleOf", "3", "0"),
+        ({**INTEGER, "enum": [2**53 + 1]}, "enum", str(2**53 + 1), "2.5"),
+        # llama-cpp-python answers these, although they are malformed or unsatisfiable.
+        ({**INTEGER, "minimum": "1", "maximum": 5}, "minimum", "0", "6"),
+        ({**INTEGER, "minimum": 5, "maximum": 1}, "maximum", "5", "1"),
+        ({**INTEGER, "enum": ["1"]}, "type", '"1"', "1"),
+    ],
+)
+def test_one_keyword_is_relaxed_and_the_rest_holds(schema, keyword, good, bad):
+    grammar = for_schema(record(**{"a/b": schema}), "field")
+    [sentence] = relaxations(grammar)
+    assert sentence.startswith(f"{keyword} at #/properties/a~1b is not enforced: ")
+    assert permits(grammar, f'{{"a/b": {good}}}')
+    assert not permits(grammar, f'{{"a/b": {bad}}}')
+
+
+def nested(depth):
+    return json.loads('{"items": ' * depth + "true" + "}" * depth)
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ("object", "must be an object"),
+        (record(a={"type": "text"}), "malformed type at #/properties/a"),
+        (record(a="string"), "malformed schema at #/properties/a"),
+        ({"$ref": "#/$defs/missing"}, "malformed $ref at #"),
+        (False, "unsatisfiable"),
+        ({"not": {}}, "no value can meet not at #"),
+        (record(a={"enum": []}), "no value can meet enum at #/properties/a"),
+        (record(a={"$ref": "#"}), "must contain another"),
+        ({"type": "array", "minItems": 10**9}, "too large"),
+        ({"description": "a" * 4_000_000}, "larger than 4,000,000 bytes"),
+        (nested(500), "nested too deeply"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_the_field(schema, message):
+    with pytest.raises(SchemaError, match=r"^the schema in tools\[0\] ") as refusal:
+        for_schema(schema, "tools[0]")
+    assert message in str(refusal.value)
+    assert refusal.value.field == "tools[0]"
+
+
+def test_a_forgiving_caller_keeps_the_rest_of_a_malformed_schema():
+    grammar = for_schema(record(a={"type": "float"}, b=INTEGER), "field", forgiving=True)
+    assert relaxations(grammar) == ("type at #/properties/a is not enforced: it is malformed",)
+    assert permits(grammar, '{"a": 1.5, "b": 1}')
+    assert not permits(grammar, '{"a": 1.5}')
+
+
+def test_a_schema_is_compiled_and_warned_of_once():
+    schema = {"title": "once", "type": "array", "uniqueItems": True}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert for_schema(schema, "field") is for_schema(dict(schema), "field")
+    assert ["uniqueItems at #" in str(warning.message) for warning in caught] == [True]
+
+
+def test_threads_share_a_schema():
+    def text(seed):
+        return random_text(random.Random(seed), for_schema(CAT, "field").matcher)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(text, range(40))) == [text(seed) for seed in range(40)]
+
+
+def test_a_wide_union_of_records_stays_exact():
+    branches = [record(kind={"const": number}, **{f"key{number}": STRING}) for number in range(40)]
+    grammar = for_schema({"oneOf": branches}, "field")
+    assert relaxations(grammar) == ()
+    assert permits(grammar, '{"kind": 39, "key39": ""}')
+
+
+def test_random_texts_of_random_schemas_are_valid():
+    checked = 0
+    for seed in range(100):
+        rng = random.Random(seed)
+        schema = random_schema(rng)
+        grammar = for_schema(schema, "field", forgiving=True)
+        validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+        for text in filter(None, (random_text(rng, grammar.matcher) for _ in range(4))):
+            value = json.loads(text)
+            if not relaxations(grammar):
+                validator.validate(value)
+                checked += 1
+    assert checked > 200
