@@ -122,8 +122,8 @@ class Tables:
         return bool(self._flags[token] & lib.CLPY_SPECIAL)
 
     def is_barrier(self, token: int) -> bool:
-        """Whether healing and rewriting stop at it. Runs of whitespace are text, even as special tokens."""
-        return self.is_special(token) and not self._flags[token] & lib.CLPY_BLANK
+        """Whether healing and rewriting stop at it."""
+        return bool(lib.clpy_vocab_is_barrier(self.pointer, token))
 
     def is_hidden(self, token: int) -> bool:
         return bool(self._flags[token] & lib.CLPY_HIDDEN)

@@ -39,9 +39,13 @@ class Sequence:
         position: Position | None = None,
         banned: Iterable[int] = (),
         grammar: callbacks.Grammar | tuple[Chain, bytes] | None = None,
+        bias_only: bool = False,
         **settings: int,
     ) -> "Sequence":
-        """`sampling` and `settings` are fields of `cl_sampler_params` and `cl_sequence_params`."""
+        """`sampling` and `settings` are fields of `cl_sampler_params` and `cl_sequence_params`.
+
+        `bias_only` promises that no logits processor will adjust a row.
+        """
         params = ffi.new("cl_sequence_params *", lib.cl_sequence_defaults())
         for name, value in sampling.items():
             setattr(params.sampling, name, value)
@@ -58,9 +62,13 @@ class Sequence:
         tables.check_usable()
         arguments = tables.pointer, prompt, len(prompt), params
         if grammar is None or isinstance(grammar, tuple):
-            return cls(create(lib.cl_sequence_new, *arguments))
-        with callbacks.lent(grammar) as lent:
-            return cls(create(lib.cl_sequence_new_with_grammar, *arguments, lent))
+            sequence = cls(create(lib.cl_sequence_new, *arguments))
+        else:
+            with callbacks.lent(grammar) as lent:
+                sequence = cls(create(lib.cl_sequence_new_with_grammar, *arguments, lent))
+        if bias_only:
+            lib.cl_sequence_promise_bias_only(sequence.pointer)
+        return sequence
 
     def clone(self) -> "Sequence":
         return Sequence(lib.cl_sequence_clone(self.pointer))

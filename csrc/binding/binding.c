@@ -5,15 +5,14 @@
 
 #define SAME(a, b) ((int)(a) == (int)(b))
 _Static_assert(SAME(CLPY_SPECIAL, CL_SPECIAL) && SAME(CLPY_HIDDEN, CL_HIDDEN) && SAME(CLPY_ENDS, CL_ENDS) &&
-                   SAME(CLPY_BLANK, CL_BLANK) && SAME(CLPY_BYTE, CL_BYTE) &&
-                   SAME(CLPY_SPELL_CONTROL, CL_SPELL_CONTROL_FLAG),
+                   SAME(CLPY_BYTE, CL_BYTE) && SAME(CLPY_SPELL_CONTROL, CL_SPELL_CONTROL_FLAG),
                "binding.h repeats these for cffi");
 
 #define OPENING_REACH 32 /* tokens; by then the context makes no difference */
 
 cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *path, const char *pre_name,
-                         bool force_fallback, cl_error *error) {
-    return cl_vocab_load(host, vocab, path, pre_name, force_fallback, error);
+                         bool always_fallback, cl_error *error) {
+    return cl_vocab_load(host, vocab, path, pre_name, always_fallback, error);
 }
 
 void clpy_vocab_own_model(cl_vocab *vocab, void *model, void (*free_model)(void *)) {
@@ -35,6 +34,10 @@ void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags) {
     for (int32_t token = 0; token < vocab->size; token++) {
         flags[token] = vocab->tokens[token].flags;
     }
+}
+
+bool clpy_vocab_is_barrier(const cl_vocab *vocab, int32_t token) {
+    return cl_is_barrier(vocab, token);
 }
 
 const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t *size) {

@@ -11,15 +11,16 @@ typedef struct {
     bool adds_space, failed_self_test;
 } clpy_description;
 
-enum { CLPY_SPECIAL = 1, CLPY_HIDDEN = 2, CLPY_ENDS = 16, CLPY_BLANK = 32, CLPY_BYTE = 1024 };
+enum { CLPY_SPECIAL = 1, CLPY_HIDDEN = 2, CLPY_ENDS = 16, CLPY_BYTE = 1024 };
 
 CL_API cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *path, const char *pre_name,
-                                bool force_fallback, cl_error *error);
+                                bool always_fallback, cl_error *error);
 /* Hands over the model, to be freed with the vocabulary. */
 CL_API void clpy_vocab_own_model(cl_vocab *vocab, void *model, void (*free_model)(void *));
 CL_API clpy_description clpy_vocab_describe(const cl_vocab *vocab);
 CL_API cl_status clpy_vocab_status(const cl_vocab *vocab);
 CL_API void clpy_vocab_flags(const cl_vocab *vocab, uint16_t *flags);
+CL_API bool clpy_vocab_is_barrier(const cl_vocab *vocab, int32_t token);
 CL_API const char *clpy_vocab_piece(const cl_vocab *vocab, int32_t token, size_t *size);
 /* Whether some context lets the tokenizer produce each token. */
 CL_API void clpy_vocab_producible(const cl_vocab *vocab, bool *producible);

@@ -142,7 +142,7 @@ static cl_status try_family(cl_vocab *vocab, const cl_source *source, const cl_f
 }
 
 static cl_status try_native(cl_vocab *vocab, const cl_source *source) {
-    if (source->force_fallback) {
+    if (source->always_fallback) {
         return cl_fail(&vocab->fallback, CL_UNSUPPORTED, "it was asked for");
     }
     if (source->model == CL_MODEL_SENTENCEPIECE) {

@@ -73,7 +73,7 @@ size_t cl_cursor_feed(cl_cursor *cursor, const int32_t *ids, size_t count) {
         if (fault == count) {
             break;
         }
-        cl_state_force(cursor->owned, &cursor->state, ids[fault]);
+        cl_state_take_as_given(cursor->owned, &cursor->state, ids[fault]);
         given = fault + 1;
     }
     return given;

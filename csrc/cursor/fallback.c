@@ -209,7 +209,7 @@ void cl_window_slide(const cl_vocab *vocab, cl_state *state) {
     }
     if (full) {
         cl_utf8 character = state->character;
-        cl_state_force(vocab, state, CL_NONE);
+        cl_state_take_as_given(vocab, state, CL_NONE);
         state->character = character;
         state->loose = character.missing;
         state->unverified = true;

@@ -6,13 +6,13 @@
 #include "base/bits.h"
 #include "cursor/state.h"
 
-static bool allows_at_seam(const cl_rules *rules, int32_t split, int seam, int32_t token) {
+static bool allows_at_gap(const cl_rules *rules, int32_t split, int gap, int32_t token) {
     const cl_vocab *vocab = rules->vocab;
     const cl_native *native = vocab->native;
     const cl_automaton *automaton = &native->splitter.automaton;
     const cl_token *info = &vocab->tokens[token];
     int32_t after =
-        cl_after_shape(native, seam == CL_CUT ? cl_after_cut(automaton, split) : split, info->shape);
+        cl_after_shape(native, gap == CL_CUT ? cl_after_cut(automaton, split) : split, info->shape);
     if (after == CL_DEAD || !(info->flags & (CL_MERGED | CL_WHOLE_WORD))) {
         return false;
     }
@@ -22,20 +22,20 @@ static bool allows_at_seam(const cl_rules *rules, int32_t split, int seam, int32
     cl_state state;
     cl_state_open(vocab, &state, split);
     return cl_scan_read(rules, &state.scan, cl_piece(vocab, token), CL_NONE) != CL_SCAN_REFUSED &&
-           cl_native_step(vocab, &state, token, seam) && cl_state_acceptable(rules, &state);
+           cl_native_step(vocab, &state, token, gap) && cl_state_acceptable(rules, &state);
 }
 
-static void add_allowed(const cl_rules *rules, int32_t split, int seam, uint64_t *bits) {
+static void add_allowed(const cl_rules *rules, int32_t split, int gap, uint64_t *bits) {
     for (int32_t token = 0; token < rules->vocab->size; token++) {
-        bits[token >> 6] |= (uint64_t)allows_at_seam(rules, split, seam, token) << (token & 63);
+        bits[token >> 6] |= (uint64_t)allows_at_gap(rules, split, gap, token) << (token & 63);
     }
 }
 
 /* NULL once the pool is spent. Threads may race to fill a row, and either copy will do. */
-static const uint64_t *row_for(const cl_rules *rules, int32_t split, int seam) {
+static const uint64_t *row_for(const cl_rules *rules, int32_t split, int gap) {
     cl_native *native = rules->vocab->native;
-    int32_t key = seam == CL_CUT ? cl_after_cut(&native->splitter.automaton, split) : split;
-    int32_t kind = ((int32_t)rules->spelling * 2 + rules->strict) * 2 + (seam == CL_CUT);
+    int32_t key = gap == CL_CUT ? cl_after_cut(&native->splitter.automaton, split) : split;
+    int32_t kind = ((int32_t)rules->spelling * 2 + rules->strict) * 2 + (gap == CL_CUT);
     _Atomic(uint64_t *) *slot = &native->rows[key * CL_ROW_KINDS + kind];
     uint64_t *row = atomic_load(slot);
     if (row || atomic_load(&native->rows_taken) >= CL_POOL_ROWS) {
@@ -44,7 +44,7 @@ static const uint64_t *row_for(const cl_rules *rules, int32_t split, int seam) {
     size_t taken = atomic_fetch_add(&native->rows_taken, 1);
     if (taken < CL_POOL_ROWS) {
         row = native->row_pool + taken * cl_bit_words(rules->vocab->size);
-        add_allowed(rules, split, seam, row);
+        add_allowed(rules, split, gap, row);
         atomic_store(slot, row);
     }
     return row;
@@ -56,16 +56,16 @@ static void add_bits(uint64_t *restrict bits, const uint64_t *restrict more, siz
     }
 }
 
-static void add_rows(const cl_rules *rules, const cl_native_state *state, int seam, uint64_t *allowed) {
+static void add_rows(const cl_rules *rules, const cl_native_state *state, int gap, uint64_t *allowed) {
     for (int32_t i = 0; i < state->count; i++) {
         cl_reading reading = state->readings[i];
-        if (seam == CL_CUT ? cl_reading_cut(rules->vocab->native, reading) != CL_DEAD
-                           : reading.word != CL_SEALED) {
-            const uint64_t *row = row_for(rules, reading.split, seam);
+        if (gap == CL_CUT ? cl_reading_cut(rules->vocab->native, reading) != CL_DEAD
+                          : reading.word != CL_SEALED) {
+            const uint64_t *row = row_for(rules, reading.split, gap);
             if (row) {
                 add_bits(allowed, row, cl_bit_words(rules->vocab->size));
             } else {
-                add_allowed(rules, reading.split, seam, allowed);
+                add_allowed(rules, reading.split, gap, allowed);
             }
         }
     }

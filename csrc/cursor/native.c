@@ -1,8 +1,8 @@
-/* One step of the native checker. At each seam the pre-tokenizer either cuts, or leaves the two
- * tokens joined, and then the merges must leave them apart. Both readings are followed. */
+/* One step of the native checker. At the gap between two tokens the pre-tokenizer either cuts, or leaves them
+ * joined, and then the merges must leave them apart. Both readings are followed. */
 #include "cursor/state.h"
 
-/* What follows the seam, in the splitter's terms. */
+/* What follows the gap, in the splitter's terms. */
 typedef struct {
     int32_t symbol;
     int32_t class; /* of a character that comes before the shape, or CL_NONE */
@@ -26,19 +26,19 @@ static void add_reading(cl_native_state *state, cl_reading reading) {
     state->readings[state->count++] = reading;
 }
 
-static bool cross_seam(const cl_native *native, cl_native_state *state, const unit *next, int seams) {
+static bool cross_gap(const cl_native *native, cl_native_state *state, const unit *next, int gaps) {
     cl_native_state before;
     memcpy(&before, state, offsetof(cl_native_state, readings) + (size_t)state->count * sizeof(cl_reading));
     state->count = 0;
     state->previous = next->whole_word ? CL_NONE : next->symbol;
     for (int32_t i = 0; i < before.count; i++) {
         cl_reading reading = before.readings[i];
-        int32_t split = seams & CL_CUT ? after_unit(native, cl_reading_cut(native, reading), next) : CL_DEAD;
+        int32_t split = gaps & CL_CUT ? after_unit(native, cl_reading_cut(native, reading), next) : CL_DEAD;
         if (split != CL_DEAD) {
             add_reading(state, (cl_reading){split, next->whole_word ? CL_SEALED
                                                                     : word_after(native, 0, next->symbol)});
         }
-        bool may_join = seams & CL_JOIN && !next->whole_word && reading.word != CL_SEALED;
+        bool may_join = gaps & CL_JOIN && !next->whole_word && reading.word != CL_SEALED;
         split = may_join ? after_unit(native, reading.split, next) : CL_DEAD;
         if (split != CL_DEAD && cl_can_follow(&native->merges, before.previous, next->symbol)) {
             add_reading(state, (cl_reading){
@@ -48,8 +48,8 @@ static bool cross_seam(const cl_native *native, cl_native_state *state, const un
     return state->count > 0;
 }
 
-/* Byte tokens must add up to a character that is no token. It then crosses the seam as one unit. */
-static bool step_byte(const cl_vocab *vocab, cl_state *state, uint8_t byte, int seams) {
+/* Byte tokens must add up to a character that is no token. It then crosses the gap as one unit. */
+static bool step_byte(const cl_vocab *vocab, cl_state *state, uint8_t byte, int gaps) {
     const cl_native *native = vocab->native;
     if (byte == ' ' || !cl_utf8_read(&state->character, byte)) {
         return false;
@@ -63,14 +63,14 @@ static bool step_byte(const cl_vocab *vocab, cl_state *state, uint8_t byte, int 
     uint32_t character = state->character.value;
     unit next = {cl_pair_map_find(&native->merges.characters, 0, (int32_t)character),
                  native->splitter.alphabet->class_of[character], 0, false};
-    return !cl_is_token(vocab, next.symbol) && cross_seam(native, &state->native, &next, seams);
+    return !cl_is_token(vocab, next.symbol) && cross_gap(native, &state->native, &next, gaps);
 }
 
-bool cl_native_step(const cl_vocab *vocab, cl_state *state, int32_t token, int seams) {
+bool cl_native_step(const cl_vocab *vocab, cl_state *state, int32_t token, int gaps) {
     const cl_native *native = vocab->native;
     const cl_token *info = &vocab->tokens[token];
     if (info->flags & CL_BYTE) {
-        return step_byte(vocab, state, cl_piece(vocab, token).data[0], seams);
+        return step_byte(vocab, state, cl_piece(vocab, token).data[0], gaps);
     }
     if (!(info->flags & CL_NATIVE_FLAGS) || (info->head > 0) != (state->character.missing > 0)) {
         return false;
@@ -83,14 +83,14 @@ bool cl_native_step(const cl_vocab *vocab, cl_state *state, int32_t token, int s
             return false;
         }
         if (info->head) {
-            seams &= CL_JOIN;
+            gaps &= CL_JOIN;
             next.class = state->character.missing
                              ? CL_NONE
                              : native->splitter.alphabet->class_of[state->character.value];
         }
         cl_utf8_read_all(&state->character, cl_slice(piece, piece.size - info->tail, piece.size));
     }
-    return cross_seam(native, &state->native, &next, seams);
+    return cross_gap(native, &state->native, &next, gaps);
 }
 
 bool cl_native_can_end(const cl_native *native, const cl_native_state *state) {

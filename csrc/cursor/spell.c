@@ -186,10 +186,6 @@ cl_status cl_spell(const cl_rules *rules, cl_state *state, cl_bytes text, bool s
     return status;
 }
 
-static bool is_fixed(const cl_vocab *vocab, int32_t token) {
-    return cl_has(vocab, token, CL_SPECIAL) && !cl_has(vocab, token, CL_BLANK);
-}
-
 cl_status cl_respell(const cl_rules *rules, cl_state *state, const int32_t *ids, size_t count, bool strip,
                      cl_ids *out) {
     const cl_vocab *vocab = rules->vocab;
@@ -197,7 +193,7 @@ cl_status cl_respell(const cl_rules *rules, cl_state *state, const int32_t *ids,
     uint8_t *text = cl_allocate(capacity, 1);
     cl_status status = text ? CL_OK : CL_OUT_OF_MEMORY;
     for (size_t start = 0, end = 0; !status && start < count; start = ++end) {
-        while (end < count && !is_fixed(vocab, ids[end])) {
+        while (end < count && !cl_is_barrier(vocab, ids[end])) {
             end++;
         }
         size_t size = cl_decode(vocab, ids + start, end - start, state->opening, text, capacity);

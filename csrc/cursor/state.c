@@ -174,7 +174,7 @@ size_t cl_state_follow(const cl_rules *rules, cl_state *state, const int32_t *id
     return done;
 }
 
-void cl_state_force(const cl_vocab *vocab, cl_state *state, int32_t id) {
+void cl_state_take_as_given(const cl_vocab *vocab, cl_state *state, int32_t id) {
     cl_utf8 character = cl_is_token(vocab, id) ? state->character : (cl_utf8){0};
     cl_bytes piece = cl_is_token(vocab, id) ? cl_piece(vocab, id) : cl_string("");
     cl_rules rules = {vocab, CL_SPELL_NONE, false};

@@ -14,7 +14,7 @@ typedef struct {
 
 static inline bool cl_may_spell(const cl_rules *rules, int32_t special) {
     return rules->spelling == CL_SPELL_ANY
-               ? !cl_has(rules->vocab, special, CL_BLANK)
+               ? cl_is_barrier(rules->vocab, special)
                : rules->spelling == CL_SPELL_CONTROL && cl_has(rules->vocab, special, CL_CONTROL);
 }
 
@@ -102,13 +102,13 @@ bool cl_state_push(const cl_rules *rules, cl_state *state, int32_t token);
 /* Pushes tokens for as long as they are viable, and returns how many were. */
 size_t cl_state_follow(const cl_rules *rules, cl_state *state, const int32_t *ids, size_t count);
 /* Takes any id as given. */
-void cl_state_force(const cl_vocab *vocab, cl_state *state, int32_t id);
+void cl_state_take_as_given(const cl_vocab *vocab, cl_state *state, int32_t id);
 
 /* ---- native.c and viability.c ---- */
 
-enum { CL_CUT = 1, CL_JOIN = 2 }; /* what may happen at the seam before a token */
+enum { CL_CUT = 1, CL_JOIN = 2 }; /* what may happen at the gap before a token */
 
-bool cl_native_step(const cl_vocab *vocab, cl_state *state, int32_t token, int seams);
+bool cl_native_step(const cl_vocab *vocab, cl_state *state, int32_t token, int gaps);
 bool cl_native_can_end(const cl_native *native, const cl_native_state *state);
 bool cl_native_viable(const cl_rules *rules, const cl_state *state);
 
@@ -117,7 +117,7 @@ static inline bool cl_word_may_end(const cl_native *native, int32_t word) {
     return word <= 0 || native->words.nodes[word].value == CL_NONE;
 }
 
-/* The splitter's state after a cut at the seam. */
+/* The splitter's state after a cut at the gap. */
 static inline int32_t cl_reading_cut(const cl_native *native, cl_reading reading) {
     return cl_word_may_end(native, reading.word) ? cl_after_cut(&native->splitter.automaton, reading.split)
                                                  : CL_DEAD;

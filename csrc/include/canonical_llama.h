@@ -397,8 +397,13 @@ CL_API cl_status cl_sequence_read(cl_sequence *sequence, const float *logits, co
  * drawn saves a pass. The output is the same either way. */
 CL_API cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *draft, size_t count);
 
-/* For streaming: how many of `ids` will never be replaced. Those after the last ending may still be cut. */
+/* For streaming: how many of `ids` will never be replaced. Those after the last ending may still be cut.
+ * Asking changes nothing. */
 CL_API size_t cl_sequence_commit(cl_sequence *sequence);
+/* In CL_MODE_SAMPLE a token is final at once, until a row is adjusted: a processor may permit only text that
+ * needs a rewrite. This promises that rows are adjusted by bias and penalties alone, so that tokens stay
+ * final at once. Call it before the first read. */
+CL_API void cl_sequence_promise_bias_only(cl_sequence *sequence);
 /* The greatest length up to `most` at which `ids` are canonical, or else the start of the output. */
 CL_API size_t cl_sequence_last_ending(const cl_sequence *sequence, size_t most);
 /* Ends the sequence after `length` ids, or unless `exactly`, at the last ending up to there. If no output

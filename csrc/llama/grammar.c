@@ -3,12 +3,14 @@
 #include "llama/host.h"
 
 #define AT_ONCE 1024
+#define MANY_ALTERNATIVES 512
 
 typedef struct {
     const cl_vocab *vocab;
     struct llama_sampler *sampler;
     cl_utf8 character;
     bool text_only; /* llama.cpp takes overlong forms and surrogates, which would hide what is forced */
+    bool scouts;    /* a copy may be moved on, to look past the next byte */
     int32_t byte_tokens[256], end_token;
 } place;
 
@@ -102,7 +104,7 @@ static int32_t ask_about_bytes(const place *p, cl_outlook *outlook) {
 static cl_status look(void *state, const char *ahead, size_t size, cl_outlook *outlook) {
     int32_t byte = size ? CL_NONE : ask_about_bytes(state, outlook);
     void *scout;
-    if (!size && byte == CL_NONE) {
+    if (!((place *)state)->scouts || (!size && byte == CL_NONE)) {
         return CL_OK;
     }
     if (clone(state, &scout)) {
@@ -151,6 +153,16 @@ static bool source_reads_bytes(const char *at) {
     return true;
 }
 
+/* llama.cpp's time for a move grows with the square of the alternatives that are open. Scouting moves once
+ * for each byte, so with thousands it costs more than the passes that it saves. */
+static bool has_many_alternatives(const char *source) {
+    size_t count = 0;
+    for (const char *at = source; *at && count < MANY_ALTERNATIVES; at++) {
+        count = strncmp(at, "::=", 3) == 0 ? 0 : count + (*at == '|');
+    }
+    return count == MANY_ALTERNATIVES;
+}
+
 /* False unless a byte's own token can speak for all the tokens that begin with that byte. */
 static bool find_byte_tokens(place *p) {
     const cl_vocab *vocab = p->vocab;
@@ -182,6 +194,7 @@ cl_sequence *cl_sequence_new(cl_vocab *vocab, const int32_t *prompt, size_t coun
                    .text_only = params->mode != CL_MODE_OBSERVE};
     bool reads_bytes =
         params->grammar_text && source_reads_bytes(params->grammar_text) && find_byte_tokens(&start);
+    start.scouts = reads_bytes && !has_many_alternatives(params->grammar_text);
     cl_grammar grammar = {sizeof grammar, &start, clone, release, check, accept, reads_bytes ? look : NULL};
     cl_sequence_params rest = *params;
     rest.grammar = NULL;

@@ -107,12 +107,12 @@ typedef struct {
 } cl_host;
 
 static inline cl_host *cl_host_of(const cl_vocab *vocab) {
-    return vocab->tokenizer.context;
+    return vocab->tokenizer.self;
 }
 
 /* cl_vocab_new with two more choices. `pre_name`, unless NULL, overrides the file's. */
 cl_vocab *cl_vocab_load(const cl_symbol *symbols, const struct llama_vocab *vocab, const char *path,
-                        const char *pre_name, bool force_fallback, cl_error *error);
+                        const char *pre_name, bool always_fallback, cl_error *error);
 
 /* Whether the pre-tokenizer's name is probably wrong. If so, `warning`, unless NULL, says why. */
 bool cl_is_mislabelled(const cl_vocab *vocab, cl_error *warning);

@@ -27,19 +27,19 @@ typedef struct {
     int64_t merges_key;
 } reader;
 
-static cl_bytes text_of(void *context, int32_t token) {
-    reader *r = context;
+static cl_bytes text_of(void *self, int32_t token) {
+    reader *r = self;
     return cl_string(r->api->llama_vocab_get_text(r->vocab, token));
 }
 
-static size_t piece_of(void *context, int32_t token, uint8_t *out) {
-    reader *r = context;
+static size_t piece_of(void *self, int32_t token, uint8_t *out) {
+    reader *r = self;
     int32_t size = r->api->llama_token_to_piece(r->vocab, token, (char *)out, CL_MAX_PIECE, 0, true);
     return size < 0 ? CL_MAX_PIECE + 1 : (size_t)size;
 }
 
-static uint16_t flags_of(void *context, int32_t token) {
-    reader *r = context;
+static uint16_t flags_of(void *self, int32_t token) {
+    reader *r = self;
     int attributes = r->api->llama_vocab_get_attr(r->vocab, token);
     return (uint16_t)((attributes & (ATTR_UNKNOWN | ATTR_CONTROL) ? CL_SPECIAL | CL_HIDDEN : 0) |
                       (attributes & ATTR_USER_DEFINED ? CL_SPECIAL : 0) |
@@ -48,24 +48,24 @@ static uint16_t flags_of(void *context, int32_t token) {
                       (r->api->llama_vocab_is_eog(r->vocab, token) ? CL_ENDS : 0));
 }
 
-static float score_of(void *context, int32_t token) {
-    reader *r = context;
+static float score_of(void *self, int32_t token) {
+    reader *r = self;
     return r->api->llama_vocab_get_score(r->vocab, token);
 }
 
-static cl_bytes merge_of(void *context, size_t rank) {
-    reader *r = context;
+static cl_bytes merge_of(void *self, size_t rank) {
+    reader *r = self;
     return cl_string(r->api->gguf_get_arr_str(r->file, r->merges_key, rank));
 }
 
-static int32_t tokenize(void *context, cl_bytes text, int32_t *ids, int32_t capacity) {
-    cl_host *host = context;
+static int32_t tokenize(void *self, cl_bytes text, int32_t *ids, int32_t capacity) {
+    cl_host *host = self;
     return host->api.llama_tokenize(host->vocab, (const char *)text.data, (int32_t)text.size, ids, capacity,
                                     false, true);
 }
 
-static void destroy(void *context) {
-    cl_host *host = context;
+static void destroy(void *self) {
+    cl_host *host = self;
     if (host->owned_model) {
         host->free_model(host->owned_model);
     }
@@ -87,7 +87,7 @@ static size_t count_strings(const reader *r, int64_t id) {
 }
 
 /* Takes over `host`. */
-static cl_vocab *assemble(cl_host *host, reader *r, bool force_fallback, cl_error *error) {
+static cl_vocab *assemble(cl_host *host, reader *r, bool always_fallback, cl_error *error) {
     int type = r->api->llama_vocab_type(r->vocab);
     int32_t count = r->api->llama_vocab_n_tokens(r->vocab);
     if (type == VOCAB_NONE || type == VOCAB_WPM) {
@@ -107,10 +107,10 @@ static cl_vocab *assemble(cl_host *host, reader *r, bool force_fallback, cl_erro
                                                       : CL_MODEL_OTHER,
             .model_name = host->model_name,
             .pre_name = host->pre_name,
-            .force_fallback = force_fallback,
+            .always_fallback = always_fallback,
             .token_count = count,
             .merge_count = count_strings(r, r->merges_key),
-            .context = r,
+            .self = r,
             .text = text_of,
             .piece = piece_of,
             .flags = flags_of,
@@ -125,7 +125,7 @@ static cl_vocab *assemble(cl_host *host, reader *r, bool force_fallback, cl_erro
 }
 
 cl_vocab *cl_vocab_load(const cl_symbol *symbols, const struct llama_vocab *vocab, const char *path,
-                        const char *pre_name, bool force_fallback, cl_error *error) {
+                        const char *pre_name, bool always_fallback, cl_error *error) {
     if (!symbols || !vocab || !path) {
         cl_fail(error, CL_BAD_ARGUMENT, "the host's symbols, a vocabulary and a path are all needed");
         return NULL;
@@ -153,7 +153,7 @@ cl_vocab *cl_vocab_load(const cl_symbol *symbols, const struct llama_vocab *voca
                    : pre_name                          ? pre_name
                                                        : string_at(&r, "tokenizer.ggml.pre");
         (void)snprintf(host->pre_name, sizeof host->pre_name, "%s", pre_name);
-        result = assemble(host, &r, force_fallback, error);
+        result = assemble(host, &r, always_fallback, error);
     } else {
         cl_out_of_memory(error);
     }

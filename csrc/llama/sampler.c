@@ -26,9 +26,8 @@ static const char *plugin_name(const struct llama_sampler *sampler) {
 
 static void plugin_accept(struct llama_sampler *sampler, int32_t token) {
     cl_plugin *plugin = cl_context_of(sampler);
-    const cl_sampler_params *params = &plugin->selector.params;
     if (plugin->awaits_accept && token == plugin->token) {
-        plugin->selector.mu -= params->mirostat_eta * (plugin->choice.surprise - params->mirostat_tau);
+        cl_selector_learn(&plugin->selector, &plugin->choice);
     }
     plugin->awaits_accept = false;
     cl_cursor_feed(&plugin->cursor, &token, 1);

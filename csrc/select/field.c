@@ -2,9 +2,8 @@
 
 #include "base/bits.h"
 
-#define HIGHEST_LOGIT 1e30F /* stands in for +inf, with which callers force a token */
-#define NEGLIGIBLE 40.0F    /* a gap at which a million logits weigh less than a float's rounding */
-#define NARROW_AFTER 4      /* refusals by the gate */
+#define NEGLIGIBLE 40.0F /* a gap at which a million logits weigh less than a float's rounding */
+#define NARROW_AFTER 4   /* refusals by the gate */
 #define EXACT_AFTER 256
 
 void cl_workspace_free(cl_workspace *work) {
@@ -79,12 +78,12 @@ bool cl_field_survey(cl_field *field) {
         field->status = CL_OUT_OF_MEMORY;
     } else {
         unsigned flags = survey_all(field);
-        if (!(flags & CL_SAW_NAN) && work->maxima[field->top_block] > HIGHEST_LOGIT) {
+        if (!(flags & CL_SAW_NAN) && work->maxima[field->top_block] > CL_HIGHEST_LOGIT) {
             if (!make_writable(field)) {
                 return false;
             }
             for (size_t at = 0; at < field->count; at++) {
-                *writable_logit(field, at) = CL_MIN(cl_logit_at(field, at), HIGHEST_LOGIT);
+                *writable_logit(field, at) = CL_MIN(cl_logit_at(field, at), CL_HIGHEST_LOGIT);
             }
             survey_all(field);
         }
@@ -136,7 +135,7 @@ static void strike_unless(cl_field *field, const uint64_t *mask, uint32_t size) 
 static void narrow_by_gate(cl_field *field, bool exactly) {
     uint64_t *mask = field->gate ? blank_mask(field, field->count) : NULL;
     if (mask) {
-        field->gate = field->gate->narrow(field->gate->context, mask, exactly) ? NULL : field->gate;
+        field->gate = field->gate->narrow(field->gate->self, mask, exactly) ? NULL : field->gate;
         strike_unless(field, mask, (uint32_t)field->count);
     }
 }
@@ -194,7 +193,7 @@ void cl_field_gate(cl_field *field, const uint64_t *keys, size_t count) {
         asked += field->row[tokens[asked]] != -INFINITY;
     }
     if (asked) {
-        field->gate->check(field->gate->context, tokens, asked, permitted);
+        field->gate->check(field->gate->self, tokens, asked, permitted);
     }
     uint32_t before = field->refusals;
     for (size_t i = 0; i < asked; i++) {

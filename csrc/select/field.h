@@ -6,6 +6,7 @@
 #include "select/kernels.h"
 
 #define CL_NO_CANDIDATE SIZE_MAX
+#define CL_HIGHEST_LOGIT 1e30F /* stands in for +inf, with which callers demand a token */
 #define CL_REMEMBERED 16
 #define CL_GATE_BATCH 128
 
@@ -20,12 +21,12 @@ void cl_workspace_free(cl_workspace *work);
 
 /* A second constraint, on a row: a grammar. What it refuses is struck, but not reported. */
 typedef struct {
-    void *context;
+    void *self;
     /* At most CL_GATE_BATCH tokens. */
-    void (*check)(void *context, const int32_t *tokens, size_t count, bool *permitted);
+    void (*check)(void *self, const int32_t *tokens, size_t count, bool *permitted);
     /* Writes a bit for each token that may be allowed, and returns whether all of those are. With
      * `exactly`, they must be. */
-    bool (*narrow)(void *context, uint64_t *bits, bool exactly);
+    bool (*narrow)(void *self, uint64_t *bits, bool exactly);
 } cl_gate;
 
 typedef struct {

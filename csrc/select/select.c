@@ -222,6 +222,10 @@ void cl_selector_restart(cl_selector *selector) {
     selector->mu = 2 * (double)selector->params.mirostat_tau;
 }
 
+void cl_selector_learn(cl_selector *selector, const cl_choice *kept) {
+    selector->mu -= selector->params.mirostat_eta * (kept->surprise - selector->params.mirostat_tau);
+}
+
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count) {
     draw d = {.field = {.cursor = cursor, .candidates = candidates, .count = count}};
     return choose(&d, selector, FIRST_DRAW, -INFINITY);

@@ -40,6 +40,8 @@ typedef struct {
 } cl_leading;
 
 void cl_selector_restart(cl_selector *selector);
+/* Tells mirostat that a choice was kept. */
+void cl_selector_learn(cl_selector *selector, const cl_choice *kept);
 
 /* Draws with the noise of the current step. A NULL cursor allows everything. */
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count);

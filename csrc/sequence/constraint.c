@@ -7,29 +7,20 @@
 #define FEW_TOKENS 48   /* so few that all are asked about at once */
 #define AT_ONCE 1024    /* candidates in one call */
 
-static bool went_well(cl_constraint *c, cl_status status) {
-    c->status = c->status ? c->status : status;
-    return !c->status;
+cl_constraint *cl_constraint_copy(const cl_constraint *original, cl_journal *journal) {
+    cl_constraint *c = cl_duplicate(journal, original, sizeof *c);
+    if (c && cl_went_well(journal, c->grammar.clone(original->grammar.state, &c->grammar.state))) {
+        c->journal = journal;
+        return c;
+    }
+    free(c);
+    return NULL;
 }
 
-cl_status cl_constraint_clone(const cl_constraint *constraint, cl_constraint **made) {
-    cl_constraint *c = malloc(sizeof *c);
-    cl_status status = CL_OUT_OF_MEMORY;
-    if (c) {
-        *c = *constraint;
-        status = c->grammar.clone(constraint->grammar.state, &c->grammar.state);
-    }
-    if (status) {
-        free(c);
-    }
-    *made = status ? NULL : c;
-    return status;
-}
-
-cl_status cl_constraint_new(const cl_vocab *vocab, const cl_grammar *grammar, bool text_only,
-                            cl_constraint **made) {
-    return cl_constraint_clone(&(cl_constraint){.vocab = vocab, .grammar = *grammar, .text_only = text_only},
-                               made);
+cl_constraint *cl_constraint_new(cl_journal *journal, const cl_vocab *vocab, const cl_grammar *grammar,
+                                 bool text_only) {
+    return cl_constraint_copy(&(cl_constraint){.vocab = vocab, .grammar = *grammar, .text_only = text_only},
+                              journal);
 }
 
 void cl_constraint_free(cl_constraint *constraint) {
@@ -39,7 +30,7 @@ void cl_constraint_free(cl_constraint *constraint) {
     free(constraint);
 }
 
-cl_status cl_constraint_accept(cl_constraint *constraint, int32_t token, cl_bytes text) {
+void cl_constraint_accept(cl_constraint *constraint, int32_t token, cl_bytes text) {
     cl_constraint *c = constraint;
     cl_outlook *outlook = &c->outlook;
     /* Inside forced text the outlook stays good, unless there was more than it could hold. */
@@ -47,11 +38,11 @@ cl_status cl_constraint_accept(cl_constraint *constraint, int32_t token, cl_byte
         outlook->forced_size < sizeof outlook->forced && cl_starts_with(cl_outlook_forced(outlook), text);
     cl_utf8_read_all(&c->character, text);
     cl_continuation accepted = {(const char *)text.data, text.size, token};
-    if (!c->status && went_well(c, c->grammar.accept(c->grammar.state, &accepted)) && c->has_outlook) {
+    if (!c->journal->status && cl_went_well(c->journal, c->grammar.accept(c->grammar.state, &accepted)) &&
+        c->has_outlook) {
         outlook->forced_size -= text.size;
         memmove(outlook->forced, outlook->forced + text.size, outlook->forced_size);
     }
-    return c->status;
 }
 
 /* ---- Looking ahead ---- */
@@ -74,10 +65,12 @@ bool cl_outlook_is_narrow(const cl_outlook *outlook) {
 
 static void look(cl_constraint *c, cl_bytes ahead, cl_outlook *outlook) {
     cl_outlook_open(outlook);
-    if (c->grammar.look && !c->status) {
-        went_well(c, c->grammar.look(c->grammar.state, (const char *)ahead.data, ahead.size, outlook));
+    if (c->grammar.look && !c->journal->status) {
+        cl_went_well(c->journal,
+                     c->grammar.look(c->grammar.state, (const char *)ahead.data, ahead.size, outlook));
     }
-    if (!went_well(c, outlook->forced_size > sizeof outlook->forced ? CL_GRAMMAR_FAILED : CL_OK)) {
+    if (!cl_went_well(c->journal,
+                      outlook->forced_size > sizeof outlook->forced ? CL_GRAMMAR_FAILED : CL_OK)) {
         cl_outlook_open(outlook);
     }
 }
@@ -102,8 +95,8 @@ static bool is_worth_asking(const cl_constraint *c, int32_t token) {
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
-static void check(void *context, const int32_t *tokens, size_t count, bool *permitted) {
-    cl_constraint *c = context;
+static void check(void *constraint, const int32_t *tokens, size_t count, bool *permitted) {
+    cl_constraint *c = constraint;
     cl_continuation asked[AT_ONCE];
     bool answers[AT_ONCE];
     size_t asked_count = 0;
@@ -116,11 +109,11 @@ static void check(void *context, const int32_t *tokens, size_t count, bool *perm
             asked[asked_count++] = (cl_continuation){(const char *)piece.data, size, tokens[i]};
         }
     }
-    if (asked_count && !c->status) {
-        went_well(c, c->grammar.check(c->grammar.state, asked, asked_count, answers));
+    if (asked_count && !c->journal->status) {
+        cl_went_well(c->journal, c->grammar.check(c->grammar.state, asked, asked_count, answers));
     }
     for (size_t i = count; i-- > 0;) {
-        permitted[i] = permitted[i] && answers[--asked_count] && !c->status;
+        permitted[i] = permitted[i] && answers[--asked_count] && !c->journal->status;
     }
 }
 
@@ -184,8 +177,8 @@ static size_t prune(cl_constraint *c, uint64_t *bits) {
     return count;
 }
 
-static bool narrow(void *context, uint64_t *bits, bool exactly) {
-    cl_constraint *c = context;
+static bool narrow(void *constraint, uint64_t *bits, bool exactly) {
+    cl_constraint *c = constraint;
     if (prune(c, bits) > FEW_TOKENS && !exactly) {
         return false;
     }

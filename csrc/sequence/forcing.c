@@ -1,15 +1,12 @@
-/* Spends passes on decisions only. Text that a grammar leaves no choice about is appended with no draw. Its
- * last tokens are left to the model, which may run on past them, and ride in the same batch as a guess: if
- * the draws then agree, their rows are at hand. */
-#include "sequence/sequence.h"
+#include "sequence/forcing.h"
 
 #define MOST_GUESSED 40 /* tokens */
 
-/* The forced text is in s->text after the first `known` bytes, and all of that is spelled in s->spelled. */
+/* The transcript's tail with the forced text after it, and what may follow that. */
 typedef struct {
-    size_t known;
+    cl_respelling spelling;
     cl_outlook after;
-} prospect;
+} forced_text;
 
 /* Where the first special token that ends after `from` is spelled out, or the end. */
 static size_t before_special(const cl_vocab *vocab, cl_bytes text, size_t from) {
@@ -19,7 +16,7 @@ static size_t before_special(const cl_vocab *vocab, cl_bytes text, size_t from) 
         node = cl_specials_read(specials, node, text.data[at]);
         for (int32_t match = node && at >= from ? cl_specials_match(specials, node) : 0; match;
              match = specials->next_match[match]) {
-            if (!cl_has(vocab, specials->trie.nodes[match].value, CL_BLANK)) {
+            if (cl_is_barrier(vocab, specials->trie.nodes[match].value)) {
                 return CL_MAX(at + 1 - (size_t)specials->trie.nodes[match].depth, from);
             }
         }
@@ -36,25 +33,25 @@ static size_t before_open_character(cl_bytes text, size_t from) {
                                                                                         : text.size;
 }
 
-/* False if there is no text ahead, or no spelling of it. */
-static bool look_ahead(cl_sequence *s, prospect *p) {
-    const cl_outlook *outlook = cl_constraint_outlook(s->grammar);
-    if (!outlook->forced_size || !cl_load_tail(s)) {
-        return false;
+/* False if there is none, or no spelling of it. Free the spelling in either case. */
+static bool spell_forced_text(const cl_forcer *f, forced_text *forced) {
+    const cl_transcript *t = f->transcript;
+    forced->spelling = (cl_respelling){0};
+    forced->after = *cl_constraint_outlook(f->constraint);
+    cl_bytes more = cl_outlook_forced(&forced->after);
+    cl_buffer text = {0};
+    size_t size = 0;
+    if (more.size && cl_write_tail(t, &text) && cl_add_text(t->journal, &text, more)) {
+        size_t known = text.size - more.size;
+        size_t end = before_open_character(cl_contents(&text), known);
+        size = CL_MIN(before_special(t->rules.vocab, cl_contents(&text), known), end) - known;
     }
-    p->known = s->text.size;
-    p->after = *outlook;
-    cl_add_text(s, cl_outlook_forced(outlook));
-    size_t end =
-        CL_MIN(before_special(s->vocab, cl_text(s), p->known), before_open_character(cl_text(s), p->known));
-    if (end < s->text.size) {
-        cl_outlook_open(&p->after);
+    free(text.data);
+    bool found = size && cl_respell_tail(t, cl_slice(more, 0, size), &forced->spelling);
+    if (size < more.size) {
+        cl_outlook_open(&forced->after);
     }
-    s->text.size = end;
-    s->spelled.count = 0;
-    cl_state state = s->transcript.anchor;
-    return end > p->known &&
-           cl_went_well(s, cl_spell(&s->transcript.rules, &state, cl_text(s), false, &s->spelled));
+    return found;
 }
 
 /* Whether some token is `text` and then a byte that may come next. */
@@ -71,91 +68,81 @@ static bool runs_on(const cl_vocab *vocab, cl_bytes text, const cl_outlook *next
     return false;
 }
 
-static size_t size_of_spelled(const cl_sequence *s, size_t i) {
-    return i ? cl_text_at(s, &s->spelled, i).size
-             : cl_text_of(s->vocab, s->spelled.ids[0], s->transcript.anchor.opening).size;
+/* Whether the model has a say in the token that writes the text from `from` on. */
+static bool needs_draw(const cl_forcer *f, const forced_text *forced, int32_t token, size_t from) {
+    cl_bytes text = cl_contents(&forced->spelling.text);
+    return cl_is_banned(f->steering, token) ||
+           runs_on(f->transcript->rules.vocab, cl_slice(text, from, text.size), &forced->after);
 }
 
-/* Whether the model has a say in the token that writes s->text from `from` on. */
-static bool needs_draw(const cl_sequence *s, const prospect *p, int32_t token, size_t from) {
-    return cl_is_banned(s, token) || runs_on(s->vocab, cl_slice(cl_text(s), from, s->text.size), &p->after);
-}
-
-/* False if nothing was forced, or the text ahead was seen to its end. */
-static bool force_once(cl_sequence *s) {
-    cl_transcript *t = &s->transcript;
-    prospect p;
-    if (t->ids.count >= cl_limit(s) || !look_ahead(s, &p)) {
-        return false;
-    }
+/* Takes the leading tokens that need no draw. False if those write nothing new. */
+static bool take(const cl_forcer *f, const forced_text *forced) {
+    cl_transcript *t = f->transcript;
+    const cl_respelling *r = &forced->spelling;
+    size_t standing = cl_count_standing(t, &r->ids);
     size_t count = 0;
     size_t first = 0;    /* of the tokens that write new text */
     size_t overhang = 0; /* the new bytes of that one, if it also writes old ones */
     size_t end = 0;
-    for (; count < s->spelled.count && t->settled + count < cl_limit(s); count++) {
-        int32_t token = s->spelled.ids[count];
-        size_t to = end + size_of_spelled(s, count);
-        bool stands = t->settled + count < t->ids.count && t->ids.ids[t->settled + count] == token;
-        if (to > p.known ? needs_draw(s, &p, token, end) : !stands && cl_is_banned(s, token)) {
+    for (; count < r->ids.count && t->settled + count < f->limit; count++) {
+        int32_t token = r->ids.ids[count];
+        size_t to = end + cl_tail_text_at(t, &r->ids, count).size;
+        if (to > r->known ? needs_draw(f, forced, token, end)
+                          : count >= standing && cl_is_banned(f->steering, token)) {
             break;
         }
-        first += to <= p.known;
-        overhang = end < p.known && to > p.known ? to - p.known : overhang;
+        first += to <= r->known;
+        overhang = end < r->known && to > r->known ? to - r->known : overhang;
         end = to;
     }
-    if (end <= p.known) {
+    if (end <= r->known) {
         return false;
     }
-    bool more = cl_constraint_outlook(s->grammar)->forced_size == sizeof p.after.forced;
-    s->status = cl_constraint_accept(s->grammar, CL_NONE, cl_slice(cl_text(s), p.known, end));
-    cl_draw_overhang(s, cl_slice(cl_text(s), p.known, p.known + overhang));
+    cl_bytes added = cl_slice(cl_contents(&r->text), r->known, end);
     size_t whole = first + (overhang > 0);
-    cl_put(s, &s->drawn, s->drawn.count, s->spelled.ids + whole, count - whole);
-    s->spelled.count = count;
-    cl_replace(s, &s->spelled, CL_EVENT_REWRITTEN, CL_NONE);
-    cl_note(s, CL_EVENT_FORCED, false, t->settled + first, s->spelled.ids + first, count - first);
-    cl_respell_context(s);
-    cl_settle_out_of_reach(s);
-    return more;
+    cl_constraint_accept(f->constraint, CL_NONE, added);
+    cl_add_overhang(f->steering, cl_slice(added, 0, overhang));
+    cl_put(t->journal, &f->steering->drawn, f->steering->drawn.count, r->ids.ids + whole, count - whole);
+    cl_replace(t, &(cl_ids){r->ids.ids, count, 0}, CL_EVENT_REWRITTEN, CL_NONE);
+    cl_note(t->journal, CL_EVENT_FORCED, false, t->settled + first, r->ids.ids + first, count - first);
+    cl_settle_out_of_reach(t);
+    return true;
 }
 
-void cl_force(cl_sequence *s) {
-    while (s->forces && !s->status && force_once(s)) {
+bool cl_force(const cl_forcer *f) {
+    bool any = false;
+    for (bool more = true; more && f->transcript->ids.count < f->limit;) {
+        forced_text forced;
+        more = cl_constraint_outlook(f->constraint)->forced_size == sizeof forced.after.forced;
+        bool taken = spell_forced_text(f, &forced) && take(f, &forced);
+        cl_respelling_free(&forced.spelling);
+        any |= taken;
+        more &= taken;
     }
+    return any;
 }
 
 /* A space is nearly always part of the next token, if it can be. */
-static bool joins_next(const cl_sequence *s, int32_t token, const cl_outlook *next) {
-    cl_bytes piece = cl_piece(s->vocab, token);
-    return piece.size == 1 && piece.data[0] == ' ' && runs_on(s->vocab, piece, next);
+static bool joins_next(const cl_vocab *vocab, int32_t token, const cl_outlook *next) {
+    cl_bytes piece = cl_piece(vocab, token);
+    return piece.size == 1 && piece.data[0] == ' ' && runs_on(vocab, piece, next);
 }
 
-/* A model that has written `{` where it could have written `{"` means to go on otherwise. */
-static bool guess_follows(cl_sequence *s, prospect *p) {
-    const cl_transcript *t = &s->transcript;
+void cl_guess_forced(const cl_forcer *f, cl_batch *batch, bool all_rows) {
+    const cl_transcript *t = f->transcript;
     size_t tail = t->ids.count - t->settled;
-    return look_ahead(s, p) && s->spelled.count > tail &&
-           !memcmp(s->spelled.ids, t->ids.ids + t->settled, tail * sizeof(int32_t));
-}
-
-void cl_guess(cl_sequence *s) {
-    const cl_transcript *t = &s->transcript;
-    size_t tail = t->ids.count - t->settled;
-    prospect p;
-    if (!s->guesses || s->agreed != s->context.count || s->agreed != t->ids.count || !guess_follows(s, &p)) {
-        return;
-    }
-    size_t room = CL_MIN(cl_limit(s) - 1 - s->batch.count, MOST_GUESSED);
-    size_t count = s->spelled.count - joins_next(s, s->spelled.ids[s->spelled.count - 1], &p.after);
-    for (size_t i = tail, from = p.known; i < CL_MIN(count, tail + room); i++) {
-        size_t to = from + size_of_spelled(s, i);
-        if (i > tail && s->forces && !needs_draw(s, &p, s->spelled.ids[i], from)) {
-            s->row_count--;
+    forced_text forced;
+    const cl_ids *ids = &forced.spelling.ids;
+    /* A model that has written `{` where it could have written `{"` means to go on otherwise. */
+    if (spell_forced_text(f, &forced) && cl_count_standing(t, ids) == tail) {
+        size_t count = ids->count - joins_next(t->rules.vocab, cl_last(ids), &forced.after);
+        for (size_t i = tail, from = forced.spelling.known; i < CL_MIN(count, tail + MOST_GUESSED); i++) {
+            bool is_drawn = i == tail || all_rows || needs_draw(f, &forced, ids->ids[i], from);
+            if (!cl_batch_guess(batch, ids->ids[i], is_drawn, f->limit)) {
+                break;
+            }
+            from += cl_tail_text_at(t, ids, i).size;
         }
-        if (!cl_put(s, &s->batch, s->batch.count, &s->spelled.ids[i], 1)) {
-            return;
-        }
-        s->rows[s->row_count++] = s->batch.count - 1;
-        from = to;
     }
+    cl_respelling_free(&forced.spelling);
 }

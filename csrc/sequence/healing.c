@@ -1,130 +1,132 @@
-/* Generates through the prompt's unsettled tail, so that "Berl" can become " Berlin".
- *
- * The ways to write the tail form a tree. A token that writes only part of it is weighed by how likely the
- * model is to write the rest: otherwise " z", which opens many words, would beat a prompt's own " zebra".
- * The rows along the prompt's own way come with the prompt's batch. Any other branch costs a pass, and is
- * looked into only if it would win.
- *
- * Bias and processors see the prompt as it was given, once. What they do to the first token there is done
- * to each token that runs on past the prompt, and their effect on the total to stopping at its end. */
-#include "sequence/sequence.h"
+#include "sequence/healing.h"
 
-#define DOUBT 2.5F          /* nats by which a branch that has not been looked into must lead */
-#define DOUBT_PER_BYTE 5.0F /* more, for each byte but one that it has yet to write */
-#define HIGHEST 1e30F
+#define MOST_FORKS 48
+#define DOUBT 2.5F                        /* nats by which a branch that has not been looked into must lead */
+#define DOUBT_PER_BYTE 5.0F               /* more, for each byte but one that it has yet to write */
 #define HEALING_STEPS ((uint64_t)1 << 31) /* apart from the output's, whose noise then matches `observe` */
 
-void cl_healing_free(cl_healing *healing) {
-    for (int32_t i = 0; healing && i < healing->count; i++) {
-        free(healing->forks[i].options);
-    }
-    free(healing);
-}
+/* A place in the prompt's tail at which several tokens could go on. */
+typedef struct {
+    int32_t parent, token; /* the fork before, and the token taken there */
+    size_t length;         /* of the ids so far */
+    size_t written;        /* bytes of the tail */
+    cl_state state;
+    cl_candidate *options; /* NULL until its row is read. `p` is a token's own log-probability. */
+    size_t count;
+} cl_fork;
 
-static void finish(cl_sequence *s) {
-    cl_healing_free(s->healing);
-    s->healing = NULL;
-}
+struct cl_healing {
+    cl_rules rules;
+    size_t max_length;
+    cl_fork forks[MOST_FORKS];
+    int32_t count, own_count; /* the prompt's own forks come first */
+    int32_t reading;          /* the fork whose row is wanted, or CL_NONE for the row after the prompt */
+    double stopping;          /* what steering adds to the log-probability of stopping at the prompt's end */
+};
 
-static cl_rules lenient(const cl_sequence *s) {
-    return (cl_rules){s->vocab, s->choice_rules.spelling, false};
-}
-
-static size_t written_after(const cl_sequence *s, const cl_fork *fork, int32_t token) {
-    return fork->written + cl_text_of(s->vocab, token, fork->state.opening).size;
+static size_t written_after(const cl_healing *h, const cl_fork *fork, int32_t token) {
+    return fork->written + cl_text_of(h->rules.vocab, token, fork->state.opening).size;
 }
 
 /* False if the token is not allowed there. */
-static bool add_fork(cl_sequence *s, int32_t parent, int32_t token) {
-    cl_healing *h = s->healing;
+static bool add_fork(cl_healing *h, int32_t parent, int32_t token) {
     const cl_fork *from = &h->forks[parent];
-    cl_fork fork = {parent, token, from->length + 1, written_after(s, from, token), from->state, NULL, 0};
-    cl_rules rules = lenient(s);
-    if (h->count == CL_MAX_FORKS || fork.length >= s->max_length ||
-        !cl_state_push(&rules, &fork.state, token)) {
+    cl_fork fork = {parent, token, from->length + 1, written_after(h, from, token), from->state, NULL, 0};
+    if (h->count == MOST_FORKS || fork.length >= h->max_length ||
+        !cl_state_push(&h->rules, &fork.state, token)) {
         return false;
     }
     h->forks[h->count++] = fork;
     return true;
 }
 
-void cl_healing_open(cl_sequence *s) {
-    const cl_transcript *t = &s->transcript;
-    if (!t->tail_size || s->status) {
-        return;
-    }
-    cl_healing *h = s->healing = malloc(sizeof *h);
+cl_healing *cl_healing_new(const cl_transcript *t, cl_spelling spelling, size_t max_length) {
+    cl_healing *h = t->open_size ? cl_zeroed(t->journal, 1, sizeof *h) : NULL;
     if (!h) {
-        s->status = CL_OUT_OF_MEMORY;
-        return;
+        return NULL;
     }
-    h->forks[0] = (cl_fork){CL_NONE, CL_NONE, t->base, 0, t->anchor, NULL, 0};
-    h->count = 1;
+    h->rules = (cl_rules){t->rules.vocab, spelling, false};
+    h->max_length = max_length;
+    h->forks[h->count++] = (cl_fork){CL_NONE, CL_NONE, t->base, 0, t->anchor, NULL, 0};
     h->reading = CL_NONE;
-    h->stopping = 0;
-    for (size_t at = t->base; at + 1 < t->ids.count && add_fork(s, h->count - 1, t->ids.ids[at]); at++) {
+    for (size_t at = t->base; at + 1 < t->ids.count && add_fork(h, h->count - 1, t->ids.ids[at]); at++) {
     }
     h->own_count = h->count;
+    return h;
 }
 
-/* The tokens that lead to a fork, after the first `kept` of `ids`. */
-static bool put_path(cl_sequence *s, int32_t at, cl_ids *ids, size_t kept) {
-    int32_t path[CL_MAX_FORKS];
-    size_t first = CL_MAX_FORKS;
-    for (; at; at = s->healing->forks[at].parent) {
-        path[--first] = s->healing->forks[at].token;
+cl_healing *cl_healing_copy(const cl_healing *original, cl_journal *journal) {
+    cl_healing *h = cl_duplicate(journal, original, sizeof *h);
+    for (int32_t i = 0; h && i < h->count; i++) {
+        h->forks[i].options =
+            cl_duplicate(journal, h->forks[i].options, h->forks[i].count * sizeof(cl_candidate));
     }
-    return cl_put(s, ids, kept, path + first, CL_MAX_FORKS - first);
+    return h;
 }
 
-bool cl_healing_path(cl_sequence *s, cl_ids *ids) {
-    const cl_transcript *t = &s->transcript;
-    int32_t reading = s->healing->reading;
-    return cl_put(s, ids, 0, t->ids.ids, t->ids.count) &&
-           (reading == CL_NONE || put_path(s, reading, ids, t->base));
-}
-
-static void read_seam(cl_sequence *s, const cl_row *row) {
-    double before = 0;
-    double after = 0;
-    s->status = cl_row_log_sum(&s->selector, row->logits, &before);
-    s->status = s->status ? s->status : cl_row_log_sum(&s->selector, row->adjusted, &after);
-    s->healing->stopping = after - before;
-    float *seam = s->steering.seam = malloc((size_t)s->vocab->size * sizeof *seam);
-    s->status = seam ? s->status : CL_OUT_OF_MEMORY;
-    for (int32_t token = 0; seam && token < s->vocab->size; token++) {
-        float adjusted = CL_MIN(row->adjusted[token], HIGHEST);
-        seam[token] = row->logits[token] == -INFINITY ? 0 : adjusted - CL_MIN(row->logits[token], HIGHEST);
+void cl_healing_free(cl_healing *h) {
+    for (int32_t i = 0; h && i < h->count; i++) {
+        free(h->forks[i].options);
     }
+    free(h);
 }
 
-static void read_fork(cl_sequence *s, cl_fork *fork, const float *logits) {
-    const cl_transcript *t = &s->transcript;
-    cl_rules rules = lenient(s);
-    double total = 0;
-    s->status = cl_row_log_sum(&s->selector, logits, &total);
-    s->spelled.count = 0;
-    bool checked = s->vocab->native; /* thousands of questions to the host are too slow */
-    if (!cl_load_tail(s) ||
-        !cl_went_well(s, cl_openers(&rules, &fork->state, cl_slice(cl_text(s), fork->written, t->tail_size),
-                                    SIZE_MAX, checked, &s->spelled))) {
-        return;
+/* Puts the tokens that lead to a fork after the first `kept` of `ids`. */
+static void put_path(const cl_healing *h, cl_journal *journal, int32_t at, cl_ids *ids, size_t kept) {
+    int32_t path[MOST_FORKS];
+    size_t first = MOST_FORKS;
+    for (; at; at = h->forks[at].parent) {
+        path[--first] = h->forks[at].token;
     }
-    fork->options = cl_allocate(s->spelled.count, sizeof *fork->options);
-    s->status = fork->options ? CL_OK : CL_OUT_OF_MEMORY;
-    for (size_t i = 0; fork->options && i < s->spelled.count; i++) {
-        int32_t token = s->spelled.ids[i];
-        size_t written = written_after(s, fork, token);
-        float own = CL_MIN(logits[token], HIGHEST) - (float)total;
-        double steered = written <= t->tail_size ? s->healing->stopping
-                         : s->steering.seam      ? s->steering.seam[token]
-                                                 : 0;
+    cl_put(journal, ids, kept, path + first, MOST_FORKS - first);
+}
+
+cl_ids cl_healing_path(const cl_healing *h, const cl_transcript *t) {
+    cl_ids path = cl_ids_copy(t->journal, &t->ids);
+    if (h->reading != CL_NONE) {
+        put_path(h, t->journal, h->reading, &path, t->base);
+    }
+    return path;
+}
+
+static double log_sum(const cl_healer *parts, const float *logits) {
+    double sum = 0;
+    cl_went_well(parts->transcript->journal, cl_row_log_sum(parts->selector, logits, &sum));
+    return sum;
+}
+
+/* The tokens that could go on at a fork. Free them. */
+static cl_ids openers_at(const cl_healing *h, const cl_transcript *t, const cl_fork *fork) {
+    cl_buffer tail = {0};
+    cl_ids openers = {0};
+    bool checked = h->rules.vocab->native; /* thousands of questions to the host are too slow */
+    if (cl_write_tail(t, &tail)) {
+        cl_bytes rest = cl_slice(cl_contents(&tail), fork->written, t->open_size);
+        cl_was_found(t->journal, cl_openers(&h->rules, &fork->state, rest, SIZE_MAX, checked, &openers));
+    }
+    free(tail.data);
+    return openers;
+}
+
+static void read_fork(cl_healing *h, const cl_healer *parts, const float *logits) {
+    const cl_transcript *t = parts->transcript;
+    const float *shift = parts->steering->seam_shift;
+    cl_fork *fork = &h->forks[h->reading];
+    double total = log_sum(parts, logits);
+    cl_ids openers = openers_at(h, t, fork);
+    fork->options = cl_zeroed(t->journal, openers.count, sizeof *fork->options);
+    for (size_t i = 0; fork->options && i < openers.count; i++) {
+        int32_t token = openers.ids[i];
+        size_t written = written_after(h, fork, token);
+        float own = CL_MIN(logits[token], CL_HIGHEST_LOGIT) - (float)total;
+        double steered = written <= t->open_size ? h->stopping : shift ? shift[token] : 0;
         float doubt =
-            written < t->tail_size ? DOUBT + DOUBT_PER_BYTE * (float)(t->tail_size - written - 1) : 0;
-        if (!cl_is_barrier(s->vocab, token)) {
+            written < t->open_size ? DOUBT + DOUBT_PER_BYTE * (float)(t->open_size - written - 1) : 0;
+        if (!cl_is_barrier(h->rules.vocab, token)) {
             fork->options[fork->count++] = (cl_candidate){token, own + (float)steered - doubt, own};
         }
     }
+    free(openers.ids);
 }
 
 static cl_candidate *option_for(const cl_fork *fork, int32_t token) {
@@ -167,71 +169,73 @@ static int32_t child_of(const cl_healing *h, int32_t parent, int32_t token) {
     return CL_NONE;
 }
 
-static cl_candidate *draw_at(cl_sequence *s, cl_fork *fork) {
-    cl_cursor cursor = {s->vocab, lenient(s), fork->state};
-    cl_selector selector = s->selector;
+static cl_candidate *draw_at(const cl_healing *h, const cl_healer *parts, const cl_fork *fork) {
+    cl_cursor cursor = {(cl_vocab *)h->rules.vocab, h->rules, fork->state};
+    cl_selector selector = *parts->selector;
     selector.step += HEALING_STEPS + fork->length;
     selector.watches_mass = selector.measures = false;
-    cl_choice choice = cl_select(&selector, s->vocab->native ? NULL : &cursor, fork->options, fork->count);
-    s->selector.work = selector.work;
-    return cl_went_well(s, choice.status) ? &fork->options[choice.index] : NULL;
+    cl_choice choice =
+        cl_select(&selector, h->rules.vocab->native ? NULL : &cursor, fork->options, fork->count);
+    parts->selector->work = selector.work;
+    bool found = choice.status != CL_BAD_LOGITS && fork->count &&
+                 cl_was_found(parts->transcript->journal, choice.status);
+    return found ? &fork->options[choice.index] : NULL;
 }
 
 /* False if it turns out that the token cannot be taken. */
-static bool conclude(cl_sequence *s, int32_t at, int32_t token) {
-    const cl_fork *fork = &s->healing->forks[at];
-    cl_bytes text = cl_text_of(s->vocab, token, fork->state.opening);
-    size_t before = s->drawn.count;
-    if (!cl_draw_overhang(s, cl_slice(text, s->transcript.tail_size - fork->written, text.size))) {
-        s->drawn.count = before;
+static bool conclude(const cl_healing *h, const cl_healer *parts, int32_t at, int32_t token) {
+    cl_transcript *t = parts->transcript;
+    const cl_fork *fork = &h->forks[at];
+    cl_bytes text = cl_text_of(h->rules.vocab, token, fork->state.opening);
+    if (!cl_add_overhang(parts->steering, cl_slice(text, t->open_size - fork->written, text.size))) {
+        parts->steering->drawn.count = t->prompt_count;
         return false;
     }
-    if (put_path(s, at, &s->spelled, 0) && cl_put(s, &s->spelled, s->spelled.count, &token, 1)) {
-        cl_replace(s, &s->spelled, CL_EVENT_HEALED, CL_NONE);
-        cl_respell_context(s);
+    cl_ids way = {0};
+    put_path(h, t->journal, at, &way, 0);
+    if (cl_add(t->journal, &way, token)) {
+        cl_replace(t, &way, CL_EVENT_HEALED, CL_NONE);
     }
+    free(way.ids);
     return true;
 }
 
-/* Draws down the tree, always with the same noise, until it reaches a leaf or needs another row. */
-static void search(cl_sequence *s) {
-    cl_healing *h = s->healing;
+/* Draws down the tree, always with the same noise. True if it needs another row before it reaches a leaf. */
+static bool search(cl_healing *h, const cl_healer *parts) {
     reweigh(h);
-    for (int32_t at = 0; !s->status;) {
-        cl_candidate *option = draw_at(s, &h->forks[at]);
+    for (int32_t at = 0;;) {
+        cl_candidate *option = draw_at(h, parts, &h->forks[at]);
         if (!option) {
-            break;
+            return false;
         }
         int32_t child = child_of(h, at, option->id);
         if (child != CL_NONE) {
             at = child;
             continue;
         }
-        if (written_after(s, &h->forks[at], option->id) >= s->transcript.tail_size) {
-            if (conclude(s, at, option->id)) {
-                break;
+        if (written_after(h, &h->forks[at], option->id) >= parts->transcript->open_size) {
+            if (conclude(h, parts, at, option->id)) {
+                return false;
             }
-        } else if (add_fork(s, at, option->id)) {
+        } else if (add_fork(h, at, option->id)) {
             h->reading = h->count - 1;
-            return;
+            return true;
         }
         option->logit = -INFINITY;
         reweigh(h);
         at = 0;
     }
-    finish(s);
 }
 
-void cl_healing_read(cl_sequence *s, const cl_row *row) {
-    cl_healing *h = s->healing;
+bool cl_healing_read(cl_healing *h, const cl_healer *parts, const cl_row *row) {
     if (h->reading != CL_NONE) {
-        read_fork(s, &h->forks[h->reading], row->logits);
+        read_fork(h, parts, row->logits);
     } else if (row->adjusted) {
-        read_seam(s, row);
+        h->stopping = log_sum(parts, row->adjusted) - log_sum(parts, row->logits);
+        cl_keep_seam_shift(parts->steering, row);
     }
-    if (s->status || s->steering.constrains) { /* a processor that wants certain text must choose it */
-        finish(s);
-    } else if (++h->reading >= h->own_count) {
-        search(s);
+    if (parts->transcript->journal->status || parts->steering->constrains) {
+        return false; /* a processor that wants certain text must choose it */
     }
+    return ++h->reading < h->own_count || search(h, parts);
 }

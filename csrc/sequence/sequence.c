@@ -1,264 +1,271 @@
 /* From one step to the next: reading a row, ending, and deciding which row is wanted. */
 #include "sequence/sequence.h"
 
+#include "sequence/copying.h"
+#include "sequence/forcing.h"
+
 #define SPARE_DRAWS 8
 
-cl_sequence_params cl_sequence_defaults(void) {
-    return (cl_sequence_params){.sampling = cl_sampler_defaults(),
-                                .mode = CL_MODE_REWRITE,
-                                .heals = true,
-                                .forces = true,
-                                .guesses = true};
+/* The most ids that there may be. */
+static size_t limit_of(const cl_sequence *s) {
+    return CL_MIN(s->max_length, s->transcript.start + s->max_tokens);
 }
 
-size_t cl_limit(const cl_sequence *s) {
-    return CL_MIN(s->max_length, s->transcript.start + s->max_tokens);
+static cl_mender mender_of(cl_sequence *s) {
+    cl_transcript *t = &s->transcript;
+    bool is_first = cl_last(&s->shown.ids) == cl_last(&t->ids);
+    return (cl_mender){t,
+                       &s->steering,
+                       .respells = s->chooser.policy.mends,
+                       .strict = s->chooser.rules.strict,
+                       .drops_space =
+                           t->head.opening && is_first && !s->constraint, /* a grammar has read it */
+                       .keeps_all = s->constraint};
+}
+
+static cl_forcer forcer_of(cl_sequence *s) {
+    return (cl_forcer){s->constraint, &s->transcript, &s->steering, limit_of(s)};
+}
+
+/* ---- Ending ---- */
+
+size_t cl_sequence_last_ending(const cl_sequence *sequence, size_t most) {
+    const cl_transcript *t = &sequence->transcript;
+    return sequence->chooser.policy.judges ? CL_MAX(CL_MIN(most, t->ids.count), t->start)
+                                           : cl_last_ending(t, most);
 }
 
 static void end_at(cl_sequence *s, size_t length, bool exactly, cl_end end) {
     cl_transcript *t = &s->transcript;
+    if (s->journal.status) {
+        return;
+    }
     length = exactly ? CL_MIN(length, t->ids.count) : cl_sequence_last_ending(s, length);
     if (!exactly && length < t->ids.count) {
-        cl_note(s, CL_EVENT_CUT_BACK, false, length, t->ids.ids + length, t->ids.count - length);
+        cl_note(&s->journal, CL_EVENT_CUT_BACK, false, length, t->ids.ids + length, t->ids.count - length);
     }
-    if (s->policy.judges && length > t->start && !t->endings.ids[length - t->base]) {
-        cl_note(s, CL_EVENT_CUT_SHORT, true, length - 1, NULL, 0);
+    if (s->chooser.policy.judges && length > t->start && !cl_ends_at(t, length)) {
+        cl_note(&s->journal, CL_EVENT_CUT_SHORT, true, length - 1, NULL, 0);
     }
-    t->ids.count = length;
-    if (length <= t->start) {
-        cl_put(s, &t->ids, 0, s->drawn.ids, t->prompt_count);
-        t->start = t->prompt_count;
-        t->skip = 0;
-        length = t->base;
-    }
-    s->step.unchanged = CL_MIN(s->step.unchanged, length);
+    cl_close(t, length, s->steering.drawn.ids);
     s->step.end = end;
 }
 
-static void end_at_limit(cl_sequence *s) {
-    const cl_transcript *t = &s->transcript;
-    size_t room = cl_limit(s) - CL_MIN(cl_limit(s), t->start);
-    if (t->ids.count >= cl_limit(s) || s->draws >= 2 * room + SPARE_DRAWS) {
-        cl_mend_ending(s);
-        end_at(s, cl_limit(s), false, CL_END_LENGTH);
+/* Ends with as much of the text as can be canonical. */
+static void end_here(cl_sequence *s, cl_end end) {
+    if (!s->chooser.policy.masks && !s->journal.status) {
+        cl_mender mender = mender_of(s);
+        cl_mend_ending(&mender);
+    }
+    end_at(s, limit_of(s), false, end);
+}
+
+static bool is_at_limit(const cl_sequence *s) {
+    size_t limit = limit_of(s);
+    size_t room = limit - CL_MIN(limit, s->transcript.start);
+    return s->transcript.ids.count >= limit || s->steering.draws >= 2 * room + SPARE_DRAWS;
+}
+
+/* ---- The next step ---- */
+
+/* Done at every step, and not when a stream asks, so that asking cannot change the output. */
+static void settle(cl_sequence *s) {
+    cl_transcript *t = &s->transcript;
+    const cl_policy *policy = &s->chooser.policy;
+    /* Where a mask leads, a token is replaced only if processors leave no allowed one after it. */
+    bool may_rewrite = policy->mends && (!policy->masks || cl_may_constrain(&s->steering) || t->dangles);
+    if (!may_rewrite && t->ids.count > t->start) {
+        cl_settle_all(t);
+    } else if (s->vocab->native) {
+        cl_settle(t, 1); /* the last is seldom settled, and slow to tell */
+    }
+    cl_settle_out_of_reach(t);
+}
+
+static void guess(cl_sequence *s) {
+    size_t count = s->shown.ids.count;
+    if (s->shown.agreed == count && count == s->transcript.ids.count) {
+        cl_forcer forcer = forcer_of(s);
+        cl_guess_forced(&forcer, &s->batch, !s->forces);
+    }
+    if (s->batch.ids.count == count && count > s->transcript.base) {
+        cl_guess_copy(s->vocab, &s->batch, s->transcript.base, limit_of(s));
     }
 }
 
-static bool batch_has_row_after(const cl_sequence *s, const cl_ids *wanted, size_t shared) {
-    for (size_t i = 0; shared == wanted->count && i < s->row_count; i++) {
-        if (s->rows[i] + 1 == shared) {
-            return true;
-        }
-    }
-    return false;
-}
-
-bool cl_add_guess(cl_sequence *s, int32_t token) {
-    if (s->row_count == CL_MAX_ROWS || s->batch.count + 1 >= cl_limit(s) ||
-        !cl_put(s, &s->batch, s->batch.count, &token, 1)) {
-        return false;
-    }
-    s->rows[s->row_count++] = s->batch.count - 1;
-    return true;
-}
-
-/* Guesses, drafts and healing's rows are all checked here: a row serves if its tokens are the ones wanted. */
 static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
     cl_step *step = &s->step;
-    size_t shared = cl_shared_prefix(&s->batch, wanted, step->floor);
+    if (s->journal.status) {
+        return;
+    }
     step->row = wanted->count - 1;
     step->row_count = 0;
-    step->keep = s->batch.count;
-    if (batch_has_row_after(s, wanted, shared)) {
+    step->keep = s->batch.ids.count;
+    if (cl_batch_has_row_after(&s->batch, wanted, step->floor)) {
         return;
     }
-    size_t first_row = s->healing && !s->batch.count ? s->transcript.base - 1 : step->row;
-    step->keep = CL_MIN(shared, first_row);
-    if (!cl_put(s, &s->batch, step->keep, wanted->ids + step->keep, wanted->count - step->keep)) {
-        return;
+    size_t first_row = s->healing && !s->batch.ids.count ? s->transcript.base - 1 : step->row;
+    step->keep = cl_batch_start(&s->batch, wanted, step->floor, first_row);
+    if (s->guesses) {
+        guess(s);
     }
-    for (s->row_count = 0; first_row + s->row_count < wanted->count; s->row_count++) {
-        s->rows[s->row_count] = first_row + s->row_count;
-    }
-    cl_guess(s);
-    if (s->batch.count == wanted->count) {
-        cl_guess_copy(s);
-    }
-    step->row_count = s->row_count;
+    step->row_count = s->batch.row_count;
 }
 
-static cl_status publish(cl_sequence *s) {
+static void raise_floor(cl_sequence *s) {
+    const cl_transcript *t = &s->transcript;
+    size_t floor = cl_sequence_commit(s);
+    floor = floor > t->start ? cl_sequence_last_ending(s, floor) : floor;
+    s->step.floor = floor > t->start ? floor : t->base;
+}
+
+cl_status cl_sequence_publish(cl_sequence *s) {
     const cl_transcript *t = &s->transcript;
     cl_step *step = &s->step;
-    s->status = s->status || !s->grammar ? s->status : s->grammar->status;
-    step->context = s->batch.ids;
-    step->context_count = s->batch.count;
-    step->rows = s->rows;
-    step->drawn = s->drawn.ids;
-    step->drawn_count = s->drawn.count;
-    step->adjustable = !step->end && s->asked != s->drawn.count;
+    step->context = s->batch.ids.ids;
+    step->context_count = s->batch.ids.count;
+    step->rows = s->batch.rows;
+    step->drawn = s->steering.drawn.ids;
+    step->drawn_count = s->steering.drawn.count;
+    step->adjustable = !step->end && s->steering.asked != s->steering.drawn.count;
     step->ids = t->ids.ids;
     step->count = t->ids.count;
     step->start = t->start;
     step->skip = t->skip;
-    return s->status;
+    step->unchanged = t->unchanged;
+    step->checks = s->chooser.checks;
+    return s->journal.status;
 }
 
-static cl_status next_step(cl_sequence *s) {
+cl_status cl_sequence_next_step(cl_sequence *s) {
     const cl_transcript *t = &s->transcript;
     cl_step *step = &s->step;
-    if (!s->status && !step->end && !s->healing) {
-        cl_force(s);
-        end_at_limit(s);
-    }
-    if (s->status) {
-        return publish(s);
+    if (!s->journal.status && !step->end && !s->healing) {
+        cl_forcer forcer = forcer_of(s);
+        if (s->forces && cl_force(&forcer)) {
+            cl_show_transcript(&s->shown, t);
+        }
+        if (is_at_limit(s)) {
+            end_here(s, CL_END_LENGTH);
+        } else {
+            settle(s);
+        }
     }
     if (step->end) {
-        step->keep = cl_shared_prefix(&s->batch, &t->ids, 0);
+        step->keep = cl_shared_prefix(&s->batch.ids, &t->ids, 0);
         step->row_count = 0;
-        cl_put(s, &s->batch, 0, t->ids.ids, t->ids.count);
-        return publish(s);
+        cl_put(&s->journal, &s->batch.ids, 0, t->ids.ids, t->ids.count);
+        return cl_sequence_publish(s);
     }
-    if (!s->healing) {
-        ask_for_row_after(s, &s->context);
-    } else if (cl_healing_path(s, &s->spelled)) {
-        ask_for_row_after(s, &s->spelled);
-    }
-    size_t floor = CL_MIN(t->settled, s->agreed);
-    floor = floor > t->start ? cl_sequence_last_ending(s, floor) : floor;
-    step->floor = floor > t->start ? floor : t->base;
-    return publish(s);
+    cl_ids path = s->healing ? cl_healing_path(s->healing, t) : (cl_ids){0};
+    ask_for_row_after(s, s->healing ? &path : &s->shown.ids);
+    free(path.ids);
+    raise_floor(s);
+    return cl_sequence_publish(s);
 }
 
-cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
-                           const cl_sequence_params *params, const cl_selector *selector,
-                           const cl_grammar *grammar, cl_sequence **made) {
-    cl_sequence *s = *made = cl_allocate(1, sizeof *s);
-    if (!s) {
-        return CL_OUT_OF_MEMORY;
+/* ---- Reading a row ---- */
+
+static void heal(cl_sequence *s, const cl_row *row) {
+    if (!cl_healing_read(s->healing, &(cl_healer){&s->transcript, &s->steering, &s->chooser.selector}, row)) {
+        cl_healing_free(s->healing);
+        s->healing = NULL;
+        cl_show_transcript(&s->shown, &s->transcript);
     }
-    s->vocab = cl_vocab_retain(vocab);
-    if (grammar) {
-        s->status = cl_constraint_new(vocab, grammar, params->mode != CL_MODE_OBSERVE, &s->grammar);
-    }
-    s->policy = cl_policy_of(params->mode, grammar);
-    s->choice_rules = cl_rules_from(vocab, params->sampling.flags);
-    s->choice_rules.strict &= !grammar; /* it may demand a split character, which that rule cannot write */
-    s->transcript.rules =
-        (cl_rules){vocab, s->policy.judges ? s->choice_rules.spelling : CL_SPELL_ANY, false};
-    s->selector = *selector;
-    s->selector.watches_mass = true;
-    s->selector.measures = params->measures;
-    s->max_tokens = params->max_tokens ? CL_MIN(params->max_tokens, INT32_MAX / 4) : INT32_MAX / 4;
-    s->max_length = params->max_length ? params->max_length : SIZE_MAX;
-    s->forces = params->forces && s->policy.insists;
-    s->guesses = params->guesses && s->policy.insists;
-    s->agreed = count;
-    s->step.end_token = CL_NONE;
-    for (size_t i = 0; i < params->banned_count; i++) {
-        cl_ban(s, params->banned[i], UINT32_MAX);
-    }
-    cl_put(s, &s->drawn, 0, prompt, count);
-    cl_put(s, &s->context, 0, prompt, count);
-    cl_transcript_open(s, prompt, count, params);
-    if (!grammar && count < s->max_length) { /* a grammar chooses the first text, which is then mended */
-        cl_healing_open(s);
-    }
-    cl_status status = next_step(s);
-    if (status) {
-        cl_sequence_free(s);
-        *made = NULL;
-    }
-    return status;
 }
 
-static void read_to_draw(cl_sequence *s, cl_row row) {
-    float *seam = s->steering.seam;
-    if (seam && s->drawn.count == s->transcript.prompt_count) { /* processors are not asked twice */
-        for (int32_t token = 0; token < s->vocab->size; token++) {
-            seam[token] += row.logits[token];
-        }
-        row.adjusted = seam;
+static void draw(cl_sequence *s, cl_row row) {
+    cl_transcript *t = &s->transcript;
+    cl_step *step = &s->step;
+    float *shifted = cl_spend_seam_shift(&s->steering, row.logits);
+    row.adjusted = shifted && s->steering.drawn.count == t->prompt_count ? shifted : row.adjusted;
+    cl_mender mender = mender_of(s);
+    cl_choice choice = cl_choose(&s->chooser, &mender, s->constraint, &row);
+    free(shifted);
+    if (s->journal.status) {
+        return;
     }
-    int32_t token = cl_choose(s, &row);
-    free(seam);
-    s->steering.seam = NULL;
-    if (!s->status && cl_has(s->vocab, token, CL_ENDS)) {
-        bool fits = s->transcript.ids.count <= cl_limit(s);
-        s->step.end_token = fits ? token : CL_NONE;
-        end_at(s, cl_limit(s), false, fits ? CL_END_TOKEN : CL_END_LENGTH);
+    int32_t token = (int32_t)choice.index;
+    step->logprob = choice.logprob;
+    step->model_logprob = choice.model_logprob;
+    step->log_z = choice.log_z;
+    cl_add_draw(&s->steering, token);
+    if (cl_has(s->vocab, token, CL_ENDS)) {
+        bool fits = t->ids.count <= limit_of(s);
+        step->end_token = fits ? token : CL_NONE;
+        end_at(s, limit_of(s), false, fits ? CL_END_TOKEN : CL_END_LENGTH);
+        return;
     }
+    if (s->constraint) {
+        cl_constraint_accept(s->constraint, token, cl_piece(s->vocab, token));
+    }
+    cl_show_drawn(&s->shown, t, token, s->constraint, s->chooser.policy.masks, s->max_length);
 }
 
 cl_status cl_sequence_read_row(cl_sequence *s, const cl_row *given) {
-    s->status = s->status ? s->status : cl_vocab_status(s->vocab);
-    if (s->status || s->step.end) {
-        return s->status ? s->status : CL_BAD_ARGUMENT;
+    if (!cl_went_well(&s->journal, cl_vocab_status(s->vocab)) || s->step.end) {
+        return s->journal.status ? s->journal.status : CL_BAD_ARGUMENT;
     }
     cl_row row = {given->logits, s->step.adjustable ? given->adjusted : NULL, given->leading};
-    s->asked = s->drawn.count;
-    s->step.unchanged = s->transcript.ids.count;
+    s->steering.asked = s->steering.drawn.count;
+    s->transcript.unchanged = s->transcript.ids.count;
     if (row.adjusted) {
-        cl_steering_read(s, &row);
+        cl_steering_read(&s->steering, &row);
     }
-    if (s->healing && !s->status) {
-        cl_healing_read(s, &row);
-    } else if (!s->status) {
-        read_to_draw(s, row);
+    if (s->healing) {
+        heal(s, &row);
+    } else {
+        draw(s, row);
     }
-    return next_step(s);
+    return cl_sequence_next_step(s);
 }
 
 cl_status cl_sequence_read(cl_sequence *sequence, const float *logits, const float *adjusted) {
     return logits ? cl_sequence_read_row(sequence, &(cl_row){logits, adjusted, NULL}) : CL_BAD_ARGUMENT;
 }
 
+/* ---- The caller's other moves ---- */
+
 cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *draft, size_t count) {
     cl_sequence *s = sequence;
-    if (s->status || !s->step.row_count) {
-        return s->status ? s->status : CL_BAD_ARGUMENT;
+    if (s->journal.status || !s->step.row_count) {
+        return s->journal.status ? s->journal.status : CL_BAD_ARGUMENT;
     }
-    for (size_t i = 0; i < count && cl_is_token(s->vocab, draft[i]) && cl_add_guess(s, draft[i]); i++) {
+    for (size_t i = 0; i < count && cl_is_token(s->vocab, draft[i]) &&
+                       cl_batch_guess(&s->batch, draft[i], true, limit_of(s));
+         i++) {
     }
-    s->step.row_count = s->row_count;
-    return publish(s);
+    s->step.row_count = s->batch.row_count;
+    return cl_sequence_publish(s);
 }
 
 size_t cl_sequence_commit(cl_sequence *sequence) {
-    cl_sequence *s = sequence;
-    const cl_transcript *t = &s->transcript;
-    if (s->step.end) {
-        return t->ids.count;
-    }
-    /* Where a mask leads, nothing is held back until processors have shown that they may leave no token. */
-    bool may_rewrite = s->policy.mends && (!s->policy.masks || s->steering.constrains || t->dangles);
-    if (!may_rewrite && t->ids.count > t->start) {
-        cl_settle_all(s);
-    } else if (!s->healing && s->vocab->native) {
-        cl_settle(s, 1); /* the last is seldom settled, and slow to tell */
-    }
-    return CL_MIN(t->settled, s->agreed);
+    const cl_transcript *t = &sequence->transcript;
+    return sequence->step.end ? t->ids.count : CL_MIN(t->settled, sequence->shown.agreed);
 }
 
 cl_status cl_sequence_cut(cl_sequence *sequence, size_t length, bool exactly) {
     cl_sequence *s = sequence;
-    if (s->status) {
-        return s->status;
+    if (s->journal.status) {
+        return s->journal.status;
     }
-    s->step.unchanged = s->transcript.ids.count;
+    s->transcript.unchanged = s->transcript.ids.count;
     s->step.end_token = CL_NONE;
     if (!exactly && !s->step.end && length >= s->transcript.ids.count) {
-        cl_mend_ending(s);
-        length = cl_limit(s);
+        end_here(s, CL_END_CALLER);
+    } else {
+        end_at(s, length, exactly, CL_END_CALLER);
     }
-    end_at(s, length, exactly, CL_END_CALLER);
-    return next_step(s);
+    return cl_sequence_next_step(s);
+}
+
+void cl_sequence_promise_bias_only(cl_sequence *sequence) {
+    sequence->steering.bias_only = true;
 }
 
 void cl_sequence_reseed(cl_sequence *sequence, uint32_t seed, uint32_t stream) {
-    sequence->selector.params.seed = seed;
-    sequence->selector.step = (uint64_t)stream << 32;
+    sequence->chooser.selector.params.seed = seed;
+    sequence->chooser.selector.step = (uint64_t)stream << 32;
 }
 
 const cl_step *cl_sequence_step(const cl_sequence *sequence) {
@@ -266,6 +273,6 @@ const cl_step *cl_sequence_step(const cl_sequence *sequence) {
 }
 
 const cl_event *cl_sequence_events(const cl_sequence *sequence, size_t *count) {
-    *count = sequence->event_count;
-    return sequence->events;
+    *count = sequence->journal.count;
+    return sequence->journal.events;
 }

@@ -192,7 +192,7 @@ static void add_reading(readings *all, uint16_t state) {
     all->states[at] = state;
 }
 
-/* Tokens allow a cut only at their seams, so the checker's readings are always among these. */
+/* Tokens allow a cut only at their gaps, so the checker's readings are always among these. */
 static cl_status check_readings(const cl_automaton *automaton, cl_error *error) {
     cl_interner seen = {0};
     cl_status status = CL_OK;
@@ -201,20 +201,20 @@ static cl_status check_readings(const cl_automaton *automaton, cl_error *error) 
     }
     for (int32_t next = 0; !status && next < seen.count; next++) {
         cl_bytes before = cl_interned(&seen, next);
-        readings seam = {0};
+        readings gap = {0};
         for (size_t at = 0; at < before.size; at += sizeof(uint16_t)) {
             uint16_t state;
             memcpy(&state, before.data + at, sizeof state);
-            add_reading(&seam, state);
-            add_reading(&seam, cl_after_cut(automaton, state));
+            add_reading(&gap, state);
+            add_reading(&gap, cl_after_cut(automaton, state));
         }
-        if (seam.count > CL_MAX_READINGS) {
+        if (gap.count > CL_MAX_READINGS) {
             status = cl_fail(error, CL_UNSUPPORTED, "the split patterns leave too many cuts undecided");
         }
         for (int32_t class = 0; !status && class < automaton->width - 2; class ++) {
             readings after = {0};
-            for (size_t i = 0; i < seam.count; i++) {
-                add_reading(&after, cl_after_class(automaton, seam.states[i], class));
+            for (size_t i = 0; i < gap.count; i++) {
+                add_reading(&after, cl_after_class(automaton, gap.states[i], class));
             }
             if (after.count && cl_intern(&seen, after.states, after.count * sizeof(uint16_t)) == CL_NONE) {
                 status = cl_out_of_memory(error);

@@ -1,5 +1,5 @@
 function(add_with_toy_host name)
-  add_executable(${name} ${name}.c toy_host.c toy_grammar.c walk.c driving.c)
+  add_executable(${name} ${name}.c toy_host.c toy_grammar.c walk.c driving.c invariants.c)
   target_link_libraries(${name} PRIVATE cl_objects)
 endfunction()
 

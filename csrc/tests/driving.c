@@ -3,16 +3,9 @@
 #include "cursor/spell.h"
 #include "toy_grammar.h"
 
-#define MOST_TEXT (MOST_IDS * 10)
-
-typedef struct {
-    int32_t ids[MOST_IDS];
-    size_t count;
-} tokens;
-
 /* What the caller of a sequence keeps. */
 typedef struct {
-    tokens cache, drawn, final;
+    tokens cache, final;
     bool has_row[MOST_IDS];
     size_t floor, passes;
 } caller;
@@ -22,10 +15,10 @@ static uint64_t pick(uint64_t *seed, uint64_t count) {
     return (*seed >> 8) % count;
 }
 
-errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed) {
+request random_request(const toy *t, const cl_vocab *vocab, uint64_t seed) {
     static const char *const patterns[] = {
         "'as'_*'_'sa1'_*'", "a1_s_1'\n_as as", "'*'", "1'sass'_1_1\n", "\n", "* ", "_a\n\n"};
-    errand e = {.params = cl_sequence_defaults(), .model = pick(&seed, 1000), .banned = CL_NONE};
+    request e = {.params = cl_sequence_defaults(), .model = pick(&seed, 1000), .banned = CL_NONE};
     e.params.mode = pick(&seed, 3) ? CL_MODE_REWRITE : (cl_mode)pick(&seed, 4);
     e.params.sampling.seed = (uint32_t)pick(&seed, 1000);
     e.params.sampling.temperature = pick(&seed, 4) ? 1 : 0;
@@ -41,6 +34,8 @@ errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed) {
     e.clones = pick(&seed, 2);
     e.over_bytes = pick(&seed, 2);
     e.never_ends = !pick(&seed, 8);
+    e.dictates = !e.pattern && e.banned == CL_NONE && !pick(&seed, 3);
+    e.bias_only = !e.dictates && pick(&seed, 2);
     cl_rules rules = cl_rules_from(vocab, 0);
     cl_state state;
     cl_state_start(vocab, &state);
@@ -55,21 +50,11 @@ errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed) {
     return e;
 }
 
-static bool starts_with(const int32_t *ids, size_t count, const tokens *prefix) {
-    return prefix->count <= count && memcmp(ids, prefix->ids, prefix->count * sizeof *ids) == 0;
-}
-
-static void keep(tokens *kept, const int32_t *ids, size_t count) {
-    EXPECT(count <= MOST_IDS);
-    memcpy(kept->ids, ids, count * sizeof *ids);
-    kept->count = count;
-}
-
 static void evaluate(caller *c, const cl_step *step) {
     EXPECT(step->keep <= c->cache.count && step->keep <= step->rows[0] && step->keep + 1 >= c->floor);
     c->cache.count = step->keep;
     EXPECT(starts_with(step->context, step->context_count, &c->cache));
-    keep(&c->cache, step->context, step->context_count);
+    c->cache = tokens_of(step->context, step->context_count);
     memset(c->has_row, 0, sizeof c->has_row);
     for (size_t i = 0; i < step->row_count; i++) {
         EXPECT(step->rows[i] < step->context_count && (!i || step->rows[i - 1] < step->rows[i]));
@@ -79,7 +64,7 @@ static void evaluate(caller *c, const cl_step *step) {
 }
 
 /* They depend on every token up to the row, so a row that is read after the wrong ones changes the output. */
-static void logits_at(const toy *t, const errand *e, const caller *c, size_t row, float *logits) {
+static void logits_at(const toy *t, const request *e, const caller *c, size_t row, float *logits) {
     EXPECT(c->has_row[row]);
     uint64_t seed = e->model;
     for (size_t at = 0; at <= row; at++) {
@@ -90,7 +75,7 @@ static void logits_at(const toy *t, const errand *e, const caller *c, size_t row
     }
 }
 
-static cl_status take_step(const toy *t, const errand *e, caller *c, cl_sequence *sequence) {
+static cl_status take_step(const toy *t, const request *e, caller *c, cl_sequence *sequence) {
     const cl_step *step = cl_sequence_step(sequence);
     cl_status status = CL_OK;
     if (step->row_count && e->drafts) {
@@ -99,8 +84,6 @@ static cl_status take_step(const toy *t, const errand *e, caller *c, cl_sequence
     if (step->row_count) {
         evaluate(c, step);
     }
-    EXPECT(starts_with(step->drawn, step->drawn_count, &c->drawn) && step->floor >= c->floor);
-    keep(&c->drawn, step->drawn, step->drawn_count);
     c->floor = step->floor;
     float logits[TOY_TOKENS];
     float adjusted[TOY_TOKENS];
@@ -109,27 +92,23 @@ static cl_status take_step(const toy *t, const errand *e, caller *c, cl_sequence
         adjusted[token] = logits[token] - (token == e->banned ? 100.0F : 0);
     }
     adjusted[t->token_count - 1] -= e->never_ends ? INFINITY : 0;
-    tokens before;
-    keep(&before, step->ids, step->count);
-    status =
-        status ? status
-               : cl_sequence_read(sequence, logits, e->banned != CL_NONE || e->never_ends ? adjusted : NULL);
-    before.count = step->unchanged;
-    EXPECT(status ||
-           (starts_with(step->ids, step->count, &before) && starts_with(step->ids, step->count, &c->final)));
+    bool dictates = e->dictates && step->drawn_count % 2;
+    for (int32_t token = 0; dictates && token < t->token_count; token++) {
+        adjusted[token] -= token == e->banned || (token + (int32_t)step->drawn_count) % 7 ? INFINITY : 0;
+    }
+    bool adjusts = e->banned != CL_NONE || e->never_ends || e->dictates;
+    status = status ? status : cl_sequence_read(sequence, logits, adjusts ? adjusted : NULL);
+    EXPECT(status || starts_with(step->ids, step->count, &c->final));
     size_t final =
         e->streams && !status ? cl_sequence_last_ending(sequence, cl_sequence_commit(sequence)) : 0;
     if (final > step->start) {
-        keep(&c->final, step->ids, final);
+        c->final = tokens_of(step->ids, final);
     }
     return status;
 }
 
-static cl_bytes text_of(const cl_vocab *vocab, const int32_t *ids, size_t count, uint8_t *room) {
-    return (cl_bytes){room, cl_decode(vocab, ids, count, true, room, MOST_TEXT)};
-}
-
-static void check_result(const toy *t, const cl_vocab *vocab, const errand *e, const cl_step *step,
+/* Invariant 11, and the limits. */
+static void check_result(const toy *t, const cl_vocab *vocab, const request *e, const cl_step *step,
                          bool broke) {
     uint8_t rooms[3][MOST_TEXT];
     cl_bytes prompt = text_of(vocab, e->prompt, e->prompt_count, rooms[0]);
@@ -137,8 +116,6 @@ static void check_result(const toy *t, const cl_vocab *vocab, const errand *e, c
     EXPECT(step->start <= step->count && step->count - step->start <= e->params.max_tokens);
     EXPECT(!e->params.max_length || step->count <= e->params.max_length);
     EXPECT(broke || step->count == step->start || toy_is_canonical(t, step->ids, step->count));
-    EXPECT(cl_starts_with(text, prompt));
-    EXPECT(text_of(vocab, step->ids, step->start, rooms[1]).size + step->skip == prompt.size);
     for (size_t at = step->start; at < step->count; at++) {
         EXPECT(step->ids[at] != e->banned);
     }
@@ -151,7 +128,7 @@ static void check_result(const toy *t, const cl_vocab *vocab, const errand *e, c
            toy_grammar_fits(e->pattern, cl_slice(text, prompt.size, text.size), step->end == CL_END_TOKEN));
 }
 
-outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
+outcome run_request(const toy *t, cl_vocab *vocab, const request *e) {
     cl_sequence_params params = e->params;
     struct llama_sampler *grammar = e->pattern && !e->over_bytes ? toy_grammar_new(vocab, e->pattern) : NULL;
     params.grammar = grammar;
@@ -168,10 +145,19 @@ outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
     toy_sampler_free(grammar);
     outcome result = {.status = sequence ? CL_OK : error.status};
     caller c = {0};
+    history seen = {.prompt = tokens_of(e->prompt, e->prompt_count),
+                    .pattern = e->over_bytes ? e->pattern : NULL};
+    if (sequence) {
+        expect_invariants(sequence, &seen);
+    }
+    if (sequence && e->bias_only) {
+        cl_sequence_promise_bias_only(sequence);
+    }
     for (size_t reads = 1; !result.status && !cl_sequence_step(sequence)->end; reads++) {
         EXPECT(reads < 2 * MOST_IDS);
         result.status = take_step(t, e, &c, sequence);
         if (!result.status && reads == e->cut_after) {
+            expect_invariants(sequence, &seen);
             result.status = cl_sequence_cut(sequence, SIZE_MAX, false);
         }
         if (!result.status && e->clones && reads % 3 == 1) {
@@ -179,6 +165,9 @@ outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
             sequence = cl_sequence_clone(original);
             cl_sequence_free(original);
             result.status = sequence ? CL_OK : CL_OUT_OF_MEMORY;
+        }
+        if (!result.status) {
+            expect_invariants(sequence, &seen);
         }
     }
     if (!result.status) {
@@ -188,6 +177,7 @@ outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
         bool broke = false;
         for (size_t i = 0; i < count; i++) {
             broke |= events[i].breaks || events[i].kind == CL_EVENT_NONCANONICAL_PROMPT;
+            result.events = cl_mix(result.events + events[i].index * 32 + events[i].kind);
             result.kinds |= 1U << events[i].kind;
         }
         check_result(t, vocab, e, step, broke);
@@ -200,15 +190,17 @@ outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e) {
     return result;
 }
 
-outcome check_errand(const toy *t, cl_vocab *vocab, errand e) {
-    outcome first = run_errand(t, vocab, &e);
+/* Invariant 12. */
+outcome check_request(const toy *t, cl_vocab *vocab, request e) {
+    outcome first = run_request(t, vocab, &e);
     EXPECT(!first.status || (first.status == CL_NOT_ALLOWED && e.params.mode == CL_MODE_MASK));
     e.params.guesses = false;
     e.drafts = true;
     e.clones = !e.clones;
+    e.streams = !e.streams;
     e.over_bytes = !e.over_bytes;
-    outcome second = run_errand(t, vocab, &e);
-    EXPECT(first.status == second.status && first.count == second.count);
+    outcome second = run_request(t, vocab, &e);
+    EXPECT(first.status == second.status && first.count == second.count && first.events == second.events);
     EXPECT(memcmp(first.ids, second.ids, sizeof first.ids) == 0);
     return first;
 }

@@ -1,9 +1,7 @@
 /* Driving a sequence with a made-up model, and checking each promise of the header on the way. */
 #pragma once
 
-#include "walk.h"
-
-#define MOST_IDS 192
+#include "invariants.h"
 
 /* One call to make. */
 typedef struct {
@@ -17,17 +15,20 @@ typedef struct {
     bool streams, drafts, clones;
     bool over_bytes;     /* the pattern is a cl_grammar, and not llama.cpp's */
     size_t failing_call; /* of that grammar */
-    bool never_ends;     /* a processor strikes every token that ends generation */
-} errand;
+    bool dictates;       /* a processor permits only a few tokens, at every other draw */
+    bool bias_only;
+    bool never_ends; /* a processor strikes every token that ends generation */
+} request;
 
 typedef struct {
     cl_status status;
     int32_t ids[MOST_IDS];
     size_t count, passes;
-    uint32_t kinds; /* a bit for each kind of event */
+    uint64_t events; /* a hash */
+    uint32_t kinds;  /* a bit for each kind of event */
 } outcome;
 
-errand random_errand(const toy *t, const cl_vocab *vocab, uint64_t seed);
-outcome run_errand(const toy *t, cl_vocab *vocab, const errand *e);
-/* Runs it again with the guessing, drafting, cloning and kind of grammar changed, to no effect. */
-outcome check_errand(const toy *t, cl_vocab *vocab, errand e);
+request random_request(const toy *t, const cl_vocab *vocab, uint64_t seed);
+outcome run_request(const toy *t, cl_vocab *vocab, const request *e);
+/* Runs it again with the guessing, drafting, cloning, streaming and kind of grammar changed, to no effect. */
+outcome check_request(const toy *t, cl_vocab *vocab, request e);

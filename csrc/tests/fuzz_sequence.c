@@ -16,10 +16,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         vocabularies[*data] = toy_load(toys[*data], false, NULL);
     }
     memcpy(&seed, data + 1, sizeof seed);
-    errand e = random_errand(toys[*data], vocabularies[*data], seed);
+    request e = random_request(toys[*data], vocabularies[*data], seed);
     for (size_t at = 1 + sizeof seed, i = e.prompt_count; at < size && i--; at++) {
         e.prompt[i] = data[at] % toys[*data]->token_count;
     }
-    check_errand(toys[*data], vocabularies[*data], e);
+    check_request(toys[*data], vocabularies[*data], e);
     return 0;
 }

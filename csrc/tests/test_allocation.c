@@ -77,10 +77,10 @@ static cl_status use_everything(const toy *t) {
 static void test_a_sequence_fails_cleanly(const toy *t, uint64_t seed) {
     until_failure = -1;
     cl_vocab *vocab = toy_load(t, false, NULL);
-    errand e = random_errand(t, vocab, seed);
+    request e = random_request(t, vocab, seed);
     for (long failing = 0; until_failure < 0; failing++) {
         until_failure = failing;
-        cl_status status = run_errand(t, vocab, &e).status;
+        cl_status status = run_request(t, vocab, &e).status;
         EXPECT(until_failure < 0 ? status == CL_OUT_OF_MEMORY : status != CL_OUT_OF_MEMORY);
     }
     cl_vocab_free(vocab);

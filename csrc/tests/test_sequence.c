@@ -13,37 +13,37 @@ static void test_bad_arguments_are_named(cl_vocab *vocab) {
 static void test_forcing_and_guessing_save_passes(const toy *t, cl_vocab *vocab) {
     size_t passes[3] = {0};
     for (uint64_t seed = 0; seed < 3 * 20; seed++) {
-        errand e = {cl_sequence_defaults(), {t->token_count - 1}, 1, seed / 3, "1'a*1'a*1's*1", CL_NONE,
-                    .cut_after = 0};
+        request e = {cl_sequence_defaults(), {t->token_count - 1}, 1, seed / 3, "1'a*1'a*1's*1", CL_NONE,
+                     .cut_after = 0};
         e.params.sampling.seed = 1;
         e.params.max_tokens = 40;
         e.params.forces = seed % 3 > 0;
         e.params.guesses = seed % 3 > 1;
-        passes[seed % 3] += run_errand(t, vocab, &e).passes;
+        passes[seed % 3] += run_request(t, vocab, &e).passes;
     }
     EXPECT(passes[0] > passes[1] && passes[1] > passes[2]);
 }
 
 static void test_a_grammars_failure_is_passed_on(const toy *t, cl_vocab *vocab) {
-    errand e = {cl_sequence_defaults(), {t->token_count - 1}, 1, 0, "1'*'1", CL_NONE, .over_bytes = true};
+    request e = {cl_sequence_defaults(), {t->token_count - 1}, 1, 0, "1'*'1", CL_NONE, .over_bytes = true};
     e.params.sampling.seed = 1;
     e.params.max_tokens = 40;
     cl_status status;
     do {
         e.failing_call++;
-        status = run_errand(t, vocab, &e).status;
+        status = run_request(t, vocab, &e).status;
     } while (status == CL_BAD_FILE);
     EXPECT(status == CL_OK && e.failing_call > 6);
 }
 
-/* Few random errands are observed, still canonical, and stopped inside a character. */
+/* Few random requests are observed, still canonical, and stopped inside a character. */
 static uint32_t observe_briefly(const toy *t, cl_vocab *vocab) {
     uint32_t kinds = 0;
     for (uint64_t seed = 0; seed < 40; seed++) {
-        errand e = random_errand(t, vocab, seed);
+        request e = random_request(t, vocab, seed);
         e.params.mode = CL_MODE_OBSERVE;
         e.params.max_tokens = 2;
-        kinds |= check_errand(t, vocab, e).kinds;
+        kinds |= check_request(t, vocab, e).kinds;
     }
     return kinds;
 }
@@ -56,7 +56,7 @@ int main(int count, char **arguments) {
         bool fallback = seed % 16 == 7;
         cl_vocab *vocab = toy_load(t, fallback, NULL);
         for (uint64_t i = 0; i < (fallback ? 3 : 60); i++) {
-            kinds |= check_errand(t, vocab, random_errand(t, vocab, seed << 16 | i)).kinds;
+            kinds |= check_request(t, vocab, random_request(t, vocab, seed << 16 | i)).kinds;
         }
         kinds |= fallback ? 0 : observe_briefly(t, vocab);
         if (seed == 2) {

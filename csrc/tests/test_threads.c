@@ -7,10 +7,10 @@ typedef struct {
     const toy *t;
     cl_vocab *vocab;
     uint64_t digest;
-} job;
+} request;
 
 static void *work(void *argument) {
-    job *j = argument;
+    request *j = argument;
     walk_randomly(j->t, j->vocab, 1, 6);
     cl_sampler_params params = cl_sampler_defaults();
     params.seed = 1;
@@ -25,13 +25,13 @@ int main(void) {
         toy *t = toy_random(seed);
         cl_vocab *vocab = toy_load(t, false, NULL);
         pthread_t threads[4];
-        job jobs[CL_LENGTH(threads)];
+        request requests[CL_LENGTH(threads)];
         for (size_t i = 0; i < CL_LENGTH(threads); i++) {
-            jobs[i] = (job){t, vocab, 0};
-            EXPECT(pthread_create(&threads[i], NULL, work, &jobs[i]) == 0);
+            requests[i] = (request){t, vocab, 0};
+            EXPECT(pthread_create(&threads[i], NULL, work, &requests[i]) == 0);
         }
         for (size_t i = 0; i < CL_LENGTH(threads); i++) {
-            EXPECT(pthread_join(threads[i], NULL) == 0 && jobs[i].digest == jobs[0].digest);
+            EXPECT(pthread_join(threads[i], NULL) == 0 && requests[i].digest == requests[0].digest);
         }
         cl_vocab_free(vocab);
         free(t);

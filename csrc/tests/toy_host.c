@@ -317,8 +317,8 @@ const cl_symbol toy_symbols[] = {
     AS(gguf_get_arr_n, item_count), AS(gguf_get_arr_str, item), {NULL, NULL}};
 /* clang-format on */
 
-cl_vocab *toy_load(const toy *t, bool force_fallback, cl_error *error) {
-    return cl_vocab_load(toy_symbols, (const void *)t, (const char *)t, NULL, force_fallback, error);
+cl_vocab *toy_load(const toy *t, bool always_fallback, cl_error *error) {
+    return cl_vocab_load(toy_symbols, (const void *)t, (const char *)t, NULL, always_fallback, error);
 }
 
 static cl_bytes source_text(void *t, int32_t token) {

@@ -32,7 +32,7 @@ extern const cl_symbol toy_symbols[];
  * and special tokens drawn from the seed. Its last token ends generation. Free it with free. */
 toy *toy_random(uint64_t seed);
 void toy_add(toy *t, const char *text, int attributes);
-cl_vocab *toy_load(const toy *t, bool force_fallback, cl_error *error);
+cl_vocab *toy_load(const toy *t, bool always_fallback, cl_error *error);
 /* Native tables without the self-test, which is slow and would turn odd vocabularies away. */
 cl_vocab *toy_load_untested(toy *t, cl_error *error);
 bool toy_is_canonical(const toy *t, const int32_t *ids, size_t count);

@@ -66,7 +66,7 @@ static cl_status try_merge(builder *b, int32_t token, const int32_t halves[2], u
     int32_t left = halves[0];
     int32_t right = halves[1];
     if (right == CL_NONE || !cl_reachable(merges, left) || !cl_reachable(merges, right) ||
-        !cl_seam_holds(merges, left, right, CL_NEVER)) {
+        !cl_gap_holds(merges, left, right, CL_NEVER)) {
         return CL_OK;
     }
     /* The half that is ready first waits for the other. Between equal ranks the left one goes first. */
@@ -104,7 +104,7 @@ static cl_status list_merges(builder *b) {
         cl_bytes right;
         uint8_t joined[MAX_TEXT];
         results[rank] = CL_NONE;
-        if (!halves_of(source->merge(source->context, rank), &left, &right)) {
+        if (!halves_of(source->merge(source->self, rank), &left, &right)) {
             continue;
         }
         status = find_halves(b, left, right, b->halves[rank]);
@@ -139,14 +139,14 @@ static cl_status derive_from_list(builder *b, int32_t token) {
 
 /* SentencePiece joins any two symbols that spell a token, the highest score first. */
 static cl_status derive_from_score(builder *b, int32_t token) {
-    float score = b->source->score(b->source->context, token) + 0.0F; /* -0 equals 0 */
+    float score = b->source->score(b->source->self, token) + 0.0F; /* -0 equals 0 */
     if (isnan(score)) {
         return cl_fail(b->error, CL_UNSUPPORTED, "the score of token %d is NaN", token);
     }
     uint32_t bits;
     memcpy(&bits, &score, sizeof bits);
     uint32_t rank = bits >> 31 ? bits : 0x7FFFFFFFU - bits;
-    cl_bytes text = b->source->text(b->source->context, token);
+    cl_bytes text = b->source->text(b->source->self, token);
     cl_status status = CL_OK;
     for (size_t at = text.size; !status && at-- > 1 && !cl_reachable(b->merges, token);) {
         if (!cl_is_continuation(text.data[at])) {
@@ -166,7 +166,7 @@ static cl_status read_texts(builder *b) {
               cl_reserve(&b->merges->symbols, &b->capacity, (size_t)count, sizeof *b->merges->symbols);
     cl_status status = ok ? CL_OK : cl_out_of_memory(b->error);
     for (int32_t token = 0; !status && token < count; token++) {
-        cl_bytes text = b->source->text(b->source->context, token);
+        cl_bytes text = b->source->text(b->source->self, token);
         sizes[token] = text.size <= MAX_TEXT ? (int32_t)text.size : CL_NONE;
         status = add_symbol(b, text);
     }

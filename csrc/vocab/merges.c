@@ -11,7 +11,7 @@ static void clear_range(const cl_merges *merges, int32_t begin, int32_t end, uin
     }
 }
 
-/* A symbol at the right edge of the token before the seam, and when it gives way to a larger one. */
+/* A symbol at the right edge of the token before the gap, and when it gives way to a larger one. */
 typedef struct {
     uint32_t born, dies, limit;
 } edge_life;

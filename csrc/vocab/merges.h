@@ -14,7 +14,7 @@ typedef struct {
     int32_t left, right; /* the halves of its last merge */
     uint32_t rank;       /* of that merge */
     uint32_t born;       /* the highest rank in its history: 0 for a character, CL_NEVER if unreachable */
-    /* A merge across the seam takes that half away before this symbol forms if its rank is lower. */
+    /* A merge across the gap takes that half away before this symbol forms if its rank is lower. */
     uint32_t left_limit, right_limit;
 } cl_symbol_history;
 
@@ -42,8 +42,8 @@ static inline bool cl_reachable(const cl_merges *merges, int32_t symbol) {
     return merges->symbols[symbol].born != CL_NEVER;
 }
 
-/* Replays the merges at the seam backwards. `limit` is the rank that would join the two anyway. */
-static inline bool cl_seam_holds(const cl_merges *merges, int32_t left, int32_t right, uint32_t limit) {
+/* Replays the merges at the gap backwards. `limit` is the rank that would join the two anyway. */
+static inline bool cl_gap_holds(const cl_merges *merges, int32_t left, int32_t right, uint32_t limit) {
     for (;;) {
         int32_t across = cl_pair_map_find(&merges->results, left, right);
         if (across != CL_NONE && merges->symbols[across].rank < limit) {
@@ -65,7 +65,7 @@ static inline bool cl_seam_holds(const cl_merges *merges, int32_t left, int32_t 
 
 /* Whether merging the text of two reachable symbols gives those two. CL_NONE merges with nothing. */
 static inline bool cl_can_follow(const cl_merges *merges, int32_t left, int32_t right) {
-    return left == CL_NONE || right == CL_NONE || cl_seam_holds(merges, left, right, CL_NEVER);
+    return left == CL_NONE || right == CL_NONE || cl_gap_holds(merges, left, right, CL_NEVER);
 }
 
 /* Clears the bit of every token that cannot follow `left`. */

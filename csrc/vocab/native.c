@@ -112,7 +112,7 @@ static cl_status describe_tokens(cl_vocab *vocab, const cl_source *source, cl_er
     int32_t empty;
     cl_status status = add_shape(&s, identity, &empty);
     for (int32_t token = 0; !status && token < vocab->size; token++) {
-        status = describe(&s, vocab, token, source->text(source->context, token));
+        status = describe(&s, vocab, token, source->text(source->self, token));
     }
     free(s.extended);
     return status;

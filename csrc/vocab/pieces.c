@@ -21,7 +21,7 @@ int32_t cl_encode(const cl_vocab *vocab, cl_bytes text, int32_t *ids, int32_t ca
         !cl_can_encode(vocab, text)) {
         return CL_NONE;
     }
-    int32_t count = host->tokenize(host->context, text, ids, capacity);
+    int32_t count = host->tokenize(host->self, text, ids, capacity);
     for (int32_t i = 0; i < count; i++) {
         if (!cl_is_token(vocab, ids[i])) {
             return CL_NONE;
@@ -67,7 +67,7 @@ static cl_status find_missing_bytes(cl_vocab *vocab, const cl_source *source, cl
     memset(vocab->lacks_byte, true, sizeof vocab->lacks_byte);
     bool has_space = false;
     for (int32_t token = 0; token < vocab->size; token++) {
-        cl_bytes text = source->text(source->context, token);
+        cl_bytes text = source->text(source->self, token);
         has_space |= text.size == 3 && cl_starts_with(text, cl_string("\xE2\x96\x81"));
         int32_t byte = cl_byte_named(text);
         if (byte != CL_NONE) {
@@ -94,7 +94,7 @@ static cl_status read_pieces(cl_vocab *vocab, const cl_source *source, int32_t *
     cl_pieces *pieces = &vocab->pieces;
     for (int32_t token = 0; token < vocab->size; token++) {
         uint8_t piece[CL_MAX_PIECE];
-        size_t size = source->piece(source->context, token, piece);
+        size_t size = source->piece(source->self, token, piece);
         if (size > CL_MAX_PIECE) {
             return cl_fail(error, CL_UNSUPPORTED, "token %d is longer than the limit of %d bytes", token,
                            CL_MAX_PIECE);
@@ -103,7 +103,7 @@ static cl_status read_pieces(cl_vocab *vocab, const cl_source *source, int32_t *
         if (pieces->piece_of[token] == CL_NONE) {
             return cl_out_of_memory(error);
         }
-        vocab->tokens[token].flags = source->flags(source->context, token);
+        vocab->tokens[token].flags = source->flags(source->self, token);
         prefixes[token] = size ? piece[0] << 8 | (size > 1 ? piece[1] : 0) : CL_NONE;
         if (size) {
             pieces->longest[prefixes[token]] = (uint16_t)CL_MAX(pieces->longest[prefixes[token]], size);

@@ -19,27 +19,27 @@ enum {
 typedef enum { CL_MODEL_BPE, CL_MODEL_SENTENCEPIECE, CL_MODEL_OTHER } cl_model;
 
 typedef struct {
-    void *context;
+    void *self;
     /* Special tokens parsed, no BOS added. Returns the count, or a negative number on failure. */
-    int32_t (*tokenize)(void *context, cl_bytes text, int32_t *ids, int32_t capacity);
+    int32_t (*tokenize)(void *self, cl_bytes text, int32_t *ids, int32_t capacity);
     /* Called when the vocabulary is freed, if set. */
-    void (*destroy)(void *context);
+    void (*destroy)(void *self);
 } cl_tokenizer;
 
 typedef struct {
     cl_model model;
     const char *model_name;
     const char *pre_name; /* "" if the file names none */
-    bool force_fallback;
+    bool always_fallback;
     int32_t token_count;
     size_t merge_count;
 
-    void *context;
-    cl_bytes (*text)(void *context, int32_t token); /* as the file spells it, such as "Ġthe" */
+    void *self;
+    cl_bytes (*text)(void *self, int32_t token); /* as the file spells it, such as "Ġthe" */
     /* Returns the size, and writes the piece if it fits in CL_MAX_PIECE bytes. */
-    size_t (*piece)(void *context, int32_t token, uint8_t *out);
-    uint16_t (*flags)(void *context, int32_t token);
-    float (*score)(void *context, int32_t token);
-    cl_bytes (*merge)(void *context, size_t rank); /* "left right" */
+    size_t (*piece)(void *self, int32_t token, uint8_t *out);
+    uint16_t (*flags)(void *self, int32_t token);
+    float (*score)(void *self, int32_t token);
+    cl_bytes (*merge)(void *self, size_t rank); /* "left right" */
     cl_tokenizer tokenizer;
 } cl_source;

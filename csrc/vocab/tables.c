@@ -4,7 +4,7 @@ cl_vocab *cl_tables_new(const cl_source *source, cl_error *error) {
     cl_vocab *vocab = cl_allocate(1, sizeof *vocab);
     if (!vocab) {
         if (source->tokenizer.destroy) {
-            source->tokenizer.destroy(source->tokenizer.context);
+            source->tokenizer.destroy(source->tokenizer.self);
         }
         cl_out_of_memory(error);
         return NULL;
@@ -49,7 +49,7 @@ void cl_vocab_free(cl_vocab *vocab) {
     free(vocab->specials.valid);
     free(vocab->tokens);
     if (vocab->tokenizer.destroy) {
-        vocab->tokenizer.destroy(vocab->tokenizer.context);
+        vocab->tokenizer.destroy(vocab->tokenizer.self);
     }
     free(vocab);
 }

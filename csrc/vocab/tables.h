@@ -92,6 +92,12 @@ static inline bool cl_has(const cl_vocab *vocab, int32_t token, uint32_t any_fla
     return vocab->tokens[token].flags & any_flag;
 }
 
+/* Healing and respelling stop at special tokens, but for runs of whitespace, which are text. */
+static inline bool cl_is_barrier(const cl_vocab *vocab, int32_t id) {
+    return !cl_is_token(vocab, id) ||
+           (cl_has(vocab, id, CL_SPECIAL | CL_ENDS) && !cl_has(vocab, id, CL_BLANK));
+}
+
 /* The tokens whose first byte is in first..last. */
 static inline cl_span cl_tokens_starting(const cl_vocab *vocab, int32_t first, int32_t last) {
     return cl_group_range(&vocab->pieces.by_prefix, first << 8, last << 8 | 0xFF);

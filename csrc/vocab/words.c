@@ -64,7 +64,7 @@ cl_status cl_words_build(cl_vocab *vocab, const cl_source *source, cl_error *err
     cl_status status = cl_trie_init(&vocab->native->words, error);
     for (int32_t token = 0; !status && token < vocab->size; token++) {
         if (looks_up && cl_has(vocab, token, CL_WHOLE_WORD) && may_be_looked_up(vocab, source, token)) {
-            status = forbid_spelling(vocab->native, token, source->text(source->context, token), error);
+            status = forbid_spelling(vocab->native, token, source->text(source->self, token), error);
         } else {
             vocab->tokens[token].flags &= (uint16_t)~CL_WHOLE_WORD;
         }
