@@ -245,8 +245,12 @@ def test_a_very_long_stop_string(tiny, stream):
 
 def test_the_report_stays_whole_after_send(tiny):
     the, west, ern, side, comma = tiny.oracle.ids(" the", " west", "ern", " side", ",")
+
+    def west_then_ern(ids, logits):
+        return logits + 60 * (np.arange(len(logits)) == (ern if ids[-1] == west else west))
+
     with cl.attach(tiny) as handle:
-        tokens = tiny.generate([west, ern], temp=0, logits_processor=script(west, ern, west, ern))
+        tokens = tiny.generate([west, ern], temp=0, logits_processor=[west_then_ern])
         first = list(islice(tokens, 2))
         before = handle.last
         later = [tokens.send([comma, the, side]), next(tokens)]

@@ -67,6 +67,7 @@ class Request(Job):
             grammar=None
             if grammar is None
             else grammars.started(grammar, self.tables, model.llm.model, output),
+            bias_only=not self._sampling.logits_processor,
             fixed=self.fixed,
             forces=not steering.needs_every_row,
             guesses=options.guesses and not (steering.needs_every_row or model.is_recurrent),
