@@ -2,13 +2,14 @@
 
 import json
 
+import jsonschema
 import pytest
 from common.chains import UNTRUNCATED
 from llama_cpp import LlamaGrammar
 from support.loading import cached, kinds, script, text_of
 
 import canonical_llama as cl
-from canonical_llama._grammars.gbnf import join_surrogates
+from canonical_llama._grammars.gbnf import join_surrogates, repaired
 
 DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
 
@@ -53,7 +54,7 @@ def test_output_is_valid_and_canonical(request, schema, model, count, mode):
                 temperature=1,
                 grammar=grammar_for(schema),
             )
-            assert_valid(json.loads(text_of(response), strict=False), schema)
+            assert_valid(json.loads(text_of(response)), schema)
             assert cached(llm) == llm.tokenize((prompt + text_of(response)).encode()), handle.last
 
 
@@ -64,6 +65,37 @@ def test_emoji_in_keys_and_enums(request, model):
         text = text_of(llm("JSON:", max_tokens=99, seed=1, grammar=grammar_for(schema)))
     assert_valid(json.loads(text), schema)
     assert not handle.last.exceptions
+
+
+@pytest.mark.parametrize("value", ["C:\\temp", '27" screen', "a\nb\\", ["[^\\", {"é\t": 1}]])
+def test_a_converted_grammar_gives_its_constants(tiny, value):
+    schema = record(**{'"\\': {"const": value}})
+    with cl.attach(tiny):
+        text = text_of(tiny("JSON:", max_tokens=99, grammar=grammar_for(schema)))
+    assert json.loads(text) == {'"\\': value}
+
+
+@pytest.mark.parametrize(
+    "rule", [{"maxLength": 4}, {"pattern": "^.{4}$"}, {"pattern": "^[^-a]{4}$"}], ids=str
+)
+def test_a_converted_grammar_has_no_raw_control_characters(tiny, rule):
+    bias, schema = dict.fromkeys(tiny.oracle.ids("\n", "\t"), 40), {"type": "string", **rule}
+    with cl.attach(tiny):
+        text = text_of(tiny("JSON:", max_tokens=99, seed=1, grammar=grammar_for(schema), logit_bias=bias))
+    jsonschema.validate(json.loads(text), schema)
+
+
+def test_a_converted_grammar_may_repeat_more_often_than_llama_cpp_nests(tiny):
+    schema = record(text={"type": "string", "maxLength": 257}, list={"items": {"const": 1}, "maxItems": 300})
+    bias = dict.fromkeys(tiny.oracle.ids("aaaa", "a"), 60) | dict.fromkeys(tiny.oracle.ids("]"), 30)
+    with cl.attach(tiny):
+        text = text_of(tiny("JSON:", max_tokens=300, seed=1, grammar=grammar_for(schema), logit_bias=bias))
+    assert json.loads(text) == {"text": "a" * 257, "list": []}
+
+
+def test_a_grammar_of_ones_own_is_left_as_written():
+    rules = 'root ::= [^a] "\\"\\n\\"" space\nspace ::= " "?\n'
+    assert repaired(rules) == rules
 
 
 def test_only_surrogate_pairs_in_literals_are_joined():

@@ -16,9 +16,9 @@ from support.loading import batches_of, kinds, streamed, text_of
 from support.sampling import expected_distribution, fit
 
 import canonical_llama as cl
-from canonical_llama._generation import run
 from canonical_llama._generation.sequence import Sequence
 from canonical_llama._grammars import gbnf
+from canonical_llama._grammars.grammar import for_schema
 from canonical_llama._native.library import ffi
 
 FLAG, DIGIT = {"type": "boolean"}, {"enum": [1, 22, 333]}
@@ -42,19 +42,24 @@ SCHEMAS = {
 
 
 def grammar_for(schema):
+    return for_schema(schema, "schema")
+
+
+def converted(schema):
     return llama_cpp.LlamaGrammar.from_json_schema(json.dumps(schema), verbose=False)
 
 
 @pytest.mark.parametrize("model", ["tiny", "tiny_spm"])
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_outputs_are_valid_and_canonical(request, name, model):
-    llm, grammar = request.getfixturevalue(model), grammar_for(SCHEMAS[name])
+    llm = request.getfixturevalue(model)
     for seed in range(12):
         prompt = ["JSON:\n", "As JSON: ", "data="][seed % 3]
+        grammar = (grammar_for if seed < 6 else converted)(SCHEMAS[name])
         with cl.attach(llm, mode=["sample", "rewrite"][seed % 2]) as handle:
             response = llm(prompt, max_tokens=200, seed=seed, grammar=grammar, **UNTRUNCATED)
         text, report = text_of(response), handle.last
-        jsonschema.validate(json.loads(text, strict=False), SCHEMAS[name])
+        jsonschema.validate(json.loads(text), SCHEMAS[name])
         assert [*report.prompt_ids, *report.ids] == llm.tokenize((prompt + text).encode()), report
         assert response["usage"]["completion_tokens"] == len(report.ids)
 
@@ -68,13 +73,9 @@ def test_a_chat_spends_passes_on_decisions_only(smollm):
 
 
 def test_extraction_is_no_less_accurate_than_stocks(smollm):
-    """This model guesses the boolean, so that rounding decides it. The study counts it too."""
-
     def right():
         found = [(extracted(smollm, message), message) for message in messages(3)]
-        return sum(
-            each[key] == getattr(message, key) for each, message in found for key in ORDER["required"][:4]
-        )
+        return sum(each[key] == getattr(message, key) for each, message in found for key in ORDER["required"])
 
     stock = right()
     with cl.attach(smollm, mode="rewrite"):
@@ -89,7 +90,7 @@ def test_guessing_changes_no_output(tiny, monkeypatch, name):
             return [text_of(tiny("JSON:\n", seed=seed, **settings)) for seed in range(6)], batches
 
     guessed, new = outputs(), Sequence.new
-    monkeypatch.setattr(run.Sequence, "new", lambda *given, **more: new(*given, **{**more, "guesses": False}))
+    monkeypatch.setattr(Sequence, "new", lambda *given, **more: new(*given, **{**more, "guesses": False}))
     plain = outputs()
     assert guessed[0] == plain[0]
     assert guessed[1] != plain[1]
@@ -141,21 +142,38 @@ def test_forced_text_has_the_models_logprobs():
     assert found == pytest.approx(rows[range(4), handle.last.ids], abs=0.02)
 
 
+@pytest.fixture(scope="module")
+def abridged(tmp_path_factory):
+    """GPT-2's first 3,000 tokens. For a nucleus, each draw asks about every token that might be permitted."""
+    tokenizer, path = files.tokenizer_of("gpt-2"), tmp_path_factory.mktemp("abridged") / "model.gguf"
+    tokenizer |= {name: tokenizer[name][:3000] + tokenizer[name][-1:] for name in ("tokens", "token_type")}
+    tokenizer |= {"merges": tokenizer["merges"][: 3000 - 256], "bos_token_id": 3000, "eos_token_id": 3000}
+    files.write_model(path, tokenizer)
+    with open_llama(path) as llm:
+        yield llm
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"top_k": 5, "temperature": 0.7}, {"top_p": 0.8}, {"min_p": 0.1}, {"typical_p": 0.6}],
     ids=str,
 )
 @pytest.mark.parametrize(
-    "rules", ['root ::= [a-c] [a-z ]* "."', 'root ::= "western" | "wet" | [0-3] [0-9]? | "éa"']
+    ("model", "rules"),
+    [
+        ("abridged", 'root ::= [a-z ]+ "."'),
+        ("tiny", 'root ::= [a-c] [a-z ]* "."'),
+        ("tiny", 'root ::= "western" | "wet" | [0-3] [0-9]? | "éa"'),
+    ],
 )
-def test_the_lazy_grammar_draws_from_the_masked_distribution(tiny, rules, settings):
-    grammar = gbnf.started(llama_cpp.LlamaGrammar.from_string(rules, verbose=False), tiny.model, [])
-    logits = np.random.default_rng(0).normal(0, 2, tiny.n_vocab()).astype(np.float32)
+def test_the_lazy_grammar_draws_from_the_masked_distribution(request, model, rules, settings):
+    llm = request.getfixturevalue(model)
+    grammar = gbnf.started(llama_cpp.LlamaGrammar.from_string(rules, verbose=False), llm.model, [])
+    logits = np.random.default_rng(0).normal(0, 2, llm.n_vocab()).astype(np.float32)
     masked = candidates(logits)
     llama_cpp.llama_sampler_apply(grammar[0].pointer, ctypes.byref(as_array(masked)))
-    settings, tables = {**UNTRUNCATED, **settings}, cl.Vocabulary.from_llama(tiny)._tables
-    first = Sequence.new(tables, [tiny.token_eos()], "rewrite", settings, grammar=grammar, forces=False)
+    settings, tables = {**UNTRUNCATED, **settings}, cl.Vocabulary.from_llama(llm)._tables
+    first = Sequence.new(tables, [llm.token_eos()], "rewrite", settings, grammar=grammar, forces=False)
     draws = []
     for stream in range(1000):
         sequence = first.clone()

@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
+from importlib.metadata import version
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
@@ -20,12 +21,9 @@ _LIMITS = LLParserLimits(
     max_lexer_states=_AMPLE,
     verbose_errors=False,
 )
-_STYLE = {
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "whitespace_flexible": False,
-    "json_allow_general_unicode_escapes": True,
-}
+_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+if int(version("llguidance").split(".")[1]) >= 9:  # guidance pins an older one
+    _STYLE["json_allow_general_unicode_escapes"] = True
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*("|\\?\Z)', re.DOTALL)
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _LAST_NUMBER = re.compile(rb"[0-9.eE+-]*\Z")

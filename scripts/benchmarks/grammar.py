@@ -17,21 +17,17 @@ from benchmarks.timing import timed
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.call import chat_prompt
 from canonical_llama._generation.sequence import Sequence, listed
-from canonical_llama._native.host import Chain
+from canonical_llama._grammars import gbnf
+from canonical_llama._grammars.grammar import for_schema, started
 from canonical_llama._native.library import ffi
 
-RULES = llama_cpp.LlamaGrammar.from_json_schema(json.dumps(ORDER), verbose=False)._grammar.encode()
+RULES = llama_cpp.LlamaGrammar.from_json_schema(json.dumps(ORDER), verbose=False)
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "seed": 0}
-
-
-def grammar_chain(oracle):
-    vocab = llama_cpp.llama_model_get_vocab(oracle.llm.model)
-    return Chain().add(llama_cpp.llama_sampler_init_grammar(vocab, RULES, b"root"))
 
 
 def our_time(tables, oracle, row_after):
     """All of the engine's time, with its draws and checks, and the ids that it wrote."""
-    made, grammar = [], (grammar_chain(oracle), RULES)
+    made, grammar = [], started(for_schema(ORDER, "ORDER"), tables, oracle.llm.model, [])
     arguments = tables, oracle.encode("JSON:\n"), "rewrite", SAMPLING
     total = timed(lambda: made.append(Sequence.new(*arguments, grammar=grammar, max_tokens=64)))
     sequence, step = made[0], made[0].step
@@ -43,7 +39,7 @@ def our_time(tables, oracle, row_after):
 
 def stock_time(oracle, ids):
     """llama.cpp's grammar alone, over the same tokens."""
-    chain, total = grammar_chain(oracle), 0
+    (chain, _), total = gbnf.started(RULES, oracle.llm.model, []), 0
     for token in ids:
         data = candidates(np.zeros(len(oracle.pieces)))
         total += timed(llama_cpp.llama_sampler_apply, chain.pointer, ctypes.byref(as_array(data)))
