@@ -16,6 +16,7 @@ from support.command import run
 from support.serving import serving
 
 import canonical_llama as cl
+from canonical_llama._native.host import supports_device_sampling
 from canonical_llama._cli.app import app
 from canonical_llama._server import app as server_app
 
@@ -81,6 +82,9 @@ def test_flags_win_over_the_file(config):
         for key in ("old", "none"):
             with pytest.raises(openai.AuthenticationError):
                 client.with_options(api_key=key).models.list()
+        plain = client.completions.create(model="b", prompt="a", max_tokens=4).choices[0]
+        is_served = "host_path" not in [event["kind"] for event in plain.canonical["exceptions"]]
+        assert is_served == supports_device_sampling()
         fields = {"return_token_ids": True, "logit_bias": {"0": 1}, "mirostat_mode": 2}
         reply = client.completions.create(model="b", prompt="a " * 200, max_tokens=1, extra_body=fields)
         assert reply.choices[0].prompt_token_ids[199:] == [257, 220]  # not healed

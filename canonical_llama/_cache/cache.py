@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from canonical_llama._cache.checkpoints import Checkpoint, Checkpoints
+from canonical_llama._cache.device import Device
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Ids, Logits, Model
 from canonical_llama._native.library import Pointer, ffi, lib
@@ -23,7 +24,7 @@ class Part(NamedTuple):
     ids: list[int]
     rows: Sequence[int]
     is_prompt: bool
-    device: Any = None  # samples the last row in ggml's graph; that row is then NULL
+    on_device: bool = False  # its one row is then a DeviceRow, unless llama.cpp declines
 
 
 class Cache(ABC):
@@ -34,6 +35,7 @@ class Cache(ABC):
         self._context_pointer = pointer_to(context)
         self._logits_at = pointer_to(api.llama_get_logits_ith, "float *(*)(void *, int32_t)")
         self._checkpoints = [Checkpoints()] * slots
+        self.device = Device(context)
 
     @abstractmethod
     def held(self, slot: int) -> Ids:
@@ -46,6 +48,19 @@ class Cache(ABC):
     @abstractmethod
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
         """One pass through the model."""
+
+    def _place_logits(self, part: Part) -> None:
+        """Call this before a part is evaluated."""
+        if part.on_device:
+            self.device.install(part.slot, self.model)
+        else:
+            self.device.remove(part.slot)
+
+    def _row(self, slot: int, index: int) -> Pointer:
+        """Of the last batch's token at `index`."""
+        if on_device := self.device.rows.get(slot):
+            return on_device.receive(self._context_pointer, index)
+        return self._logits_at(self._context_pointer, index)
 
     def rows_at_hand(self, slot: int, fixed: int) -> Rows:
         """Logits that an earlier call has left for the slot's tokens, of which `fixed` hold images."""

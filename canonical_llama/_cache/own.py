@@ -6,9 +6,10 @@ from typing import Any
 
 from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._cache.checkpoints import Checkpoints
+from canonical_llama._cache.device import Device
 from canonical_llama._native.compat import api
-from canonical_llama._native.host import Chain, Ids, Logits, Model, listed
-from canonical_llama._native.library import Pointer, ffi
+from canonical_llama._native.host import Ids, Logits, Model, listed
+from canonical_llama._native.library import Pointer
 
 _SCORED_AT_ONCE = 64
 _SHORT = 64  # tokens in a batch
@@ -17,25 +18,27 @@ _SHORT = 64  # tokens in a batch
 class _Batches:
     """Sees each batch of a `Llama`, whoever makes it, and asks for the logits that `Llama.eval` cannot.
 
-    It stays for the `Llama`'s life, and changes nothing unless `outputs` are set.
+    It stays for the `Llama`'s life. Other code's batches are left as they are, and get all their logits.
     """
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Any, context: Any) -> None:
         self._batch, self._set = batch, batch.set_batch
         self.count = 0
-        self.outputs: Sequence[int] = ()
-        self.device_chain: Chain | None = None
+        self.outputs: Sequence[int] | None = None  # while the batches are ours
+        self.device = Device(context)
 
     @classmethod
     def of(cls, llm: Any) -> "_Batches":
         if not isinstance(batches := llm._batch.set_batch, cls):
-            batches = llm._batch.set_batch = cls(llm._batch)
+            batches = llm._batch.set_batch = cls(llm._batch, llm.ctx)
         return batches
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         self.count += 1
         self._set(*args, **kwargs)
-        for offset in self.outputs:
+        if self.outputs is None:
+            self.device.remove(0)
+        for offset in self.outputs or ():
             self._batch.batch.logits[offset] = True
 
 
@@ -44,6 +47,7 @@ class OwnCache(Cache):
         self._llm = llm = model.llm
         super().__init__(model, llm.ctx, 1, len(llm.input_ids), llm.n_batch)
         self._batches = _Batches.of(llm)
+        self.device = self._batches.device
         self._last_rows = Rows()
         self._seen: tuple[int, object] = (-1, None)
 
@@ -73,10 +77,10 @@ class OwnCache(Cache):
 
     def logits_are_fresh(self, *, if_unknown: bool) -> bool:
         """Whether the context's logits follow the last token held. Older hosts keep no record."""
-        return not (getattr(self._llm, "_requires_eval", not if_unknown) or self._batches.device_chain)
+        return not (getattr(self._llm, "_requires_eval", not if_unknown) or self.device.rows)
 
     def row(self, offset: int = -1) -> Pointer:
-        row = self._logits_at(self._context_pointer, offset)
+        row = self._row(0, offset)
         if not row:
             raise ValueError("the Llama has no logits for that position")
         return row
@@ -94,17 +98,11 @@ class OwnCache(Cache):
 
     # ---- Evaluating ----
 
-    def use_device(self, chain: Chain | None) -> bool:
-        """Have the next batches sampled on the device by `chain`, or by nothing."""
-        if chain is not self._batches.device_chain and self.model.is_open:
+    def leave_device(self) -> None:
+        """Have the next batches' logits come to the host."""
+        if self.device.rows and self.model.is_open:
             self._mark_stale()
-            accepted = api.llama_set_sampler(self._context, 0, chain and chain.pointer)
-            self._batches.device_chain = chain if accepted else None
-        return chain is self._batches.device_chain
-
-    @property
-    def device_chain(self) -> Chain | None:
-        return self._batches.device_chain
+            self.device.remove(0)
 
     def extend(self, ids: Sequence[int], outputs: Sequence[int] = ()) -> None:
         """Besides the last, the tokens at the offsets `outputs` get logits."""
@@ -117,7 +115,7 @@ class OwnCache(Cache):
             self.rewind(0, len(self.held()))
             raise
         finally:
-            self._batches.outputs = ()
+            self._batches.outputs = None
         self._seen = (self._batches.count, self._llm.input_ids)
 
     @contextlib.contextmanager
@@ -134,21 +132,19 @@ class OwnCache(Cache):
 
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
         (part,), start = parts, self._llm.n_tokens
-        on_device = bool(part.device and part.device.install(self))
-        if not on_device:
-            self.use_device(None)
+        self._place_logits(part)
         with (
             self._as_generation()
             if 1 < len(part.ids) <= _SHORT and not part.is_prompt
             else contextlib.nullcontext()
         ):
             self.extend(part.ids, [at - start for at in part.rows])
-        self._last_rows = {at: ffi.NULL if on_device else self.row(at - start) for at in part.rows}
+        self._last_rows = {at: self.row(at - start) for at in part.rows}
         return [self._last_rows]
 
     def logits_from(self, ids: Sequence[int], first: int) -> Iterator[Logits]:
         """Evaluate `ids` afresh, and yield the logits at each position from `first` on."""
-        self.use_device(None)
+        self.leave_device()
         self.rewind(0, 0)
         self.extend(ids[:first])
         size = min(_SCORED_AT_ONCE, self.batch_size)
@@ -166,7 +162,6 @@ class OwnCache(Cache):
         None, and no change, if that would mean evaluating them all again.
         """
         self.model.check_open()
-        self.use_device(None)
         shared = self.shared(0, ids, most)
         if shared and not self.reachable(0, shared):
             return None

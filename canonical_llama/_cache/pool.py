@@ -125,6 +125,8 @@ class Pool(Cache):
 
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
         starts = [len(self._held[part.slot]) for part in parts]
+        for part in parts:
+            self._place_logits(part)
         self._batch.clear()
         places = [
             self._batch.add(part.slot, at, part.ids, part.rows)
@@ -135,7 +137,7 @@ class Pool(Cache):
             self._ids[part.slot, start : start + len(part.ids)] = part.ids
             self._held[part.slot] = self._ids[part.slot, : start + len(part.ids)]
         return [
-            {at: self._logits_at(self._context_pointer, place + at - start) for at in part.rows}
+            {at: self._row(part.slot, place + at - start) for at in part.rows}
             for part, start, place in zip(parts, starts, places, strict=True)
         ]
 

@@ -1,6 +1,5 @@
 """A request that has the `Llama`'s own context to itself, and leaves it as the host would."""
 
-import contextlib
 import sys
 from collections.abc import Iterator
 
@@ -65,12 +64,10 @@ def responses(cache: OwnCache, completion: Completion) -> Iterator[Json]:
         api.llama_perf_context_reset(llm.ctx)
     if llm.cache and not completion.fixed:
         _load_best_state(cache, completion.sequence.ids())
-    with contextlib.ExitStack() as stack:
-        stack.callback(cache.use_device, None)
-        while not completion.is_done:
-            advance(cache, completion)
-            if not completion.is_done:
-                yield from completion.responses()
+    while not completion.is_done:
+        advance(cache, completion)
+        if not completion.is_done:
+            yield from completion.responses()
     leave_cache_at(cache, completion, step.count - (step.end_token < 0), step.count)
     if llm.verbose:
         api.llama_perf_context_print(llm.ctx)

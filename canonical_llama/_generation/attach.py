@@ -92,7 +92,7 @@ class Handle:
 
     def detach(self) -> None:
         """Give the `Llama` its stock behaviour back. Doing so twice is harmless."""
-        self._cache.use_device(None)
+        self._cache.leave_device()
         self._installed.close()
 
     def __enter__(self) -> "Handle":
@@ -121,6 +121,6 @@ def attach(
         judges the output alone. "auto" heals prompts that began as text and is joint for ids.
     spelled_specials: "allow" lets ordinary pieces spell out a special token, and reports it.
     prompts: what to do with a prompt that comes as ids and is not canonical.
-    device: take the leading candidates inside ggml's graph, where the request permits.
+    device: leave the logits on the GPU, and fetch only those that a draw needs.
     """
     return Handle(llm, Options(mode, rule, boundary, spelled_specials, prompts, device))

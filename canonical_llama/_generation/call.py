@@ -86,7 +86,8 @@ class Call:
 
     def handle_chat(self, *, llama: Any, **arguments: Any) -> Any:
         self.model.check_open()
-        self.own.use_device(None)
+        if self.model.llm.chat_handler:  # it may evaluate images, in batches that the cache does not see
+            self.own.leave_device()
         self._chat = Chat(self.model, arguments)
         return self._chat.handler(**self.template_variables | self._chat.arguments | {"llama": llama})
 
@@ -171,10 +172,7 @@ class Call:
         ids, fixed = prompts.checked(self.model, ids, held)
         request = Request(self.own, self.options, Sampling.among(arguments), self.model.seed, fixed)
         self.started(request)
-        try:
-            yield from yield_tokens(self.own, request, ids)
-        finally:
-            self.own.use_device(None)
+        yield from yield_tokens(self.own, request, ids)
 
     def sample(self, *args: Any, **kwargs: Any) -> int:
         arguments = _bound("sample", args, kwargs)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._native.host import listed
@@ -22,7 +22,7 @@ class Need(NamedTuple):
     rows: Sequence[int]
     floor: int | None = None  # no later need takes back tokens before this; None means not any
     fixed: int = 0  # leading tokens that hold images
-    device: Any = None
+    on_device: bool = False
 
     @property
     def reusable(self) -> int:
@@ -109,7 +109,8 @@ class Driver:
             return None
         start = cache.rewind(slot, min(shared, need.reusable), need.fixed)
         job.evaluates_from(start)
-        most = need.rows[_MOST_ROWS] if len(need.rows) > _MOST_ROWS else need.length
+        most_rows = 1 if need.on_device else _MOST_ROWS
+        most = need.rows[most_rows] if len(need.rows) > most_rows else need.length
         end = cache.prepare(slot, min(most, start + room), need.floor, seat.shared)
         rows = need.rows[: bisect_left(need.rows, end)]
-        return Part(slot, listed(need.ids, start, end), rows, not job.has_read_prompt, need.device)
+        return Part(slot, listed(need.ids, start, end), rows, not job.has_read_prompt, need.on_device)

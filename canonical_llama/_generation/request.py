@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from canonical_llama._cache.cache import Cache, Rows
+from canonical_llama._cache.device import DeviceRow
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation import device
@@ -28,6 +29,10 @@ def resolved_seed(seed: int | None) -> int:
     return secrets.randbelow(_RANDOM_SEED) if seed is None or seed % 2**32 == _RANDOM_SEED else seed % 2**32
 
 
+def _whole(row: Pointer) -> Pointer:
+    return row.fetch() if isinstance(row, DeviceRow) else row
+
+
 class Request(Job):
     def __init__(self, cache: Cache, options: Options, sampling: Sampling, seed: int, fixed: int = 0) -> None:
         """The prompt's first `fixed` tokens will hold images, so their ids mean nothing."""
@@ -36,13 +41,15 @@ class Request(Job):
         self._sampling, self._seed, self.fixed = sampling, resolved_seed(seed), fixed
         self._early_rows = Rows()  # of a step that takes several batches
         self._held_back = sys.maxsize  # the output may still be cut back to here
-        self._device: device.Device | None = None
-        if options.device and (obstacle := device.obstacle(cache, sampling)):
-            self.log.note(None, "host_path", obstacle)
-        elif options.device:
-            self._device = device.Device(self.model, self.tables, sampling.selection()["temperature"])
+        self._on_device = options.device
+        if options.device and (obstacle := device.obstacle(self.model, sampling)):
+            self._leave_device(obstacle)
         for detail in grammars.relaxations(sampling.grammar) if sampling.grammar is not None else ():
             self.log.note(None, "schema_relaxed", detail)
+
+    def _leave_device(self, reason: str) -> None:
+        self._on_device = False
+        self.log.note(None, "host_path", reason)
 
     def begin(
         self,
@@ -70,7 +77,8 @@ class Request(Job):
             bias_only=not self._sampling.logits_processor,
             fixed=self.fixed,
             forces=not steering.needs_every_row,
-            guesses=options.guesses and not (steering.needs_every_row or model.is_recurrent),
+            guesses=options.guesses
+            and not (steering.needs_every_row or model.is_recurrent or self._on_device),
             **settings,
         )
         self.sequence.reseed(self._seed, stream)
@@ -93,15 +101,16 @@ class Request(Job):
         goes_back = self.options.mode != "observe" or self.model.llm.draft_model is not None
         floor = min(step.floor, self._held_back, rows[0]) if goes_back else None
         missing = [at for at in rows if at not in self._early_rows] if self._early_rows else rows
-        on_device = self._device and not lib.clpy_sequence_heals(self.sequence.pointer)
-        return Need(step.context, step.context_count, missing, floor, self.fixed, on_device and self._device)
+        return Need(step.context, step.context_count, missing, floor, self.fixed, self._on_device)
 
     def read(self, rows: Rows, *, complete: bool) -> None:
         """Make every draw that the batch serves."""
         step = self.step
+        if self._on_device and rows and not self.cache.device.rows and not self.fixed:
+            self._leave_device("llama.cpp declined to sample on the device")
         if not complete:
             wanted = rows.keys() & ffi.unpack(step.rows, step.row_count)
-            self._early_rows |= {at: self.model.copied(rows[at]) for at in wanted}
+            self._early_rows |= {at: self.model.copied(_whole(rows[at])) for at in wanted}
             return
         rows, self._early_rows = self._early_rows | rows, {}
         while True:
@@ -110,25 +119,27 @@ class Request(Job):
                 break
         self._propose_draft()
 
-    def draw(self, row: Pointer) -> None:
-        """A NULL row is on the device."""
+    def draw(self, row: Pointer | DeviceRow) -> None:
         sequence, step, steering = self.sequence, self.step, self._steering
-        adjusted = None
-        if step.adjustable and not steering.is_idle:
-            # Stock Llama has no logits for stopping criteria either, without logits_all.
-            logits = self.model.as_array(row) if row else self.model.llm.scores[0]
-            if steering.stops(step, logits):
-                sequence.cut(step.count, exactly=False)
-                return
-            adjusted = steering.adjust(step, self.prompt_size, logits)
-            self.model.check_open()
-        if row:
-            if self._device and self._device.was_declined:
-                self._device = None
-                self.log.note(None, "host_path", "llama.cpp declined to sample on the device")
-            sequence.read(row, ffi.NULL if adjusted is None else ffi.from_buffer("float[]", adjusted))
-        elif self._device:
-            self._device.read(sequence)
+        pointer = row.fetch(steering.may_raise) if isinstance(row, DeviceRow) else row
+        if (
+            step.adjustable
+            and steering.needs_every_row
+            and steering.stops(step, self.model.as_array(pointer))
+        ):
+            sequence.cut(step.count, exactly=False)
+        elif isinstance(row, DeviceRow):
+            while not sequence.try_to_read(row, self._adjusted(pointer)):
+                pass
+        else:
+            sequence.read(row, self._adjusted(row))
+
+    def _adjusted(self, row: Pointer) -> Pointer:
+        if not self.step.adjustable or self._steering.is_idle:
+            return ffi.NULL
+        adjusted = self._steering.adjust(self.step, self.prompt_size, self.model.as_array(row))
+        self.model.check_open()
+        return ffi.NULL if adjusted is None else ffi.from_buffer("float[]", adjusted)
 
     def _propose_draft(self) -> None:
         llm, step = self.model.llm, self.step

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from canonical_llama._cache.device import DeviceRow
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native import callbacks
@@ -81,6 +82,12 @@ class Sequence:
 
     def read(self, row: Pointer, adjusted: Pointer = ffi.NULL) -> None:
         _check(lib.cl_sequence_read(self.pointer, row, adjusted))
+
+    def try_to_read(self, row: DeviceRow, adjusted: Pointer = ffi.NULL) -> bool:
+        """False if the draw needed more logits. They have then been fetched, and nothing else has changed."""
+        status, was_read = row.offer(self.pointer, adjusted)
+        _check(status)
+        return was_read
 
     def propose(self, draft: list[int]) -> None:
         _check(lib.cl_sequence_propose(self.pointer, draft, len(draft)))

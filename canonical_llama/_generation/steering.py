@@ -31,6 +31,10 @@ class Steering:
         self._tables, self._is_blind = tables, False
         self._seen = 0  # drawn tokens
         self.needs_every_row = bool(self._processors or self._criteria)
+        repeat, *others = sampling.penalties or (1, 0, 0)
+        needs_all = self.needs_every_row or repeat < 1 or min(others) < 0 or len(bias) > tables.size / 2
+        # The tokens whose logits must be known beside the highest ones; None is all.
+        self.may_raise = None if needs_all else [token for token, value in bias.items() if value > 0]
         self.is_idle = not (self.needs_every_row or bias or self._penalties)
 
     def _count(self, tokens: Sequence[int]) -> None:

@@ -13,9 +13,9 @@ from canonical_llama._native.compat import api, check_supported, libraries
 from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi
 
 _DEVICE_SYMBOLS = """
-    ggml_nelements ggml_set_output ggml_cont ggml_reshape_2d ggml_top_k ggml_get_rows ggml_argmax ggml_scale
-    ggml_sub ggml_relu ggml_exp ggml_sum_rows ggml_concat ggml_backend_tensor_get llama_synchronize
-    llama_get_sampled_logits_ith llama_get_sampled_probs_ith llama_get_sampled_candidates_ith"""
+    ggml_tensor_overhead ggml_init ggml_free ggml_new_tensor_1d ggml_nelements ggml_cpy ggml_reshape_2d
+    ggml_top_k ggml_get_rows ggml_backend_alloc_ctx_tensors_from_buft ggml_backend_buffer_free
+    ggml_backend_tensor_get llama_get_sampled_logits_ith llama_get_sampled_candidates_ith"""
 _LOG_LOCK = threading.Lock()
 
 

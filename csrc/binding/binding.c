@@ -1,6 +1,6 @@
 #include "binding/binding.h"
 
-#include "llama/host.h"
+#include "llama/device.h"
 #include "sequence/sequence.h"
 
 #define SAME(a, b) ((int)(a) == (int)(b))
@@ -143,13 +143,34 @@ void clpy_survey(const void *candidates, size_t blocks, float *maxima) {
     cl_best_kernels()->survey(candidates, blocks, 0, maxima);
 }
 
-struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
-                                      float temperature, cl_error *error) {
-    return cl_device_new(vocab, symbols, count, temperature, error);
+struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t leading,
+                                      cl_error *error) {
+    return cl_device_new(vocab, symbols, leading, error);
 }
 
-cl_status clpy_device_read(struct llama_sampler *device, void *context, cl_sequence *sequence) {
-    return cl_device_read(device, context, sequence);
+float *clpy_device_logits(const struct llama_sampler *device) {
+    return cl_device_row_of(device)->logits;
+}
+
+bool clpy_device_is_ready(const struct llama_sampler *device) {
+    return cl_device_row_of(device)->is_ready;
+}
+
+uint64_t clpy_device_bytes(const struct llama_sampler *device) {
+    return cl_device_row_of(device)->bytes;
+}
+
+cl_status clpy_device_receive(struct llama_sampler *device, void *context, int32_t index) {
+    return cl_device_receive(device, context, index);
+}
+
+void clpy_device_fetch(struct llama_sampler *device, const int32_t *tokens, size_t count) {
+    cl_device_fetch(device, tokens, count);
+}
+
+cl_status clpy_device_offer(struct llama_sampler *device, cl_sequence *sequence, const float *adjusted,
+                            bool *was_read) {
+    return cl_device_offer(device, sequence, adjusted, was_read);
 }
 
 bool clpy_sequence_heals(const cl_sequence *sequence) {

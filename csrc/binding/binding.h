@@ -74,14 +74,21 @@ CL_API void clpy_sampler_use_portable(struct llama_sampler *sampler);
 /* One bare pass over whole blocks of 64 candidates: the floor for any sampler. */
 CL_API void clpy_survey(const void *candidates, size_t blocks, float *maxima);
 
-/* The functions of llama/device.c. */
-CL_API struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
-                                             float temperature, cl_error *error);
-CL_API cl_status clpy_device_read(struct llama_sampler *device, void *context, cl_sequence *sequence);
+/* ---- Device: see llama/device.h ---- */
+
+CL_API struct llama_sampler *clpy_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t leading,
+                                             cl_error *error);
+CL_API float *clpy_device_logits(const struct llama_sampler *device);
+CL_API bool clpy_device_is_ready(const struct llama_sampler *device);
+CL_API uint64_t clpy_device_bytes(const struct llama_sampler *device);
+CL_API cl_status clpy_device_receive(struct llama_sampler *device, void *context, int32_t index);
+CL_API void clpy_device_fetch(struct llama_sampler *device, const int32_t *tokens, size_t count);
+CL_API cl_status clpy_device_offer(struct llama_sampler *device, cl_sequence *sequence, const float *adjusted,
+                                   bool *was_read);
 
 /* ---- Sequence ---- */
 
-/* Whether the next row is for healing, which needs every logit. */
+/* Whether the next row is for healing. */
 CL_API bool clpy_sequence_heals(const cl_sequence *sequence);
 CL_API size_t clpy_shared_prefix(const int32_t *first, size_t count, const int32_t *second,
                                  size_t other_count);

@@ -1,32 +1,35 @@
-/* The plugin's half that runs inside ggml's graph. It reduces a row of logits to the highest few and
- * the mass of the rest, with operations that the CPU, Metal and CUDA backends all have.
+/* The sampler that runs inside ggml's graph. It keeps a row of logits on the device, and sends back the
+ * highest few. The rest is fetched only as far as a draw needs it.
  *
- * It is a sampler of its own because a chain skips, on the host, those that ran on the device. */
-#include "llama/host.h"
+ * It has no settings, because llama.cpp reserves its graph again whenever a context's samplers change. */
+#include "llama/device.h"
+
+#include "base/bits.h"
 #include "sequence/sequence.h"
 
 typedef struct ggml_tensor tensor;
-typedef struct ggml_context graph;
+typedef struct ggml_context arena;
+struct ggml_backend_buffer;
+struct ggml_backend_buffer_type;
+
+#define TYPE_F32 0
 
 /* clang-format off */
 #define DEVICE_FUNCTIONS(F) \
+    F(size_t, ggml_tensor_overhead, (void)) \
+    F(arena *, ggml_init, (cl_ggml_params)) \
+    F(void, ggml_free, (arena *)) \
+    F(tensor *, ggml_new_tensor_1d, (arena *, unsigned, int64_t)) \
     F(int64_t, ggml_nelements, (const tensor *)) \
-    F(void, ggml_set_output, (tensor *)) \
-    F(tensor *, ggml_cont, (graph *, tensor *)) \
-    F(tensor *, ggml_reshape_2d, (graph *, tensor *, int64_t, int64_t)) \
-    F(tensor *, ggml_top_k, (graph *, tensor *, int)) \
-    F(tensor *, ggml_get_rows, (graph *, tensor *, tensor *)) \
-    F(tensor *, ggml_argmax, (graph *, tensor *)) \
-    F(tensor *, ggml_scale, (graph *, tensor *, float)) \
-    F(tensor *, ggml_sub, (graph *, tensor *, tensor *)) \
-    F(tensor *, ggml_relu, (graph *, tensor *)) \
-    F(tensor *, ggml_exp, (graph *, tensor *)) \
-    F(tensor *, ggml_sum_rows, (graph *, tensor *)) \
-    F(tensor *, ggml_concat, (graph *, tensor *, tensor *, int)) \
+    F(tensor *, ggml_cpy, (arena *, tensor *, tensor *)) \
+    F(tensor *, ggml_reshape_2d, (arena *, tensor *, int64_t, int64_t)) \
+    F(tensor *, ggml_top_k, (arena *, tensor *, int)) \
+    F(tensor *, ggml_get_rows, (arena *, tensor *, tensor *)) \
+    F(struct ggml_backend_buffer *, ggml_backend_alloc_ctx_tensors_from_buft, \
+      (arena *, struct ggml_backend_buffer_type *)) \
+    F(void, ggml_backend_buffer_free, (struct ggml_backend_buffer *)) \
     F(void, ggml_backend_tensor_get, (const tensor *, void *, size_t, size_t)) \
-    F(void, llama_synchronize, (struct llama_context *)) \
     F(float *, llama_get_sampled_logits_ith, (struct llama_context *, int32_t)) \
-    F(float *, llama_get_sampled_probs_ith, (struct llama_context *, int32_t)) \
     F(int32_t *, llama_get_sampled_candidates_ith, (struct llama_context *, int32_t))
 /* clang-format on */
 
@@ -36,11 +39,14 @@ typedef struct {
 
 typedef struct {
     device_api api;
-    int32_t vocabulary_size, count;
-    float temperature;
-    tensor *row; /* in the current graph */
-    float *fetched;
-    cl_candidate *leading, *all;
+    int32_t size, leading;
+    /* The row has memory of its own, since a batch may run several graphs, and each reuses the last one's. */
+    arena *arena;
+    tensor *kept;
+    struct ggml_backend_buffer *buffer;
+    cl_device_row row;
+    uint64_t *known;
+    float ceiling;
 } device;
 
 static const char *device_name(const struct llama_sampler *sampler) {
@@ -54,45 +60,33 @@ static void device_apply(struct llama_sampler *sampler, cl_llama_candidates *can
 }
 
 static bool device_init(struct llama_sampler *sampler, void *buffer_type, uint32_t outputs_per_sequence) {
-    (void)sampler;
-    (void)buffer_type; /* the scheduler moves an operation that a backend lacks to the CPU */
-    return outputs_per_sequence == 1;
+    device *d = cl_context_of(sampler);
+    if (outputs_per_sequence == 1 && !d->buffer) {
+        d->buffer = d->api.ggml_backend_alloc_ctx_tensors_from_buft(d->arena, buffer_type);
+    }
+    d->row.is_ready = d->buffer;
+    return d->row.is_ready;
 }
 
-/* The sum of exp(-shortfall / temperature). */
-static tensor *mass_of(const device_api *api, graph *g, tensor *shortfall, float temperature) {
-    return api->ggml_sum_rows(g, api->ggml_exp(g, api->ggml_scale(g, shortfall, -1 / temperature)));
-}
-
-/* Masses are relative to the least of the leading logits and capped at 1 a token. Nothing overflows,
- * and each leading token counts exactly 1, even among ties. */
-static void device_build(struct llama_sampler *sampler, graph *g, struct ggml_cgraph *unused,
+static void device_build(struct llama_sampler *sampler, arena *g, struct ggml_cgraph *unused,
                          cl_llama_tensors *tensors) {
     (void)unused;
-    device *d = cl_context_of(sampler);
+    const device *d = cl_context_of(sampler);
     const device_api *api = &d->api;
-    tensor *row = d->row = api->ggml_cont(g, tensors->logits);
-    api->ggml_set_output(row); /* keeps its memory from being reused before a fetch */
-    tensor *ids = api->ggml_top_k(g, row, d->count);
-    tensor *values = api->ggml_get_rows(g, api->ggml_reshape_2d(g, row, 1, api->ggml_nelements(row)), ids);
-    tensor *negated = api->ggml_reshape_2d(g, api->ggml_scale(g, values, -1), d->count, 1);
-    tensor *least = api->ggml_get_rows(g, values, api->ggml_argmax(g, negated));
-    tensor *shortfall = api->ggml_relu(g, api->ggml_scale(g, api->ggml_sub(g, row, least), -1));
-    tensors->candidates = ids;
-    tensors->logits = values;
-    tensors->probs =
-        api->ggml_concat(g, mass_of(api, g, shortfall, d->temperature), mass_of(api, g, shortfall, 1), 0);
-}
-
-static void device_forget_graph(struct llama_sampler *sampler) {
-    ((device *)cl_context_of(sampler))->row = NULL;
+    /* llama.cpp also calls this with a row of another size, only to count the nodes. */
+    int64_t size = api->ggml_nelements(tensors->logits);
+    tensor *row = api->ggml_cpy(g, tensors->logits,
+                                size == d->size ? d->kept : api->ggml_new_tensor_1d(g, TYPE_F32, size));
+    tensors->candidates = api->ggml_top_k(g, row, d->leading);
+    tensors->logits = api->ggml_get_rows(g, api->ggml_reshape_2d(g, row, 1, size), tensors->candidates);
 }
 
 static void destroy(device *d) {
     if (d) {
-        free(d->fetched);
-        free(d->leading);
-        free(d->all);
+        d->api.ggml_backend_buffer_free(d->buffer);
+        d->api.ggml_free(d->arena);
+        free(d->row.logits);
+        free(d->known);
         free(d);
     }
 }
@@ -101,15 +95,14 @@ static void device_free(struct llama_sampler *sampler) {
     destroy(cl_context_of(sampler));
 }
 
-struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
-                                    float temperature, cl_error *error) {
+struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t leading,
+                                    cl_error *error) {
     static const cl_llama_interface interface = {
         .name = device_name,
         .apply = device_apply,
         .free = device_free,
         .backend_init = device_init,
         .backend_apply = device_build,
-        .backend_reset = device_forget_graph,
     };
     device_api *api = &(device_api){0};
     const char *missing = NULL;
@@ -120,66 +113,79 @@ struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, i
     }
     device *d = malloc(sizeof *d);
     if (d) {
-        count = CL_MIN(CL_MAX(count, 1), vocab->size);
         *d = (device){*api,
                       vocab->size,
-                      count,
-                      temperature > 0 ? temperature : 1,
-                      NULL,
-                      cl_allocate((size_t)vocab->size, sizeof(float)),
-                      cl_allocate((size_t)count, sizeof(cl_candidate)),
-                      cl_allocate((size_t)vocab->size, sizeof(cl_candidate))};
+                      CL_MIN(CL_MAX(leading, 1), vocab->size),
+                      .arena = api->ggml_init((cl_ggml_params){api->ggml_tensor_overhead(), NULL, true}),
+                      .row.logits = cl_allocate((size_t)vocab->size, sizeof(float)),
+                      .known = cl_allocate(cl_bit_words(vocab->size), sizeof(uint64_t))};
     }
-    if (!d || !d->fetched || !d->leading || !d->all) {
+    if (!d || !d->arena || !d->row.logits || !d->known) {
         destroy(d);
         cl_out_of_memory(error);
         return NULL;
     }
+    d->kept = api->ggml_new_tensor_1d(d->arena, TYPE_F32, d->size);
     return cl_host_of(vocab)->api.llama_sampler_init(&interface, d);
 }
 
-typedef struct {
-    device *d;
-    struct llama_context *context;
-} fetcher;
-
-static cl_candidate *fetch(void *context) {
-    const fetcher *f = context;
-    device *d = f->d;
-    d->api.llama_synchronize(f->context);
-    d->api.ggml_backend_tensor_get(d->row, d->fetched, 0, (size_t)d->vocabulary_size * sizeof(float));
-    for (int32_t id = 0; id < d->vocabulary_size; id++) {
-        d->all[id] = (cl_candidate){id, d->fetched[id], 0};
-    }
-    return d->all;
+const cl_device_row *cl_device_row_of(const struct llama_sampler *sampler) {
+    return &((const device *)cl_context_of(sampler))->row;
 }
 
-static double log_mass_of_rest(const device *d, float sum, float least, float temperature) {
-    return isnan(sum) ? NAN : log(CL_MAX((double)sum - d->count, 0)) + (double)least / temperature;
+static void fetch_range(device *d, size_t first, size_t count) {
+    d->api.ggml_backend_tensor_get(d->kept, d->row.logits + first, first * sizeof(float),
+                                   count * sizeof(float));
+    d->row.bytes += count * sizeof(float);
 }
 
-cl_status cl_device_read(struct llama_sampler *device_sampler, struct llama_context *context,
-                         cl_sequence *sequence) {
-    device *d = cl_context_of(device_sampler);
-    const float *logits = d->api.llama_get_sampled_logits_ith(context, -1);
-    const float *sums = d->api.llama_get_sampled_probs_ith(context, -1);
-    const int32_t *ids = d->api.llama_get_sampled_candidates_ith(context, -1);
-    bool usable = d->row && logits && sums && ids;
-    float least = INFINITY;
-    for (int32_t i = 0; usable && i < d->count; i++) {
-        d->leading[i] = (cl_candidate){ids[i], logits[i], 0};
-        least = CL_MIN(least, logits[i]);
-        usable = ids[i] >= 0 && ids[i] < d->vocabulary_size && !isnan(logits[i]);
+void cl_device_fetch(struct llama_sampler *sampler, const int32_t *tokens, size_t count) {
+    device *d = cl_context_of(sampler);
+    if (count > CL_MOST_WANTED && !d->row.is_whole) {
+        fetch_range(d, 0, (size_t)d->size);
+        d->row.is_whole = true;
     }
-    if (!usable) {
-        return CL_BAD_LOGITS;
+    for (size_t i = 0; i < count && !d->row.is_whole; i++) {
+        if (!cl_bit(d->known, tokens[i])) {
+            fetch_range(d, (size_t)tokens[i], 1);
+            cl_bit_put(d->known, tokens[i], true);
+        }
     }
-    cl_leading leading = {d->leading,
-                          (size_t)d->count,
-                          least,
-                          log_mass_of_rest(d, sums[0], least, d->temperature),
-                          log_mass_of_rest(d, sums[1], least, 1),
-                          fetch,
-                          &(fetcher){d, context}};
-    return cl_sequence_read_row(sequence, &(cl_row){.leading = &leading});
+}
+
+cl_status cl_device_receive(struct llama_sampler *sampler, struct llama_context *context, int32_t index) {
+    device *d = cl_context_of(sampler);
+    const float *logits = d->api.llama_get_sampled_logits_ith(context, index);
+    const int32_t *ids = d->api.llama_get_sampled_candidates_ith(context, index);
+    if (!d->row.is_ready || !logits || !ids) {
+        return CL_BAD_ARGUMENT;
+    }
+    for (int32_t token = 0; token < d->size; token++) {
+        d->row.logits[token] = -INFINITY;
+    }
+    memset(d->known, 0, cl_bit_words(d->size) * sizeof *d->known);
+    d->row.bytes += (size_t)d->leading * (sizeof *logits + sizeof *ids);
+    d->row.is_whole = false;
+    d->ceiling = INFINITY;
+    for (int32_t i = 0; i < d->leading && !d->row.is_whole; i++) {
+        if (ids[i] < 0 || ids[i] >= d->size || isnan(logits[i])) { /* a backend may do anything with NaN */
+            cl_device_fetch(sampler, NULL, SIZE_MAX);
+        } else {
+            d->row.logits[ids[i]] = logits[i];
+            d->ceiling = CL_MIN(d->ceiling, logits[i]);
+            cl_bit_put(d->known, ids[i], true);
+        }
+    }
+    return CL_OK;
+}
+
+cl_status cl_device_offer(struct llama_sampler *sampler, cl_sequence *sequence, const float *adjusted,
+                          bool *was_read) {
+    const device *d = cl_context_of(sampler);
+    cl_remainder rest = {d->known, d->ceiling, .wanted_count = 0};
+    cl_status status =
+        cl_sequence_read_row(sequence, &(cl_row){d->row.logits, adjusted, d->row.is_whole ? NULL : &rest});
+    cl_device_fetch(sampler, rest.wanted, rest.wanted_count);
+    *was_read = !rest.wanted_count;
+    return status;
 }

@@ -56,6 +56,13 @@ typedef struct {
     struct ggml_context **context;
 } cl_gguf_params;
 
+/* ggml_init_params */
+typedef struct {
+    size_t size;
+    void *memory;
+    bool no_alloc;
+} cl_ggml_params;
+
 /* A list of functions is a macro that applies F to each one's result, name and parameters. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are parts of a type */
 #define CL_DECLARE_FUNCTION(result, name, parameters) result(*name) parameters;
@@ -127,11 +134,3 @@ typedef struct {
     int32_t token;
     cl_choice choice;
 } cl_plugin;
-
-/* ---- device.c ---- */
-
-/* A sampler for llama_set_sampler that leaves the `count` highest logits, and the mass of the rest. */
-struct llama_sampler *cl_device_new(cl_vocab *vocab, const cl_symbol *symbols, int32_t count,
-                                    float temperature, cl_error *error);
-/* cl_sequence_read for a step that draws, from what the last batch left. */
-cl_status cl_device_read(struct llama_sampler *device, struct llama_context *context, cl_sequence *sequence);

@@ -7,9 +7,8 @@
 
 #include "select/kernels.h"
 
-/* `stream` tells apart the draws that one step may need. */
-static inline uint64_t cl_noise_key(uint32_t seed, uint64_t step, uint32_t stream) {
-    return cl_mix(cl_mix(((uint64_t)stream << 32 | seed) + CL_GOLDEN) + step * CL_GOLDEN);
+static inline uint64_t cl_noise_key(uint32_t seed, uint64_t step) {
+    return cl_mix(cl_mix(seed + CL_GOLDEN) + step * CL_GOLDEN);
 }
 
 static inline uint64_t cl_block_hash(uint64_t key, uint32_t block) {

@@ -1,13 +1,11 @@
 #include "select/select.h"
 
+#include "base/bits.h"
 #include "select/noise.h"
 #include "select/truncation.h"
 
 #define PATIENCE 8 /* each rejection costs another pass over the blocks */
 #define WATCH_RANKS 128
-
-/* The streams of noise. The device path needs draws that are independent of the first. */
-enum { FIRST_DRAW, REMAINDER_NOISE, WITHIN_REMAINDER, AFRESH };
 
 typedef struct {
     cl_field field;
@@ -17,7 +15,8 @@ typedef struct {
     float lowest;  /* its logit */
     size_t index;
     double score;
-    cl_ranks kept; /* if the draw was among ranks */
+    cl_ranks kept;     /* if the draw was among ranks */
+    bool left_nucleus; /* a candidate lost for being outside it */
 } draw;
 
 static void consider(draw *d, size_t index, double noise_bound) {
@@ -70,6 +69,7 @@ static void draw_from_field(draw *d, const cl_sampler_params *params) {
             if (params->top_p >= 1 || cl_in_nucleus(field, d->index, params->top_p)) {
                 return;
             }
+            d->left_nucleus = true;
             d->lowest = cl_logit_at(field, d->index);
             d->last = cl_order_key(d->lowest, d->index) - 1;
         }
@@ -141,9 +141,9 @@ static void list_rejected(const draw *d, bool greedy, cl_choice *choice) {
     }
 }
 
-/* `total` is the weight before anything was struck, of which `unseen` is not in the field. */
-static bool is_mostly_rejected(cl_field *field, double total, double unseen) {
-    double allowed = unseen;
+/* `total` is the weight before anything was struck. */
+static bool is_mostly_rejected(cl_field *field, double total) {
+    double allowed = 0;
     for (size_t rank = 0; !field->masked && rank < WATCH_RANKS; rank++) {
         if (allowed >= total / 2 || field->struck_mass > total / 2 ||
             cl_field_rank(field, rank + 1) <= rank) {
@@ -154,8 +154,7 @@ static bool is_mostly_rejected(cl_field *field, double total, double unseen) {
     if (allowed < total / 2 && field->struck_mass <= total / 2) {
         cl_field_mask(field);
     }
-    return field->masked ? cl_field_weigh(field, field->top, 1) + unseen < total / 2
-                         : field->struck_mass > allowed;
+    return field->masked ? cl_field_weigh(field, field->top, 1) < total / 2 : field->struck_mass > allowed;
 }
 
 static size_t likeliest(const cl_field *field) {
@@ -191,12 +190,12 @@ static void run_and_measure(draw *d, const cl_selector *selector, cl_choice *cho
     choice->logprob = CL_MIN(d->kept.end ? -log(others) : (logit - field->top) * d->scale - allowed, 0);
 }
 
-static cl_choice choose(draw *d, cl_selector *selector, uint32_t stream, double unseen_log_mass) {
+static cl_choice choose(draw *d, cl_selector *selector) {
     const cl_sampler_params *params = &selector->params;
     cl_field *field = &d->field;
     field->kernels = selector->kernels;
     field->work = &selector->work;
-    d->key = cl_noise_key(params->seed, selector->step, stream);
+    d->key = cl_noise_key(params->seed, selector->step);
     d->scale = params->mirostat || is_greedy(params) ? 1 : 1 / (double)params->temperature;
     d->last = UINT64_MAX;
     d->lowest = -INFINITY;
@@ -205,12 +204,11 @@ static cl_choice choose(draw *d, cl_selector *selector, uint32_t stream, double 
     if (cl_field_survey(field)) {
         choice.index = likeliest(field);
         bool watches = selector->watches_mass && field->cursor && !field->gate;
-        double unseen = watches ? exp(unseen_log_mass - field->top) : 0;
-        double total = watches ? cl_field_weigh(field, field->top, 1) + unseen : 0;
+        double total = watches ? cl_field_weigh(field, field->top, 1) : 0;
         (selector->measures ? run_and_measure : run)(d, selector, &choice);
         list_rejected(d, is_greedy(params), &choice);
         choice.checks = field->checks;
-        choice.mostly_rejected = watches && !field->status && is_mostly_rejected(field, total, unseen);
+        choice.mostly_rejected = watches && !field->status && is_mostly_rejected(field, total);
     }
     choice.index = d->index == CL_NO_CANDIDATE ? choice.index : d->index;
     choice.status = field->status ? field->status : d->index == CL_NO_CANDIDATE ? CL_NOT_ALLOWED : CL_OK;
@@ -228,14 +226,78 @@ void cl_selector_learn(cl_selector *selector, const cl_choice *kept) {
 
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count) {
     draw d = {.field = {.cursor = cursor, .candidates = candidates, .count = count}};
-    return choose(&d, selector, FIRST_DRAW, -INFINITY);
+    return choose(&d, selector);
 }
 
-cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate,
-                        const float *row) {
+/* ---- With part of a row ---- */
+
+static void want(cl_remainder *rest, int32_t token) {
+    if (!cl_bit(rest->known, token) && rest->wanted_count++ < CL_MOST_WANTED) {
+        rest->wanted[rest->wanted_count - 1] = token;
+    }
+}
+
+/* Only a narrow grammar leaves few that could be drawn. */
+static void want_all_permitted(const draw *d, const cl_gate *gate, cl_remainder *rest) {
+    const cl_field *field = &d->field;
+    uint64_t *bits = gate && !field->status ? cl_allocate(field->blocks, sizeof *bits) : NULL;
+    rest->wanted_count = bits && gate->narrow(gate->self, bits, false) ? 0 : CL_MOST_WANTED + 1;
+    for (int32_t token = 0; (size_t)token < field->count && rest->wanted_count <= CL_MOST_WANTED; token++) {
+        if (cl_bit(bits, token)) {
+            want(rest, token);
+        }
+    }
+    free(bits);
+}
+
+/* A token's noise is known without its logit, and few have enough to win from under the ceiling. */
+static void want_lucky(const draw *d, cl_remainder *rest) {
+    const cl_field *field = &d->field;
+    double needed = d->score - ((double)rest->ceiling - field->top) * d->scale;
+    for (size_t block = 0; block < field->blocks && rest->wanted_count <= CL_MOST_WANTED; block++) {
+        size_t end = cl_block_noise_bound(d->key, (uint32_t)block) >= needed
+                         ? CL_MIN((block + 1) * CL_BLOCK, field->count)
+                         : 0;
+        for (size_t token = block * CL_BLOCK; token < end; token++) {
+            if (cl_noise_above(d->key, (uint32_t)token, needed - 1) >= needed) {
+                want(rest, (int32_t)token);
+            }
+        }
+    }
+}
+
+static bool leads(cl_field *field, size_t count, const cl_remainder *rest) {
+    return count && field->ranked >= count && cl_ranked_logit(field, count - 1) > rest->ceiling;
+}
+
+/* Lists the missing logits that could change the choice. */
+static void find_wanted(draw *d, const cl_selector *selector, const cl_choice *choice, const cl_gate *gate,
+                        cl_remainder *rest) {
+    const cl_sampler_params *params = &selector->params;
+    cl_field *field = &d->field;
+    bool by_rank = d->kept.end;
+    bool is_sound = !choice->status && !d->left_nucleus && cl_field_rank(field, 1) && leads(field, 1, rest);
+    if (selector->measures || params->mirostat || choice->mostly_rejected) { /* these weigh the whole row */
+        rest->wanted_count = CL_MOST_WANTED + 1;
+    } else if (!is_sound ||
+               (by_rank ? !leads(field, is_greedy(params) ? 1 : (size_t)CL_MAX(params->top_k, 0), rest)
+                        : params->top_p < 1 && cl_logit_at(field, d->index) <= rest->ceiling)) {
+        want_all_permitted(d, gate, rest);
+    } else if (!by_rank && d->lowest <= rest->ceiling) {
+        want_lucky(d, rest);
+    }
+}
+
+cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row,
+                        cl_remainder *rest) {
     draw d = {
         .field = {.cursor = cursor, .gate = gate, .row = row, .count = (size_t)selector->vocabulary_size}};
-    return choose(&d, selector, FIRST_DRAW, -INFINITY);
+    cl_choice choice = choose(&d, selector);
+    if (rest) {
+        find_wanted(&d, selector, &choice, gate, rest);
+        choice.status = rest->wanted_count ? CL_UNDECIDED : choice.status;
+    }
+    return choice;
 }
 
 cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum) {
@@ -245,53 +307,4 @@ cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum) {
                       .count = (size_t)selector->vocabulary_size};
     *sum = cl_field_survey(&field) ? field.top + log_sum(&field, 1) : NAN;
     return field.status;
-}
-
-/* ---- With only the leading candidates at hand ---- */
-
-/* The remainder won as a whole. Its tokens were not checked, so one of them is drawn unconstrained,
- * and a rejection starts over; drawing among its allowed ones would favour them. */
-static cl_choice draw_from_remainder(cl_selector *selector, const cl_cursor *cursor,
-                                     const cl_leading *leading, cl_candidate *all) {
-    size_t count = (size_t)selector->vocabulary_size;
-    for (size_t i = 0; i < leading->count; i++) {
-        all[leading->candidates[i].id].logit = -INFINITY;
-    }
-    draw within = {.field = {.candidates = all, .count = count}};
-    cl_choice choice = choose(&within, selector, WITHIN_REMAINDER, -INFINITY);
-    if (!choice.status && (!cursor || cl_may_choose(cursor, (int32_t)choice.index))) {
-        choice.checks = cursor != NULL;
-        return choice;
-    }
-    for (size_t i = 0; i < leading->count; i++) {
-        all[leading->candidates[i].id] = leading->candidates[i];
-    }
-    draw afresh = {.field = {.cursor = cursor, .candidates = all, .count = count}};
-    return choose(&afresh, selector, AFRESH, -INFINITY);
-}
-
-cl_choice cl_select_leading(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading) {
-    const cl_sampler_params *params = &selector->params;
-    draw d = {.field = {.cursor = cursor, .candidates = leading->candidates, .count = leading->count}};
-    cl_choice choice = choose(&d, selector, FIRST_DRAW, leading->log_mass_at_one);
-    bool by_rank = is_greedy(params) || (params->top_k > 0 && !params->mirostat);
-    bool by_score = !by_rank && !params->mirostat && params->typical_p >= 1 && params->top_p >= 1;
-    bool untruncated = by_score && params->min_p <= 0 && !isnan(leading->log_mass);
-    bool suffices = by_rank ? is_greedy(params) || d.field.ranked >= (size_t)params->top_k
-                            : by_score && d.lowest > leading->ceiling;
-    if (untruncated) {
-        double noise =
-            cl_noise_above(cl_noise_key(params->seed, selector->step, REMAINDER_NOISE), 0, -INFINITY);
-        suffices = d.score > leading->log_mass - d.field.top * d.scale + noise;
-    }
-    if (!choice.status && suffices) {
-        choice.index = (size_t)leading->candidates[choice.index].id;
-        return choice;
-    }
-    cl_candidate *all = leading->fetch(leading->context);
-    cl_choice second = untruncated ? draw_from_remainder(selector, cursor, leading, all)
-                                   : cl_select(selector, cursor, all, (size_t)selector->vocabulary_size);
-    second.checks += choice.checks;
-    second.mostly_rejected |= choice.mostly_rejected;
-    return second;
 }

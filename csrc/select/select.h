@@ -29,15 +29,19 @@ typedef struct {
     int32_t rejected[CL_REMEMBERED]; /* tokens that would have won, best first */
 } cl_choice;
 
-/* The highest logits of a row that is still on the device. Ids must be in range. */
+#define CL_MOST_WANTED 16 /* single logits; asking a device for more takes longer than for the whole row */
+
+/* What is missing from a row that is still on the device. Those logits read as -inf. */
 typedef struct {
-    cl_candidate *candidates;
-    size_t count;
-    float ceiling;                    /* no other logit is higher */
-    double log_mass, log_mass_at_one; /* the others' log-sum-exp at the sampler's temperature, and at 1 */
-    cl_candidate *(*fetch)(void *context); /* the whole row, in order */
-    void *context;
-} cl_leading;
+    const uint64_t *known; /* a bit for each token that is not missing */
+    float ceiling;         /* no missing logit is higher */
+    /* Set by a draw that missing logits could change. A count over CL_MOST_WANTED stands for all. */
+    size_t wanted_count;
+    int32_t wanted[CL_MOST_WANTED];
+} cl_remainder;
+
+/* The status of such a draw. No caller of the library sees it. */
+#define CL_UNDECIDED CL_UNSUPPORTED
 
 void cl_selector_restart(cl_selector *selector);
 /* Tells mirostat that a choice was kept. */
@@ -46,12 +50,10 @@ void cl_selector_learn(cl_selector *selector, const cl_choice *kept);
 /* Draws with the noise of the current step. A NULL cursor allows everything. */
 cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate *candidates, size_t count);
 
-/* The same from a logit for each token, which is left as it is. `gate` may be NULL too. */
-cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate,
-                        const float *row);
+/* The same from a logit for each token, which is left as it is. `gate` and `rest` may be NULL too. Unless it
+ * is undecided, the choice is the one that the whole row would give. */
+cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row,
+                        cl_remainder *rest);
 
 /* The log of the sum of exp(logit) over a row. */
 cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum);
-
-/* Draws from the same distribution, fetching the row only if it must. The index is the token. */
-cl_choice cl_select_leading(cl_selector *selector, const cl_cursor *cursor, const cl_leading *leading);

@@ -22,21 +22,21 @@ typedef struct {
 
 static cl_choice select_permitted(const turn *u, const float *logits, const cl_cursor *cursor) {
     cl_gate gate = cl_constraint_gate(u->constraint, false);
-    cl_choice choice = cl_select_row(&u->chooser->selector, cursor, &gate, logits);
+    cl_choice choice = cl_select_row(&u->chooser->selector, cursor, &gate, logits, u->row->rest);
     if (choice.status == CL_NOT_ALLOWED) {
         gate = cl_constraint_gate(u->constraint, true);
-        choice = cl_select_row(&u->chooser->selector, cursor, &gate, logits);
+        choice = cl_select_row(&u->chooser->selector, cursor, &gate, logits, u->row->rest);
     }
     return choice;
 }
 
 static cl_choice select_from(const turn *u, const cl_cursor *cursor) {
-    if (u->row->leading) {
-        return cl_select_leading(&u->chooser->selector, cursor, u->row->leading);
+    if (u->journal->status) {
+        return (cl_choice){.status = u->journal->status};
     }
     const float *logits = u->row->adjusted ? u->row->adjusted : u->row->logits;
     return u->constraint ? select_permitted(u, logits, cursor)
-                         : cl_select_row(&u->chooser->selector, cursor, NULL, logits);
+                         : cl_select_row(&u->chooser->selector, cursor, NULL, logits, u->row->rest);
 }
 
 /* The caller has struck all that the grammar permits. A text that may end does so, and any other fails. */

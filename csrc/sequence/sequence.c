@@ -206,8 +206,11 @@ cl_status cl_sequence_read_row(cl_sequence *s, const cl_row *given) {
     if (!cl_went_well(&s->journal, cl_vocab_status(s->vocab)) || s->step.end) {
         return s->journal.status ? s->journal.status : CL_BAD_ARGUMENT;
     }
-    cl_row row = {given->logits, s->step.adjustable ? given->adjusted : NULL, given->leading};
-    s->steering.asked = s->steering.drawn.count;
+    cl_row row = {given->logits, s->step.adjustable ? given->adjusted : NULL, given->rest};
+    if (row.rest && (s->healing || s->steering.seam_shift)) {
+        row.rest->wanted_count = CL_MOST_WANTED + 1;
+        return CL_OK;
+    }
     s->transcript.unchanged = s->transcript.ids.count;
     if (row.adjusted) {
         cl_steering_read(&s->steering, &row);
@@ -217,6 +220,11 @@ cl_status cl_sequence_read_row(cl_sequence *s, const cl_row *given) {
     } else {
         draw(s, row);
     }
+    if (row.rest && s->journal.status == CL_UNDECIDED) { /* nothing is added before the last selection */
+        s->chooser.checks = s->step.checks;
+        return s->journal.status = CL_OK;
+    }
+    s->steering.asked = s->step.drawn_count;
     return cl_sequence_next_step(s);
 }
 

@@ -33,7 +33,8 @@
  *
  * (11) The ids are canonical, or an event says that they are not. If a token ended them, a grammar accepts
  *      the whole output. [end_at, cl_insist]
- * (12) The ids and events would be the same without guesses, drafts, clones and cl_sequence_commit. */
+ * (12) The ids and events would be the same without guesses, drafts, clones and cl_sequence_commit.
+ *      The ids would also be the same with every logit at hand. [cl_select_row] */
 #pragma once
 
 #include "sequence/batch.h"
@@ -64,6 +65,7 @@ struct cl_sequence {
 cl_status cl_sequence_next_step(cl_sequence *s);
 /* Points the step at the parts. */
 cl_status cl_sequence_publish(cl_sequence *s);
+/* If it leaves some of the row's `rest` wanted, the step is as it was. */
 cl_status cl_sequence_read_row(cl_sequence *s, const cl_row *row);
 
 /* ---- lifetime.c ---- */

@@ -5,10 +5,9 @@
 #include "select/select.h"
 #include "sequence/journal.h"
 
-/* A row of logits, or the leading part of one that is still on the device. */
 typedef struct {
     const float *logits, *adjusted;
-    const cl_leading *leading;
+    cl_remainder *rest; /* NULL unless some are still on the device */
 } cl_row;
 
 typedef struct {

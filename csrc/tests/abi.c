@@ -76,6 +76,10 @@ _Static_assert(HAS_TYPE((struct llama_sampler_i){0}.backend_apply,
                         void (*)(struct llama_sampler *, struct ggml_context *, struct ggml_cgraph *,
                                  struct llama_sampler_data *)),
                "the type of llama_sampler_i.backend_apply");
+SAME_SIZE(cl_ggml_params, struct ggml_init_params);
+SAME_PLACE(cl_ggml_params, size, struct ggml_init_params, mem_size);
+SAME_PLACE(cl_ggml_params, memory, struct ggml_init_params, mem_buffer);
+SAME_FIELD(cl_ggml_params, struct ggml_init_params, no_alloc);
 SAME_SIZE(cl_llama_tensors, struct llama_sampler_data);
 SAME_FIELD(cl_llama_tensors, struct llama_sampler_data, logits);
 SAME_FIELD(cl_llama_tensors, struct llama_sampler_data, probs);
@@ -91,6 +95,10 @@ _Static_assert(sizeof(struct llama_model_params) > 16 &&
 #endif
 
 /* ---- Enums ---- */
+
+#ifdef TYPE_F32
+SAME_VALUE(TYPE_F32, GGML_TYPE_F32);
+#endif
 
 #ifdef IS_LOAD
 SAME_VALUE(VOCAB_NONE, LLAMA_VOCAB_TYPE_NONE);
@@ -111,6 +119,7 @@ SAME_VALUE(GGUF_ARRAY, GGUF_TYPE_ARRAY);
 #define cl_llama_interface struct llama_sampler_i
 #define cl_llama_candidates llama_token_data_array
 #define cl_gguf_params struct gguf_init_params
+#define cl_ggml_params struct ggml_init_params
 #define cl_model_params struct llama_model_params
 
 /* We write int for an enum, which the compiler takes for unsigned. */

@@ -1,6 +1,7 @@
 #include "driving.h"
 
-#include "cursor/spell.h"
+#include "base/bits.h"
+#include "sequence/sequence.h"
 #include "toy_grammar.h"
 
 /* What the caller of a sequence keeps. */
@@ -21,8 +22,11 @@ request random_request(const toy *t, const cl_vocab *vocab, uint64_t seed) {
     request e = {.params = cl_sequence_defaults(), .model = pick(&seed, 1000), .banned = CL_NONE};
     e.params.mode = pick(&seed, 3) ? CL_MODE_REWRITE : (cl_mode)pick(&seed, 4);
     e.params.sampling.seed = (uint32_t)pick(&seed, 1000);
-    e.params.sampling.temperature = pick(&seed, 4) ? 1 : 0;
+    e.params.sampling.temperature = (float)pick(&seed, 4) / 2;
     e.params.sampling.top_k = pick(&seed, 2) ? 0 : 5;
+    e.params.sampling.top_p = pick(&seed, 2) ? 1 : 0.8F;
+    e.params.sampling.min_p = pick(&seed, 2) ? 0 : 0.2F;
+    e.params.sampling.typical_p = pick(&seed, 8) ? 1 : 0.7F;
     e.params.sampling.flags = pick(&seed, 4) ? 0 : (uint32_t)pick(&seed, 4);
     e.params.max_tokens = 1 + pick(&seed, 40);
     e.params.heals = pick(&seed, 4);
@@ -75,6 +79,40 @@ static void logits_at(const toy *t, const request *e, const caller *c, size_t ro
     }
 }
 
+static cl_status read_in_parts(cl_sequence *sequence, size_t leading, const float *logits,
+                               const float *adjusted) {
+    int32_t size = sequence->vocab->size;
+    uint64_t known[(TOY_TOKENS + 63) / 64] = {0};
+    cl_remainder rest = {known, INFINITY, .wanted_count = 0};
+    for (int32_t token = 0; token < size; token++) {
+        size_t higher = 0;
+        for (int32_t other = 0; other < size; other++) {
+            higher += logits[other] > logits[token] || (logits[other] == logits[token] && other > token);
+        }
+        cl_bit_put(known, token, higher < leading);
+        rest.ceiling = higher < leading ? CL_MIN(rest.ceiling, logits[token]) : rest.ceiling;
+    }
+    for (;; rest.wanted_count = 0) {
+        float parts[2][TOY_TOKENS];
+        for (int32_t token = 0; token < size; token++) {
+            parts[0][token] = cl_bit(known, token) ? logits[token] : -INFINITY;
+            parts[1][token] = cl_bit(known, token) && adjusted ? adjusted[token] : -INFINITY;
+        }
+        cl_status status =
+            cl_sequence_read_row(sequence, &(cl_row){parts[0], adjusted ? parts[1] : NULL, &rest});
+        if (status || !rest.wanted_count) {
+            return status;
+        }
+        if (rest.wanted_count > CL_MOST_WANTED) {
+            return cl_sequence_read(sequence, logits, adjusted);
+        }
+        for (size_t i = 0; i < rest.wanted_count; i++) {
+            EXPECT(!cl_bit(known, rest.wanted[i]));
+            cl_bit_put(known, rest.wanted[i], true);
+        }
+    }
+}
+
 static cl_status take_step(const toy *t, const request *e, caller *c, cl_sequence *sequence) {
     const cl_step *step = cl_sequence_step(sequence);
     cl_status status = CL_OK;
@@ -97,7 +135,10 @@ static cl_status take_step(const toy *t, const request *e, caller *c, cl_sequenc
         adjusted[token] -= token == e->banned || (token + (int32_t)step->drawn_count) % 7 ? INFINITY : 0;
     }
     bool adjusts = e->banned != CL_NONE || e->never_ends || e->dictates;
-    status = status ? status : cl_sequence_read(sequence, logits, adjusts ? adjusted : NULL);
+    if (!status) {
+        status = e->leading ? read_in_parts(sequence, e->leading, logits, adjusts ? adjusted : NULL)
+                            : cl_sequence_read(sequence, logits, adjusts ? adjusted : NULL);
+    }
     EXPECT(status || starts_with(step->ids, step->count, &c->final));
     size_t final =
         e->streams && !status ? cl_sequence_last_ending(sequence, cl_sequence_commit(sequence)) : 0;
@@ -198,9 +239,11 @@ outcome check_request(const toy *t, cl_vocab *vocab, request e) {
     e.drafts = true;
     e.clones = !e.clones;
     e.streams = !e.streams;
+    e.leading = e.dictates || e.model % 2 ? 0 : 1 + e.model % 24;
     e.over_bytes = !e.over_bytes;
     outcome second = run_request(t, vocab, &e);
-    EXPECT(first.status == second.status && first.count == second.count && first.events == second.events);
+    EXPECT(first.status == second.status && first.count == second.count &&
+           (first.events == second.events || e.leading));
     EXPECT(memcmp(first.ids, second.ids, sizeof first.ids) == 0);
     return first;
 }

@@ -11,6 +11,7 @@ typedef struct {
     uint64_t model;      /* the seed of its weights */
     const char *pattern; /* of a toy grammar, or NULL */
     int32_t banned;      /* a token that a bias strikes, or CL_NONE */
+    size_t leading;      /* if not 0, only so many logits are at hand at first, as with a device */
     size_t cut_after;    /* reads; 0 is never */
     bool streams, drafts, clones;
     bool over_bytes;     /* the pattern is a cl_grammar, and not llama.cpp's */
@@ -30,5 +31,6 @@ typedef struct {
 
 request random_request(const toy *t, const cl_vocab *vocab, uint64_t seed);
 outcome run_request(const toy *t, cl_vocab *vocab, const request *e);
-/* Runs it again with the guessing, drafting, cloning, streaming and kind of grammar changed, to no effect. */
+/* Runs it again with the guessing, drafting, cloning, streaming, device and kind of grammar changed, to no
+ * effect. */
 outcome check_request(const toy *t, cl_vocab *vocab, request e);

@@ -54,7 +54,7 @@ static void test_lazy_noise_finds_the_maximum(cl_candidate *candidates) {
         double best_score = -INFINITY;
         for (uint32_t id = 0; id < COUNT; id++) {
             double score =
-                candidates[id].logit + cl_noise_above(cl_noise_key(7, selector.step, 0), id, -INFINITY);
+                candidates[id].logit + cl_noise_above(cl_noise_key(7, selector.step), id, -INFINITY);
             best = score > best_score ? id : best;
             best_score = CL_MAX(score, best_score);
         }
@@ -82,7 +82,7 @@ static uint64_t digest_of_draws(const cl_kernels *kernels, cl_candidate *candida
         for (size_t id = 0; id < COUNT; id++) {
             row[id] = candidates[id].logit;
         }
-        EXPECT(cl_select_row(&selector, NULL, NULL, row).index == choice.index);
+        EXPECT(cl_select_row(&selector, NULL, NULL, row, NULL).index == choice.index);
         digest = cl_mix(digest + choice.index);
     }
     cl_workspace_free(&selector.work);
