@@ -14,6 +14,7 @@ from support.sampling import expected_distribution
 
 import canonical_llama as cl
 from canonical_llama._cache.own import OwnCache
+from canonical_llama._cache.pool import Pool
 from canonical_llama._native.host import Engine
 
 LENGTH = 3
@@ -169,3 +170,23 @@ def test_chat_messages_and_stops(smollm):
 def test_mistakes(tiny, settings, cause):
     with pytest.raises(ValueError, match=cause):
         cl.rollouts(tiny, **{"prompt": "a", **settings})
+
+
+def test_a_control_token_in_a_rollout_is_reported(tmp_path):
+    fields = definition.random_toy(1, "as", "gpt-2").tokenizer_fields()
+    hidden = len(fields["tokens"])
+    fields["tokens"], fields["token_type"] = [*fields["tokens"], "<|pause|>"], [*fields["token_type"], 3]
+    with open_llama(files.write_model(tmp_path / "toy.gguf", fields)) as llm, pytest.warns(match="left out"):
+        batch = cl.rollouts(llm, [llm.token_eos()], n=40, max_tokens=3, seed=1, temperature=3)
+    for rollout in batch:
+        places = [at for at, token in enumerate(rollout.ids) if token == hidden]
+        assert [(event.kind, event.index) for event in rollout.exceptions] == [("hidden_control", at) for at in places]
+
+
+def test_groups_are_drawn_in_one_batch(tiny, monkeypatch):
+    passes, evaluate = [], Pool.evaluate
+    monkeypatch.setattr(Pool, "evaluate", lambda pool, parts: (passes.append(len(parts)), evaluate(pool, parts))[1])
+    groups = cl.rollout_groups(tiny, [[262, number] for number in range(32)], n=1, max_tokens=4, seed=1)
+    assert [group[0].prompt_ids for group in groups] == [(262, number) for number in range(32)]
+    assert passes == [32] * 4
+    assert cl.rollout_groups(tiny, []) == []

@@ -47,7 +47,8 @@ class _Replayed(Call):
             return iter([answer])
         if self.images_end(arguments["prompt"]) is None:
             raise Reached(arguments)
-        return super().answer(arguments)  # the images are in the Llama's own context
+        self._answers += super().answer(arguments)  # the images are in the Llama's own context
+        return iter(self._answers[-1:])
 
     def go_on(self, scheduler: Scheduler) -> Result | None:
         """None while it waits for the scheduler."""
@@ -69,7 +70,7 @@ class _Replayed(Call):
             raise TypeError(f"a request must be a dict of arguments, not {type(request).__name__}")
         if request.get("stream"):
             raise ValueError("a request in a batch cannot be streamed")
-        self._unread = iter(self._answers)
+        self._unread = iter(self._answers[:])
         return (llama.create_chat_completion if "messages" in request else llama.create_completion)(**request)
 
 

@@ -5,6 +5,7 @@ The host's code, and the caller's handler, are given a stand-in for the `Llama` 
 
 import functools
 import inspect
+import json
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import fields, replace
 from typing import Any, NoReturn
@@ -15,9 +16,9 @@ from canonical_llama._cache.cache import Cache
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation import alone, prompts
-from canonical_llama._generation.chats import Chat
+from canonical_llama._generation.chats import Chat, functions_of, question_of_name
 from canonical_llama._generation.completion import Completion, Json
-from canonical_llama._generation.prompts import Prompt
+from canonical_llama._generation.prompts import Prompt, PromptTooLong
 from canonical_llama._generation.report import Log, Report, summarize
 from canonical_llama._generation.request import Request
 from canonical_llama._generation.settings import Options, Sampling
@@ -59,12 +60,16 @@ class Call:
         self.bare = BareSampler()
         self.template_variables: Json = {}
         self._chat: Chat | None = None
+        self._is_asking = False  # for the name of a tool, which is no part of the reply
+        self._question: Log | None = None
         self._tokenized: tuple[bytes, list[int]] = (b"", [])  # what the handler last rendered
         self._evaluated = range(0)  # the last run of positions that the handler evaluated as text
 
     @property
     def report(self) -> Report:
-        return summarize(self.logs)
+        """Its `cached_tokens` are those that were there before the call."""
+        report = summarize(self.logs)
+        return replace(report, cached_tokens=min(report.cached_tokens, (self._question or Log()).reused))
 
     def llama(self) -> Any:
         return host.stand_in(
@@ -78,6 +83,9 @@ class Call:
         )
 
     def started(self, request: Request) -> None:
+        if self._is_asking:
+            self._question = request.log
+            return
         self.logs.append(request.log)
         if self._on_start:
             self._on_start(self)
@@ -88,8 +96,23 @@ class Call:
         self.model.check_open()
         if self.model.llm.chat_handler:  # it may evaluate images, in batches that the cache does not see
             self.own.leave_device()
+        if arguments.get("tool_choice") == "required" and functions_of(arguments):
+            name = self._choose_tool(llama, arguments)
+            arguments["tool_choice"] = {"type": "function", "function": {"name": name}}
         self._chat = Chat(self.model, arguments)
         return self._chat.handler(**self.template_variables | self._chat.arguments | {"llama": llama})
+
+    def _choose_tool(self, llama: Any, arguments: Json) -> str:
+        """The host can force only a call that is named, so the model is first asked for the name."""
+        names = list(functions_of(arguments))
+        if len(names) == 1:
+            return names[0]
+        self._is_asking = True
+        response = self.handle_chat(llama=llama, **question_of_name(arguments))
+        self._is_asking = False
+        if response["choices"][0]["finish_reason"] == "length":
+            raise PromptTooLong(response["usage"]["total_tokens"], response["usage"]["total_tokens"])
+        return str(json.loads(response["choices"][0]["message"]["content"])["name"])
 
     def tokenize(self, text: bytes, *args: Any, **kwargs: Any) -> list[int]:
         self.model.check_open()

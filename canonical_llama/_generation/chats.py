@@ -29,6 +29,23 @@ def forced_call(arguments: Json) -> str | None:
     return choice["function"]["name"] if isinstance(choice, dict) else None
 
 
+def question_of_name(arguments: Json) -> Json:
+    """The same chat, but asking which tool to call."""
+    schema = {
+        "type": "object",
+        "properties": {"name": {"enum": list(functions_of(arguments))}},
+        "required": ["name"],
+    }
+    unsteered = dict.fromkeys(
+        ("tool_choice", "max_tokens", "grammar", "logits_processor", "logit_bias", "logprobs")
+    )
+    return (
+        arguments
+        | unsteered
+        | {"stream": False, "stop": [], "response_format": {"type": "json_object", "schema": schema}}
+    )
+
+
 def grammar_of_format(response_format: Json | None) -> Any:
     """From OpenAI's form or the host's."""
     kind = response_format.get("type") if response_format else "text"

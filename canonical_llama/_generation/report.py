@@ -141,7 +141,7 @@ def summarize(logs: list[Log]) -> Report:
     whole = logs[0].report(0)
     for log in logs[1:]:
         part = log.report(len(whole.ids))
-        added = ("ids", "checks", "rejections", "rewrites", "exceptions", "cached_tokens")
+        added = ("ids", "checks", "rejections", "rewrites", "exceptions")
         sums = {name: getattr(whole, name) + getattr(part, name) for name in added}
         whole = replace(whole, **sums, end_token=part.end_token, canonical=whole.canonical and part.canonical)
     return whole

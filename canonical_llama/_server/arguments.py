@@ -1,9 +1,8 @@
 """From a request's fields to the arguments of a `Llama`."""
 
-import random
 from collections.abc import Mapping
 
-from llama_cpp import LLAMA_DEFAULT_SEED, MinTokensLogitsProcessor
+from llama_cpp import MinTokensLogitsProcessor
 from llama_cpp.llama_grammar import LlamaGrammar
 
 from canonical_llama._generation.completion import Json
@@ -15,13 +14,6 @@ _SHARED_FIELDS = {
     *("model", "temperature", "top_p", "top_k", "min_p", "stop", "stream", "presence_penalty"),
     *("frequency_penalty", "repeat_penalty", "mirostat_mode", "mirostat_tau", "mirostat_eta", "logprobs"),
 }
-
-
-def seeds(seed: int | None, count: int) -> list[int | None]:
-    """Not consecutive ones, which requests with consecutive seeds would share."""
-    if seed is None or seed in (-1, LLAMA_DEFAULT_SEED):
-        return [seed] * count
-    return [seed, *random.Random(seed).sample(range(2**31), count - 1)]
 
 
 def gbnf(rules: str | None) -> LlamaGrammar | None:

@@ -11,16 +11,15 @@ from llama_cpp.server import types
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from canonical_llama._generation.settings import Boundary, Mode
-from canonical_llama._server import messages as forms
-from canonical_llama._server.messages import Listed, Message
+from canonical_llama._openai import messages as forms
+from canonical_llama._openai.choices import MOST_CHOICES, prompts_in
 
 MOST_BYTES = 64 << 20
-MOST_CHOICES = 128
-MOST_COMPLETIONS = 2048  # prompts times `n`
 
+_Value = TypeVar("_Value")
+Listed = Annotated[list[_Value], Field(fail_fast=True)]
 Prompts = str | Listed[str] | Listed[int] | Listed[Listed[int]]
 Stop = str | Listed[str] | None
-_Value = TypeVar("_Value")
 
 
 def _only_numbers(bias: Any) -> Any:
@@ -31,14 +30,6 @@ def _only_numbers(bias: Any) -> Any:
 
 
 Bias = Annotated[dict[str, _Value], pydantic.BeforeValidator(_only_numbers)]
-
-
-def _prompts(prompt: Any, choices: int) -> list[Any]:
-    is_batch = isinstance(prompt, list) and not any(isinstance(each, int) for each in prompt[:1])
-    listed = (list(prompt) or [""]) if is_batch else [prompt]
-    if len(listed) * choices > MOST_COMPLETIONS:
-        raise ValueError(f"the number of prompts times n may be at most {MOST_COMPLETIONS}")
-    return listed
 
 
 class Canonical(BaseModel, extra="forbid"):
@@ -112,11 +103,13 @@ class CompletionRequest(_Additions, types.CreateCompletionRequest):  # type: ign
 
     @property
     def prompts(self) -> list[Any]:
-        return _prompts(self.prompt, self.n)
+        return prompts_in(self.prompt, self.n)
 
 
 class ChatRequest(_Additions, types.CreateChatCompletionRequest):  # type: ignore[misc]
-    messages: Listed[Message] = Field(default_factory=list)  # type: ignore[assignment]
+    messages: Listed[Annotated[dict[str, Any], pydantic.BeforeValidator(forms.simplified)]] = Field(
+        default_factory=list
+    )  # type: ignore[assignment]
     tools: Listed[ChatCompletionTool] | None = None
     functions: Listed[ChatCompletionFunction] | None = None
     continue_final_message: bool = Field(False, description="Go on with the last, assistant's, message.")
@@ -174,7 +167,7 @@ class EditorRequest(_Generating):
 
     @property
     def prompts(self) -> list[Any]:
-        return _prompts(self.prompt, self.n_cmpl)
+        return prompts_in(self.prompt, self.n_cmpl)
 
 
 class Chunk(BaseModel):

@@ -1,9 +1,6 @@
 """One choice of a chat completion, through whichever of the host's handlers the model has."""
 
-import json
 import logging
-import secrets
-import string
 import uuid
 from collections.abc import Iterator
 
@@ -11,7 +8,9 @@ import jinja2
 
 from canonical_llama._generation.chats import forced_call, functions_of
 from canonical_llama._generation.completion import Json
-from canonical_llama._server import arguments, messages
+from canonical_llama._openai import messages
+from canonical_llama._openai.choices import name_calls
+from canonical_llama._server import arguments
 from canonical_llama._server.bodies import ChatRequest
 from canonical_llama._server.choice import Choice
 from canonical_llama._server.errors import Refusal
@@ -35,31 +34,6 @@ def _mark_end(given: Json) -> str:
     return mark
 
 
-def _choose_tool(choice: Choice, given: Json) -> str:
-    """The host can force only a call that is named, so the model is first asked for the name."""
-    names = list(functions_of(given))
-    if not names:
-        raise Refusal("tool_choice is required, and there are no tools", "tool_choice")
-    if len(names) == 1:
-        return names[0]
-    schema = {"type": "object", "properties": {"name": {"enum": names}}, "required": ["name"]}
-    question = {
-        **{
-            name: given[name]
-            for name in (*_FIELDS, "messages", "temperature", "top_p", "top_k", "min_p", "seed")
-        },
-        "tool_choice": None,
-        "response_format": {"type": "json_object", "schema": schema},
-    }
-    asking = Choice(choice.client, choice.loaded, choice.number)
-    asking.template_variables = choice.template_variables
-    [response] = _respond(asking, question)
-    if response["choices"][0]["finish_reason"] == "length":
-        raise Refusal("the context has no room for a tool call", "messages", "context_length_exceeded")
-    choice.cached_before = asking.cached_tokens
-    return str(json.loads(response["choices"][0]["message"]["content"])["name"])
-
-
 def _respond(choice: Choice, given: Json) -> Iterator[Json]:
     try:
         result = choice.llama().create_chat_completion(**given)
@@ -74,44 +48,22 @@ def _respond(choice: Choice, given: Json) -> Iterator[Json]:
         raise Refusal(f"the model's chat format cannot render these messages: {error}", "messages") from None
 
 
-def _name_calls(responses: Iterator[Json]) -> Iterator[Json]:
-    """The host repeats a call's id and name in every chunk, and clients join what they are sent."""
-    named: set[int | None] = set()
-    for response in responses:
-        part = response["choices"][0]
-        message = part.get("delta") or part.get("message") or {}
-        if call := message.get("function_call"):
-            if None in named:
-                call.pop("name", None)
-            named.add(None)
-        for at, call in enumerate(message.get("tool_calls") or ()):
-            if call.get("index", at) in named:
-                call.pop("id", None)
-                call["function"].pop("name", None)
-            else:  # Mistral's templates refuse any other form of id
-                call["id"] = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
-            named.add(call.get("index", at))
-        yield response
-
-
 def complete(choice: Choice, body: ChatRequest, seed: int | None) -> Iterator[Json]:
     """The chunks of a stream, or else the one response."""
     if not body.messages:
         raise Refusal("there must be at least one message", "messages")
     loaded = choice.loaded
     given = arguments.shared(loaded, body, seed) | body.model_dump(include=_FIELDS)
-    given["messages"] = [
-        messages.for_template(each, shows_calls=loaded.shows_calls) for each in body.messages
-    ]
+    given["messages"] = messages.for_template(body.messages, loaded.llm)
     given["top_logprobs"] = body.top_logprobs or 0  # the host drops logprobs without it
     given["response_format"] = body.wanted_format
     choice.template_variables = body.chat_template_kwargs
     choice.cut_at = _mark_end(given) if body.continue_final_message else None
-    if body.tool_choice == "required":
-        given["tool_choice"] = {"type": "function", "function": {"name": _choose_tool(choice, given)}}
+    if body.tool_choice == "required" and not functions_of(given):
+        raise Refusal("tool_choice is required, and there are no tools", "tool_choice")
     if (name := forced_call(given)) and name not in functions_of(given):
         raise Refusal(f"there is no tool named {name!r}", "tool_choice")
-    yield from _name_calls(_respond(choice, given))
+    yield from name_calls(_respond(choice, given))
     if functions_of(given) and not loaded.has_told_of_tools:
         for event in choice.report.exceptions:
             if event.kind == "tools_ignored":

@@ -1,7 +1,6 @@
 """One choice of a reply: a call whose completions go to the worker."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
 from typing import Any
 
 from llama_cpp import StoppingCriteriaList
@@ -27,7 +26,6 @@ class Choice(Call):
         self.given_prompt: Prompt | None = None  # in place of the one in the arguments
         self.ends_at: Callable[[bytearray], int | None] | None = None
         self.last: Completion | None = None
-        self.cached_before: int | None = None  # if an earlier call has been made for the same choice
         self.ran_out = False
         self.prompt_ids: list[int] = []
         self.unsent_ids: list[int] = []  # as far as the responses have been read
@@ -67,20 +65,11 @@ class Choice(Call):
             for response, prompt, ids in (
                 ticket if loaded.worker else map(described, alone.responses(self.own, completion))
             ):
-                self.prompt_ids = self.prompt_ids or prompt
-                self.unsent_ids += ids
+                if self.logs:  # and not the question of which tool to call
+                    self.prompt_ids = self.prompt_ids or prompt
+                    self.unsent_ids += ids
                 self.ran_out = response["choices"][0]["finish_reason"] == "length"
                 yield response
 
     def _giving_way(self, text: bytearray) -> int | None:
         return len(text) if self.client.should_give_way else None
-
-    @property
-    def cached_tokens(self) -> int:
-        """Those that were there before the choice began."""
-        first = self.logs[0].report(0).cached_tokens
-        return first if self.cached_before is None else min(first, self.cached_before)
-
-    def verdict(self) -> Json:
-        report = self.report
-        return {"canonical": report.canonical, "exceptions": list(map(asdict, report.exceptions))}

@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from canonical_llama._generation.completion import Json
 from canonical_llama._grammars.grammar import for_schema
+from canonical_llama._openai.choices import seeds, verdict
 from canonical_llama._server import arguments, infill, text
 from canonical_llama._server.bodies import EditorRequest, InfillRequest
 from canonical_llama._server.choice import PROMPT_ONLY, Choice
@@ -94,7 +95,7 @@ class Reply:
     def __init__(self, client: Client, body: EditorRequest) -> None:
         self._client, self._body = client, body
         self._prompts = [""] if isinstance(body, InfillRequest) else body.prompts
-        self._seeds = arguments.seeds(body.seed, body.n_cmpl)
+        self._seeds = seeds(body.seed, body.n_cmpl)
 
     async def parts(self) -> AsyncGenerator[Any, None]:
         """The chunks of a stream, or else the whole reply, which is a list if there are several choices."""
@@ -142,12 +143,13 @@ class Reply:
                 yield reply
 
     def _ending(self, choice: Choice, limits: _Limits) -> Json:
-        report, cached = choice.report, choice.cached_tokens
+        report = choice.report
+        cached = report.cached_tokens
         is_limited = choice.ran_out or self._body.n_predict == 0
         return {
             "stop_type": "limit" if is_limited else "word" if report.end_token is None else "eos",
             "tokens_cached": len(report.prompt_ids) + len(report.ids),
             "generation_settings": {"n_ctx": choice.loaded.cache.capacity, "n_predict": self._body.n_predict},
             "timings": limits.timings(cached, len(report.prompt_ids) - cached, len(report.ids)),
-            "canonical": choice.verdict(),
+            "canonical": verdict(report),
         }

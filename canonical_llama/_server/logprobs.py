@@ -1,36 +1,17 @@
-"""Logprobs as auditors and evaluation harnesses need them."""
+"""The logprobs of a prompt, as evaluation harnesses need them."""
 
 from typing import Any
 
 from canonical_llama._generation.completion import Completion
-from canonical_llama._generation.logprobs import Scored, TokenText
-
-
-def _escaped(data: bytes) -> str:
-    """A text completion has no field for bytes, so OpenAI writes them into the token."""
-    return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
+from canonical_llama._generation.logprobs import Scored
+from canonical_llama._openai.choices import escaped, is_partial
 
 
 def _label(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        return _escaped(data)
-
-
-def _is_partial(token: str) -> bool:
-    return isinstance(token, TokenText) and token.encode() != token.data
-
-
-def add_bytes(logprobs: dict[str, Any]) -> None:
-    """Make each token recoverable, so that the reply can be audited."""
-    for entry in logprobs.get("content") or ():
-        for each in (entry, *entry["top_logprobs"]):
-            if isinstance(each["token"], TokenText):
-                each["bytes"] = list(each["token"].data)
-    for at, token in enumerate(logprobs.get("tokens") or ()):
-        if _is_partial(token):
-            logprobs["tokens"][at] = _escaped(token.data)
+        return escaped(data)
 
 
 class PromptScores:
@@ -48,7 +29,7 @@ class PromptScores:
             left_out = 0
         for at, token in enumerate(columns["tokens"]):
             # Parts of characters have no text, so a token's entry may have replaced its rival's.
-            if at and (not token or _is_partial(token) or columns["token_logprobs"][at] is None):
+            if at and (not token or is_partial(token) or columns["token_logprobs"][at] is None):
                 self._score(at, scores.scored[at + left_out])
         if goes_on and step.count == step.start:  # the model ended the text, or its one token was cut
             self._insert(len(columns["tokens"]), "", len(self._text))

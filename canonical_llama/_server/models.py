@@ -32,8 +32,6 @@ class Loaded:
             model.chat_handler()
         except LlamaChatCompletionHandlerNotFoundException as error:
             raise ValueError(str(error)) from None
-        template = self.llm.metadata.get("tokenizer.chat_template", "")
-        self.shows_calls = self.llm.chat_format != "chat_template.default" or "tool_calls" in template
         self.has_told_of_tools = False
         self.cache: Cache = self.own
         self.worker: Worker | None = None

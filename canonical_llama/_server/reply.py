@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
+from itertools import groupby
 
 from starlette.concurrency import run_in_threadpool
 
 from canonical_llama._generation.completion import Json
-from canonical_llama._server import chat, logprobs, text
-from canonical_llama._server.arguments import seeds
+from canonical_llama._openai.choices import Counts, add_bytes, seeds, usage, verdict
+from canonical_llama._server import chat, text
 from canonical_llama._server.bodies import Body, ChatRequest
 from canonical_llama._server.choice import Choice
 from canonical_llama._server.client import Client
@@ -18,7 +19,7 @@ class Reply:
         self._client, self._body = client, body
         self._prompts = [None] if isinstance(body, ChatRequest) else body.prompts
         self._seeds = seeds(body.seed, body.n)
-        self._counts: dict[int, tuple[int, int, int]] = {}  # each choice's prompt, cached and new tokens
+        self._counts: dict[int, Counts] = {}
 
     async def parts(self) -> AsyncGenerator[Json, None]:
         """The chunks of a stream, or else the whole reply."""
@@ -58,15 +59,12 @@ class Reply:
     def _tell(self, choice: Choice, response: Json, *, is_first: bool) -> None:
         part = response["choices"][0]
         part["index"] = choice.number
-        logprobs.add_bytes(part.get("logprobs") or {})
+        add_bytes(part.get("logprobs") or {})
         if self._body.return_token_ids:
             self._add_ids(choice, response, is_first=is_first)
         if part["finish_reason"]:
-            part["canonical"] = choice.verdict()
-            counted = {"prompt_tokens": len(choice.prompt_ids), "completion_tokens": len(choice.report.ids)}
-            usage = response.get("usage") or counted
-            size = usage["prompt_tokens"]
-            self._counts[choice.number] = (size, min(choice.cached_tokens, size), usage["completion_tokens"])
+            report = choice.report
+            part["canonical"], self._counts[choice.number] = verdict(report), Counts.of(response, report)
 
     def _add_ids(self, choice: Choice, response: Json, *, is_first: bool) -> None:
         """Where vLLM has them."""
@@ -82,16 +80,5 @@ class Reply:
             part["token_ids"].append(end)
 
     def _usage(self) -> Json:
-        """Each prompt counts once. Choices copy it from one another, which is not what `cached` means."""
-        by_prompt: dict[int, list[tuple[int, int, int]]] = {}
-        for index, counts in sorted(self._counts.items()):
-            by_prompt.setdefault(index // self._body.n, []).append(counts)
-        prompt = sum(choices[0][0] for choices in by_prompt.values())
-        cached = sum(min(counts[1] for counts in choices) for choices in by_prompt.values())
-        new = sum(counts[2] for counts in self._counts.values())
-        return {
-            "prompt_tokens": prompt,
-            "completion_tokens": new,
-            "total_tokens": prompt + new,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        }
+        by_prompt = groupby(sorted(self._counts), lambda index: index // self._body.n)
+        return usage([[self._counts[index] for index in indices] for _, indices in by_prompt])

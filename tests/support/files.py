@@ -11,6 +11,8 @@ from canonical_llama._models import store
 
 BYTE_SPELLING = dict(gguf.vocab.bytes_to_unicode())
 WIDTH = 32
+WINDOW = 32
+ORIGINAL_CONTEXT = 256
 
 
 def spelled(data):
@@ -33,6 +35,33 @@ def _add_transformer(writer, size, random):
         "blk.0.ffn_norm.weight": np.ones(WIDTH, np.float32),
         "output.weight": random(size, WIDTH).astype(np.float16),
     }
+
+
+def _add_sliding_window(writer, size, random):
+    writer.add_sliding_window(WINDOW)
+    norms = {"post_attention": WIDTH, "post_ffw": WIDTH, "attn_q": WIDTH // 2, "attn_k": WIDTH // 2}
+    ones = {f"blk.0.{name}_norm.weight": np.ones(width, np.float32) for name, width in norms.items()}
+    return _add_transformer(writer, size, random) | ones
+
+
+def _add_long_rope(writer, size, random):
+    """Its positions are turned differently in a context of over ORIGINAL_CONTEXT tokens."""
+    writer.add_rope_scaling_type(gguf.RopeScalingType.LONGROPE)
+    writer.add_rope_scaling_orig_ctx_len(ORIGINAL_CONTEXT)
+    factors = {"short": 1, "long": 16}
+    return _add_transformer(writer, size, random) | {
+        f"rope_factors_{name}.weight": np.full(WIDTH // 4, factor, np.float32) for name, factor in factors.items()
+    }
+
+
+def _add_experts(writer, size, random):
+    writer.add_expert_count(4)
+    writer.add_expert_used_count(2)
+    tensors = _add_transformer(writer, size, random) | {"blk.0.ffn_gate_inp.weight": random(4, WIDTH)}
+    for name in ("gate", "up", "down"):
+        del tensors[f"blk.0.ffn_{name}.weight"]
+        tensors[f"blk.0.ffn_{name}_exps.weight"] = random(4, WIDTH, WIDTH)
+    return tensors
 
 
 def _add_mamba(writer, size, random):
@@ -78,9 +107,21 @@ def _add_lfm2(writer, size, random):
     }
 
 
+# llama.cpp's name for each kind of model, and its layers.
+ARCHITECTURES = {
+    "llama": ("llama", _add_transformer),
+    "window": ("gemma3", _add_sliding_window),
+    "longrope": ("llama", _add_long_rope),
+    "experts": ("llama", _add_experts),
+    "mamba": ("mamba", _add_mamba),
+    "lfm2": ("lfm2", _add_lfm2),
+}
+
+
 def write_model(path, tokenizer, architecture="llama", name="tiny", chat_template=None):
     """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values."""
-    writer = gguf.GGUFWriter(path, architecture)
+    known_as, add_layers = ARCHITECTURES[architecture]
+    writer = gguf.GGUFWriter(path, known_as)
     writer.add_name(name)
     if chat_template:
         writer.add_chat_template(chat_template)
@@ -96,9 +137,7 @@ def write_model(path, tokenizer, architecture="llama", name="tiny", chat_templat
     def random(*shape):
         return generator.normal(0, 0.3, shape).astype(np.float32)
 
-    tensors = {"llama": _add_transformer, "mamba": _add_mamba, "lfm2": _add_lfm2}[architecture](
-        writer, size, random
-    )
+    tensors = add_layers(writer, size, random)
     tensors["token_embd.weight"] = random(size, WIDTH).astype(np.float16)
     last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
     tensors[f"{last_norm}.weight"] = tensors["blk.0.attn_norm.weight"] = np.ones(WIDTH, np.float32)
@@ -147,6 +186,27 @@ def tiny_model_with_added_tokens():
         write_model(path, tokenizer)
 
     return store.create_once(assets.MODELS / "tiny-added-tokens.gguf", write)
+
+
+def tiny_model_with_template(name, template, vocabulary="gpt-2"):
+    return store.create_once(
+        assets.MODELS / f"tiny-{name}-template.gguf",
+        lambda path: write_model(path, tokenizer_of(vocabulary), chat_template=template),
+    )
+
+
+def tiny_model_that_fills_in(vocabulary="gpt-2", markers=("prefix", "suffix", "middle")):
+    """With the markers of Qwen's coders, which llama.cpp knows by their text."""
+
+    def write(path):
+        tokenizer = tokenizer_of(vocabulary)
+        added = [*(f"<|fim_{name}|>" for name in markers), "<|file_sep|>"]
+        tokenizer["tokens"] += added
+        tokenizer["token_type"] += [int(gguf.TokenType.CONTROL)] * len(added)
+        tokenizer.get("scores", []).extend([0.0] * len(added))
+        write_model(path, tokenizer)
+
+    return store.create_once(assets.MODELS / f"tiny-{vocabulary}-fills-{len(markers)}.gguf", write)
 
 
 def relabel(vocabulary, pre_name, folder):
