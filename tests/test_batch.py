@@ -30,11 +30,23 @@ SCHEMA = {
 
 def random_request(rng):
     text = rng.choice(OPENINGS)
-    request = {"seed": rng.randrange(1000), "max_tokens": rng.randint(1, 24), "temperature": rng.choice([0, 1])}
+    request = {
+        "seed": rng.randrange(1000),
+        "max_tokens": rng.randint(1, 24),
+        "temperature": rng.choice([0, 1]),
+    }
     grammar = llama_cpp.LlamaGrammar.from_string('root ::= ("yes" | "no") " and " [a-z]+', verbose=False)
-    extras = [{}, {"stop": ["e", "ing"]}, {"repeat_penalty": 1.3}, {"logit_bias": {262: 3}}, {"grammar": grammar}]
+    extras = [
+        {},
+        {"stop": ["e", "ing"]},
+        {"repeat_penalty": 1.3},
+        {"logit_bias": {262: 3}},
+        {"grammar": grammar},
+    ]
     if rng.random() < 0.5:
-        return request | {"prompt": text} | rng.choice([*extras, {"logprobs": 2}, {"logprobs": 1, "echo": True}])
+        return (
+            request | {"prompt": text} | rng.choice([*extras, {"logprobs": 2}, {"logprobs": 1, "echo": True}])
+        )
     extras.append({"response_format": {"type": "json_object", "schema": SCHEMA}})
     return request | {"messages": [{"role": "user", "content": text}]} | rng.choice([*extras, extras[-1]])
 
@@ -45,7 +57,9 @@ def call(llm, request):
 
 def comparable(report):
     exceptions = tuple(event for event in report.exceptions if event.kind != "untrimmable_cache")
-    return replace(report, cached_tokens=0, checks=0, exceptions=exceptions, rejections=len(report.rejections))
+    return replace(
+        report, cached_tokens=0, checks=0, exceptions=exceptions, rejections=len(report.rejections)
+    )
 
 
 @pytest.fixture
@@ -72,9 +86,14 @@ def test_random_requests_get_what_attach_gives(llm, mode):
             response = call(llm, request)
             assert result.error is None
             assert comparable(result.report) == comparable(handle.last)
-            assert (text_of(result.response), result.response["usage"]) == (text_of(response), response["usage"])
+            assert (text_of(result.response), result.response["usage"]) == (
+                text_of(response),
+                response["usage"],
+            )
             if "logprobs" in request:
-                ours, theirs = (each["choices"][0]["logprobs"]["token_logprobs"] for each in (result.response, response))
+                ours, theirs = (
+                    each["choices"][0]["logprobs"]["token_logprobs"] for each in (result.response, response)
+                )
                 assert ours == pytest.approx(theirs, abs=0.1)
 
 
@@ -98,7 +117,9 @@ def test_requests_that_outgrow_the_context_together_take_turns(evaluated):
 
 
 def test_a_free_slot_is_refilled_at_once(tiny, evaluated):
-    requests = [{"prompt": [262], "max_tokens": 20 if number == 0 else 2, "temperature": 0} for number in range(11)]
+    requests = [
+        {"prompt": [262], "max_tokens": 20 if number == 0 else 2, "temperature": 0} for number in range(11)
+    ]
     assert len(list(cl.batch(tiny, requests, parallel=2, mode="observe"))) == 11
     assert list(map(len, evaluated)) == [2] * 20
 
@@ -152,7 +173,10 @@ def test_what_is_under_way_survives_a_failing_source(tiny):
 def test_the_llama_is_left_alone_and_may_be_closed():
     with opened("llama") as llm:
         llm("Before", max_tokens=2)
-        before, results = cached(llm), cl.batch(llm, [{"prompt": "a", "max_tokens": size} for size in (1, 50)])
+        before, results = (
+            cached(llm),
+            cl.batch(llm, [{"prompt": "a", "max_tokens": size} for size in (1, 50)]),
+        )
         assert next(results).response
         assert cached(llm) == before
     with pytest.raises(ValueError, match="closed"):
@@ -162,7 +186,9 @@ def test_the_llama_is_left_alone_and_may_be_closed():
 @pytest.mark.parametrize("choice", ["auto", "required"])
 def test_a_handler_that_makes_several_completions(tiny, monkeypatch, choice):
     monkeypatch.setattr(tiny, "chat_format", "chatml-function-calling")
-    tools = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("go", "turn")]
+    tools = [
+        {"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("go", "turn")
+    ]
     request = {"messages": [{"role": "user", "content": "Go"}], "tools": tools, "tool_choice": choice}
     request |= {"temperature": 0, "logits_processor": None, "seed": 1}
     [result] = cl.batch(tiny, [request])
@@ -176,7 +202,10 @@ def test_a_handler_that_makes_several_completions(tiny, monkeypatch, choice):
 
 def test_images_are_answered_one_at_a_time(tiny, monkeypatch):
     monkeypatch.setattr(tiny, "chat_handler", multimodal_handler(" Yes"))
-    requests = [{"messages": [], "max_tokens": 3}, {"prompt": "a", "logits_processor": script(262), "max_tokens": 1}]
+    requests = [
+        {"messages": [], "max_tokens": 3},
+        {"prompt": [64], "logits_processor": script(262), "max_tokens": 1},
+    ]
     first, second = cl.batch(tiny, requests)
     with cl.attach(tiny, mode="rewrite"):
         assert text_of(first.response) == text_of(call(tiny, requests[0]))
@@ -184,7 +213,9 @@ def test_images_are_answered_one_at_a_time(tiny, monkeypatch):
     clear(tiny)
 
 
-@pytest.mark.parametrize("missing", [["llama_decode", "llama_batch_get_one", "llama_batch_init"], ["llama_process"]])
+@pytest.mark.parametrize(
+    "missing", [["llama_decode", "llama_batch_get_one", "llama_batch_init"], ["llama_process"]]
+)
 def test_either_way_of_making_batches_serves(tiny, monkeypatch, missing):
     if not hasattr(llama_cpp, "llama_process"):
         pytest.skip("this host has only the old way")
@@ -195,7 +226,9 @@ def test_either_way_of_making_batches_serves(tiny, monkeypatch, missing):
     assert [result.report.ids for result in cl.batch(tiny, requests)] == expected
 
 
-@pytest.mark.parametrize(("settings", "cause"), [({"parallel": 0}, "parallel"), ({"mode": "rewrote"}, "mode")])
+@pytest.mark.parametrize(
+    ("settings", "cause"), [({"parallel": 0}, "parallel"), ({"mode": "rewrote"}, "mode")]
+)
 def test_mistakes_are_refused_at_once(tiny, settings, cause):
     with pytest.raises(ValueError, match=cause):
         cl.batch(tiny, [], **settings)

@@ -16,18 +16,32 @@ from canonical_llama._cli.app import app
 
 
 def line(name, url="/v1/completions", **body):
-    return json.dumps({"custom_id": name, "method": "POST", "url": url, "body": {"seed": 1, "max_tokens": 3, **body}})
+    return json.dumps(
+        {"custom_id": name, "method": "POST", "url": url, "body": {"seed": 1, "max_tokens": 3, **body}}
+    )
 
 
 def chat_line(name, **body):
-    messages = [{"role": "developer", "content": [{"type": "text", "text": "Grüße"}]}, {"role": "user", "content": "a"}]
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "Grüße"}]},
+        {"role": "user", "content": "a"},
+    ]
     return line(name, "/v1/chat/completions", model="gpt-4o", messages=messages, user="x", stop=None, **body)
 
 
 class Batch:
     def __init__(self, folder):
         self.input, self.output = folder / "requests.jsonl", folder / "replies.jsonl"
-        self.arguments = ["batch", self.input, "-o", self.output, "-m", files.tiny_model("gpt-2"), "--threads", 1]
+        self.arguments = [
+            "batch",
+            self.input,
+            "-o",
+            self.output,
+            "-m",
+            files.tiny_model("gpt-2"),
+            "--threads",
+            1,
+        ]
 
     def run(self, lines=None, **saving):
         """The exit status."""
@@ -112,7 +126,9 @@ def test_a_changed_request_is_not_taken_for_answered(batch):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send SIGINT to one process")
 def test_ctrl_c_keeps_what_is_done(batch):
-    batch.input.write_text("\n".join(line(str(number), prompt="a") for number in range(20_000)), encoding="utf-8")
+    batch.input.write_text(
+        "\n".join(line(str(number), prompt="a") for number in range(20_000)), encoding="utf-8"
+    )
     with subprocess.Popen([COMMAND, *map(str, batch.arguments)], env=ENVIRONMENT) as process:
         while not (batch.output.exists() and batch.output.stat().st_size):
             assert process.poll() is None

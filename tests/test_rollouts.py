@@ -180,12 +180,16 @@ def test_a_control_token_in_a_rollout_is_reported(tmp_path):
         batch = cl.rollouts(llm, [llm.token_eos()], n=40, max_tokens=3, seed=1, temperature=3)
     for rollout in batch:
         places = [at for at, token in enumerate(rollout.ids) if token == hidden]
-        assert [(event.kind, event.index) for event in rollout.exceptions] == [("hidden_control", at) for at in places]
+        assert [(event.kind, event.index) for event in rollout.exceptions] == [
+            ("hidden_control", at) for at in places
+        ]
 
 
 def test_groups_are_drawn_in_one_batch(tiny, monkeypatch):
     passes, evaluate = [], Pool.evaluate
-    monkeypatch.setattr(Pool, "evaluate", lambda pool, parts: (passes.append(len(parts)), evaluate(pool, parts))[1])
+    monkeypatch.setattr(
+        Pool, "evaluate", lambda pool, parts: (passes.append(len(parts)), evaluate(pool, parts))[1]
+    )
     groups = cl.rollout_groups(tiny, [[262, number] for number in range(32)], n=1, max_tokens=4, seed=1)
     assert [group[0].prompt_ids for group in groups] == [(262, number) for number in range(32)]
     assert passes == [32] * 4

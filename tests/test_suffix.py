@@ -14,7 +14,10 @@ def prompt_of(llm, handle):
 
 @pytest.mark.parametrize("suffix_first", [False, True])
 def test_the_vocabularys_own_markers_are_used(suffix_first):
-    with open_llama(files.tiny_model_that_fills_in(), spm_infill=suffix_first) as llm, cl.attach(llm) as handle:
+    with (
+        open_llama(files.tiny_model_that_fills_in(), spm_infill=suffix_first) as llm,
+        cl.attach(llm) as handle,
+    ):
         [bracket] = llm.tokenize(b"(")
         assert text_of(llm("total = price", suffix=")\n", max_tokens=1, logit_bias={bracket: 50})) == "("
         parts = ["<|fim_prefix|>total = price", "<|fim_suffix|>)\n"][:: -1 if suffix_first else 1]
@@ -25,7 +28,10 @@ def test_the_vocabularys_own_markers_are_used(suffix_first):
 
 
 def test_a_prefix_that_comes_last_is_healed():
-    with open_llama(files.tiny_model_that_fills_in(markers=("prefix", "suffix"))) as llm, cl.attach(llm) as handle:
+    with (
+        open_llama(files.tiny_model_that_fills_in(markers=("prefix", "suffix"))) as llm,
+        cl.attach(llm) as handle,
+    ):
         assert text_of(llm("a = ", suffix="\n", max_tokens=1, logit_bias={llm.tokenize(b"b")[0]: 100})) == "b"
         assert prompt_of(llm, handle) == "<|fim_suffix|>\n<|fim_prefix|>a ="
 
@@ -33,15 +39,23 @@ def test_a_prefix_that_comes_last_is_healed():
 @pytest.mark.parametrize("piece", ["▁+", "("])
 def test_sentencepiece_neither_adds_nor_drops_a_space_at_the_gap(piece):
     token = files.tokenizer_of("llama-spm")["tokens"].index(piece)
-    with open_llama(files.tiny_model_that_fills_in("llama-spm")) as llm, cl.attach(llm, mode="rewrite") as handle:
-        assert text_of(llm("a", suffix="b", max_tokens=1, logits_processor=script(token))) == piece.replace("▁", " ")
+    with (
+        open_llama(files.tiny_model_that_fills_in("llama-spm")) as llm,
+        cl.attach(llm, mode="rewrite") as handle,
+    ):
+        assert text_of(llm("a", suffix="b", max_tokens=1, logits_processor=script(token))) == piece.replace(
+            "▁", " "
+        )
         assert prompt_of(llm, handle).endswith("<|fim_suffix|>b<|fim_middle|>")
         assert kinds(handle.last.exceptions) == ["noncanonical_prompt"]
 
 
 def test_a_model_without_markers_gets_the_prefix_alone(smollm):
     with cl.attach(smollm) as handle:
-        assert text_of(smollm("Monday, Tuesday, Wednes", suffix=", Thursday", max_tokens=1, temperature=0)) == "day"
+        assert (
+            text_of(smollm("Monday, Tuesday, Wednes", suffix=", Thursday", max_tokens=1, temperature=0))
+            == "day"
+        )
     assert (kinds(handle.last.exceptions), handle.last.canonical) == (["suffix_ignored"], True)
 
 

@@ -61,7 +61,7 @@ class Scheduler(Driver):
         for slot in sorted(range(cache.slots), key=lambda each: -shared[each]):
             if shared[slot] > reached and (length := cache.reachable(slot, shared[slot])) > reached:
                 source, reached = slot, length
-        if need.reusable - reached >= LEAST_SHARED and self._follows_a_leader(need, reached):
+        if need.reusable > reached and self._follows_a_leader(need, reached):
             return True
         if not self._fits(
             job, need, max((min(shared[seat.slot], reached) for seat in self._seats), default=0)
@@ -83,7 +83,9 @@ class Scheduler(Driver):
             if not seat.job.has_read_prompt and (other := seat.job.need()):
                 common = lib.clpy_shared_prefix(other.ids, other.length, need.ids, need.reusable)
                 held = len(self.cache.held(seat.slot))
-                if common - reached >= LEAST_SHARED and common > held:
+                if common > max(held, reached) and (
+                    common - reached >= LEAST_SHARED or common == seat.shared
+                ):
                     seat.shared = min(seat.shared, common) if seat.shared > held else common
                     return True
         return False

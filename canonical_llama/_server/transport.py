@@ -44,6 +44,9 @@ def _limited(request: Request) -> Request:
             raise HTTPException(413, f"a request's body may be at most {MOST_BYTES >> 20} MiB")
         return message
 
+    # llama-server's clients, and `curl -d`, often do not say that the body is JSON.
+    headers = [(name, value) for name, value in request.scope["headers"] if name != b"content-type"]
+    request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
     return Request(request.scope, receive)
 
 

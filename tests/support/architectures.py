@@ -14,7 +14,13 @@ from canonical_llama._generation.request import Request
 from canonical_llama._native.host import listed
 from support import files
 
-SETTINGS = {"n_ctx": files.ORIGINAL_CONTEXT, "n_batch": 32, "swa_full": False, "n_threads": 1, "n_threads_batch": 1}
+SETTINGS = {
+    "n_ctx": files.ORIGINAL_CONTEXT,
+    "n_batch": 32,
+    "swa_full": False,
+    "n_threads": 1,
+    "n_threads_batch": 1,
+}
 TOLERANCE = 0.1  # keys and values are kept in 16 bits; a wrong state is off by several
 
 

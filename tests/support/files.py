@@ -50,7 +50,8 @@ def _add_long_rope(writer, size, random):
     writer.add_rope_scaling_orig_ctx_len(ORIGINAL_CONTEXT)
     factors = {"short": 1, "long": 16}
     return _add_transformer(writer, size, random) | {
-        f"rope_factors_{name}.weight": np.full(WIDTH // 4, factor, np.float32) for name, factor in factors.items()
+        f"rope_factors_{name}.weight": np.full(WIDTH // 4, factor, np.float32)
+        for name, factor in factors.items()
     }
 
 

@@ -10,11 +10,11 @@ from support.command import COMMAND, ENVIRONMENT
 
 
 @contextlib.contextmanager
-def serving(port, *arguments, **environment):
+def serving(port, *arguments, stderr=None, **environment):
     """A client with the key `secret`, and the server's process as `process`."""
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="secret", max_retries=0)
     command = [COMMAND, "serve", "--threads", "1", *map(str, arguments)]
-    with subprocess.Popen(command, env=ENVIRONMENT | environment) as client.process, client:
+    with subprocess.Popen(command, env=ENVIRONMENT | environment, stderr=stderr) as client.process, client:
         try:
             for _ in range(3000):
                 assert client.process.poll() is None
