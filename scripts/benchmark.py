@@ -3,7 +3,7 @@
 import argparse
 import functools
 
-from benchmarks import calls, checker, grammar, sampler, streams
+from benchmarks import calls, checker, device, grammar, sampler, streams
 from common.assets import open_llama
 
 import canonical_llama as cl
@@ -13,6 +13,7 @@ PARTS = {
     "calls": calls.whole_calls,
     "grammar": grammar.grammar_time,
     "throughput": streams.throughput,
+    "device": device.on_the_device,
     "rollouts": calls.rollouts,
     "sampler": sampler.sampler,
     "long-runs": checker.long_runs,

@@ -16,8 +16,8 @@ from support.command import run
 from support.serving import serving
 
 import canonical_llama as cl
-from canonical_llama._native.host import supports_device_sampling
 from canonical_llama._cli.app import app
+from canonical_llama._native.host import supports_device_sampling
 from canonical_llama._server import app as server_app
 
 

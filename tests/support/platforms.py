@@ -30,9 +30,9 @@ def devices_of_layers(log):
     return set(re.findall(r"layer +\d+ assigned to device (\w+)", log))
 
 
-def _vulkan():
+def _offloaded(device):
     with llama_log() as log, open_llama(files.tiny_model("gpt-2")):
-        return {"the set of the layers' devices": (devices_of_layers("".join(log)), {"Vulkan0"})}
+        return {"the set of the layers' devices": (devices_of_layers("".join(log)), {device})}
 
 
 def _windows():
@@ -44,4 +44,9 @@ def _arm64():
     return {"the processor": (platform.machine(), "aarch64"), "the kernels' name": (kernels, "neon")}
 
 
-CHECKS = {"vulkan": _vulkan, "windows": _windows, "arm64": _arm64}
+CHECKS = {
+    "vulkan": lambda: _offloaded("Vulkan0"),
+    "cuda": lambda: _offloaded("CUDA0"),
+    "windows": _windows,
+    "arm64": _arm64,
+}
