@@ -13,6 +13,7 @@ from support.command import ENVIRONMENT, run
 
 import canonical_llama as cl
 from canonical_llama._cli import demo, options, scenes, story, terminal
+from canonical_llama._measuring import trials
 
 HOSTILE = "<script>alert(1)</script>\x1b[31m[bold]"
 
@@ -44,7 +45,7 @@ def test_errors_take_one_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["generate", "demo", "chat", "serve", "audit", "score", "doctor", "model-path"]
+    "command", ["generate", "demo", "measure", "chat", "serve", "audit", "score", "doctor", "model-path"]
 )
 def test_help_has_an_example(command):
     result = subprocess.run(
@@ -99,6 +100,8 @@ def test_demo(tmp_path):
         assert re.search(r"Attached\W.*right", shown)
         stock, ours = map(int, re.findall(r"(\d+) passes", shown))
         assert ours < stock / 3
+        assert len(re.findall(r"right, \d+ passes", shown)) == 2
+        assert shown.count("The seed was searched for a split") == 2
         stock, ours = map(int, re.findall(r"(\d+) tokens evaluated again", shown))
         assert stock > ours == 0
     assert "http" not in page
@@ -114,6 +117,16 @@ def test_demo_heals_a_prompt_of_the_users_own():
 
 def test_a_scene_without_a_gain_says_so(smollm):
     assert scenes.cut_line(smollm, "observe").verdict == "No gain on this run."
+
+
+def test_no_timing_decides_the_records_verdict(smollm, monkeypatch):
+    def slow_but_in_few_passes(*_arguments):
+        return trials.Filled("{}", True, True, 40, 6.0), trials.Filled("{}", True, True, 6, 35.0)
+
+    monkeypatch.setattr(trials, "filled_in_both_ways", slow_but_in_few_passes)
+    scene = scenes.record(smollm, "rewrite")
+    assert scene.gain
+    assert scene.ours.figure == "right, 6 passes, 35.00 s"
 
 
 def test_hostile_text_stays_text(capsys):

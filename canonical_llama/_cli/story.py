@@ -51,12 +51,8 @@ class Story:
 
     @property
     def caveat(self) -> str:
-        if not self.was_searched:
-            return ""
-        return (
-            f"Seeds from 1 to {self.seed} were searched for a split, at temperature 1. "
-            "This shows what a split does, and not how common one is."
-        )
+        searched = "The seed was searched for a split, so this shows what one does, not how common it is."
+        return searched if self.was_searched else ""
 
 
 def _example(tables: Tables) -> Stretch | None:
