@@ -100,7 +100,7 @@ def test_demo(tmp_path):
         assert re.search(r"Attached\W.*right", shown)
         stock, ours = map(int, re.findall(r"(\d+) passes", shown))
         assert ours < stock / 3
-        assert len(re.findall(r"right, \d+ passes", shown)) == 2
+        assert " s, wrong" not in shown
         assert shown.count("The seed was searched for a split") == 2
         stock, ours = map(int, re.findall(r"(\d+) tokens evaluated again", shown))
         assert stock > ours == 0
@@ -126,7 +126,7 @@ def test_no_timing_decides_the_records_verdict(smollm, monkeypatch):
     monkeypatch.setattr(trials, "filled_in_both_ways", slow_but_in_few_passes)
     scene = scenes.record(smollm, "rewrite")
     assert scene.gain
-    assert scene.ours.figure == "right, 6 passes, 35.00 s"
+    assert scene.ours.figure == "6 passes, 35.00 s"
 
 
 def test_hostile_text_stays_text(capsys):

@@ -100,7 +100,7 @@ def record(llm: Llama, mode: Mode) -> Scene:
     times = [statistics.median(run.seconds for run in runs) for runs in zip(*pairs, strict=True)]
     stock, ours = pairs[0]
     sides = [
-        Side(run.text, f"{'right' if run.is_right else 'wrong'}, {run.passes} passes, {seconds:.2f} s")
+        Side(run.text, f"{run.passes} passes, {seconds:.2f} s" + ", wrong" * (not run.is_right))
         for run, seconds in zip((stock, ours), times, strict=True)
     ]
     has_gain = ours.passes < stock.passes and ours.is_right >= stock.is_right
