@@ -14,8 +14,15 @@ from scipy import stats
 from support import files
 from support.command import run
 
+from canonical_llama._cli.measure import _show
 from canonical_llama._measuring import cases, schedule, trials
-from canonical_llama._measuring.findings import MEASURES, difference_interval, findings, ratio_interval
+from canonical_llama._measuring.findings import (
+    MEASURES,
+    Finding,
+    difference_interval,
+    findings,
+    ratio_interval,
+)
 from canonical_llama._native import host
 
 
@@ -143,7 +150,7 @@ def measure(*arguments):
     return run("measure", "-m", files.tiny_model("gpt-2"), "--threads", 1, "--seconds", 0, *arguments)
 
 
-def test_the_json_holds_none_of_the_users_text(tmp_path):
+def test_the_control_finds_no_gain_and_its_json_holds_none_of_the_users_text(tmp_path, capsys):
     (tmp_path / "prompts").write_text("my secret plan\n")
     result = measure("--json", "--control", "--prompts", tmp_path / "prompts")
     report = json.loads(result.stdout)
@@ -154,13 +161,10 @@ def test_the_json_holds_none_of_the_users_text(tmp_path):
     assert files.tiny_model("gpt-2").parent.name not in result.stdout
     for each in report["findings"]:
         assert each["stock"] == each["attached"] or MEASURES[each["name"]].unit == "ms"
-
-
-def test_every_line_ends_in_a_verdict():
-    lines = [line.strip() for line in measure().stdout.splitlines()]
-    for name, (title, *_) in MEASURES.items():
-        if not name.startswith("device"):
-            assert any(line.startswith(title) and line.endswith(("tell", "gain")) for line in lines), title
+    _show(report, [Finding(**each) for each in report["findings"]])
+    lines = [line.strip() for line in capsys.readouterr().out.splitlines()]
+    for title in (each.title for name, each in MEASURES.items() if not name.startswith("device")):
+        assert any(line.startswith(title) and line.endswith("too few to tell") for line in lines), title
 
 
 def test_a_prompt_that_does_not_fit_is_refused_at_once(tmp_path):

@@ -65,7 +65,7 @@ def _show_scene(scene: Scene) -> None:
         )
     sides.add_row(*cells)
     screen.print(sides)
-    screen.print(f"{scene.verdict} {scene.caveat}".rstrip() + "\n")
+    screen.print(f"{scene.verdict}\n{scene.caveat}".rstrip() + "\n")
 
 
 def _show(story: Story) -> None:

@@ -104,7 +104,7 @@ def measure(
         outcomes, start, trial = Outcomes(), time.monotonic(), None
         with terminal.progress_bar() as bar:
             task = bar.add_task("Warming up", total=seconds)
-            for name, found in schedule.run_for(bench, seconds, is_offloaded=setup["offloaded"]):
+            for name, found in schedule.run_for(bench, seconds, is_offloaded=bool(setup["offloaded"])):
                 if bar.disable and name != trial and not as_json:
                     terminal.note(f"[measuring: {name}]")
                 bar.update(task, description=name, completed=time.monotonic() - start)

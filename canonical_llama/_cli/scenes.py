@@ -47,11 +47,15 @@ class Scene:
         return self.gain or _NO_GAIN
 
 
+def _empty_cache(llm: Llama) -> None:
+    OwnCache(Model(llm)).rewind(0, 0)
+
+
 def _stock_then_ours(llm: Llama, mode: Mode) -> Iterator[None]:
     """Each starts with an empty cache."""
-    llm.reset()
+    _empty_cache(llm)
     yield
-    llm.reset()
+    _empty_cache(llm)
     with attach(llm, mode=mode):
         yield
 
@@ -113,7 +117,7 @@ def next_turn(llm: Llama, mode: Mode, story: Story, length: int) -> Scene:
     """The stock side is mode `observe`, so that both draw with the same noise."""
     sides, lost, question, seed = [], [], story.prompt, story.seed
     for each in ("observe", mode):
-        llm.reset()
+        _empty_cache(llm)
         messages: Any = [{"role": "user", "content": question}]
         with attach(llm, mode=each) as handle:
             reply: Any = llm.create_chat_completion(messages, max_tokens=length, seed=seed, **SAMPLING)

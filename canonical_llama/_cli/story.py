@@ -110,7 +110,7 @@ def tell(llm: Llama, text: str, prompt: str | list[int], seed: int | None, lengt
     tables = Tables.from_engine(cache.model)
 
     def generate(mode: Mode, seed: int) -> Report:
-        llm.reset()  # the same evaluation each time gives the same logits
+        cache.rewind(0, 0)  # the same evaluation each time gives the same logits
         with attach(llm, mode=mode) as handle:
             llm.create_completion(prompt, max_tokens=length, seed=seed, **SAMPLING)
         assert handle.last

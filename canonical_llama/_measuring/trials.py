@@ -49,7 +49,7 @@ class Bench:
     def timed(self, work: Callable[[], _Result]) -> tuple[_Result, int, float]:
         """With its passes through the `Llama`'s context and its seconds, from an empty cache."""
         cache = OwnCache(Model(self.llm))
-        self.llm.reset()
+        cache.rewind(0, 0)
         passes, start = cache.passes, self.clock()
         return work(), cache.passes - passes, self.clock() - start
 
