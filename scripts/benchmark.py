@@ -3,7 +3,7 @@
 import argparse
 import functools
 
-from benchmarks import calls, checker, device, grammar, sampler, streams
+from benchmarks import batches, calls, checker, device, grammar, sampler, streams
 from common.assets import open_llama
 
 import canonical_llama as cl
@@ -14,6 +14,9 @@ PARTS = {
     "grammar": grammar.grammar_time,
     "throughput": streams.throughput,
     "device": device.on_the_device,
+    "batches": batches.batches,
+    "many-requests": batches.many_requests,
+    "clients": batches.clients,
     "rollouts": calls.rollouts,
     "sampler": sampler.sampler,
     "long-runs": checker.long_runs,

@@ -11,7 +11,8 @@ import numpy as np
 from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._native import batches, loading
 from canonical_llama._native.compat import api
-from canonical_llama._native.host import Ids, Model
+from canonical_llama._native.host import Ids, Model, listed
+from canonical_llama._native.library import Pointer
 
 MOST_SLOTS = 64  # what the oldest host takes; more would only make attention slower
 
@@ -80,7 +81,7 @@ class Pool(Cache):
         _close_before_the_model(self)
         if llm._lora_adapter:
             _apply_adapter(llm, context)
-        self._ids = np.empty((slots, capacity), np.intc)
+        self._ids = np.zeros((slots, capacity + 1), np.intc)
         self._held = [ids[:0] for ids in self._ids]
         self._common = np.zeros((slots, slots), np.int32)  # leading cells that two slots share
 
@@ -101,6 +102,13 @@ class Pool(Cache):
     def _shortened(self, slot: int, length: int) -> None:
         self._held[slot] = self._ids[slot, :length]
         self._common[slot] = self._common[:, slot] = np.minimum(self._common[slot], length)
+
+    def shared_by_each(self, ids: Pointer, count: int) -> list[int]:
+        """`shared` for every slot."""
+        differs = self._ids[:, : count + 1] != np.array([*listed(ids, 0, count), -1])
+        return [
+            min(at, len(held)) for at, held in zip(differs.argmax(axis=1).tolist(), self._held, strict=True)
+        ]
 
     def cells_of(self, slots: Collection[int]) -> int:
         """How many these slots fill together."""

@@ -56,16 +56,15 @@ class Scheduler(Driver):
         cache, need = self.cache, job.need()
         if not need:
             return True
-        shared = [cache.shared(slot, need.ids, need.reusable) for slot in range(cache.slots)]
-        source, reached = 0, 0
-        for slot in sorted(range(cache.slots), key=lambda each: -shared[each]):
-            if shared[slot] > reached and (length := cache.reachable(slot, shared[slot])) > reached:
+        shared, source, reached = cache.shared_by_each(need.ids, need.reusable), 0, 0
+        for slot in sorted(range(cache.slots), key=shared.__getitem__, reverse=True):
+            if shared[slot] <= reached:
+                break
+            if (length := cache.reachable(slot, shared[slot])) > reached:
                 source, reached = slot, length
-        if need.reusable > reached and self._follows_a_leader(need, reached):
+        if need.reusable > max(reached, LEAST_SHARED - 1) and self._follows_a_leader(need, reached):
             return True
-        if not self._fits(
-            job, need, max((min(shared[seat.slot], reached) for seat in self._seats), default=0)
-        ):
+        if not self._fits(job, need, shared, reached):
             return False
         slot = self._slot_for(shared)
         if reached > (cache.reachable(slot, shared[slot]) if shared[slot] else 0):
@@ -90,8 +89,11 @@ class Scheduler(Driver):
                     return True
         return False
 
-    def _fits(self, job: Job, need: Need, borrowed: int) -> bool:
+    def _fits(self, job: Job, need: Need, shared: list[int], reached: int) -> bool:
+        if job.longest + sum(seat.job.longest for seat in self._seats) <= self.cache.cells:
+            return True
         needs = [(seat, other) for seat in self._seats if (other := seat.job.need())]
+        borrowed = min(max((shared[seat.slot] for seat in self._seats), default=0), reached)
         growth = min(need.length + _HEADROOM, job.longest) - borrowed
         for seat, other in needs:
             growth += min(other.length + _HEADROOM, seat.job.longest) - len(self.cache.held(seat.slot))
@@ -104,7 +106,7 @@ class Scheduler(Driver):
         continued = [slot for slot in self._idle if 0 < self._prompt_sizes[slot] <= shared[slot]]
         if continued:
             return max(continued, key=shared.__getitem__)
-        return min(self._idle, key=lambda slot: len(self.cache.held(slot)) > 0)
+        return next((slot for slot in self._idle if not len(self.cache.held(slot))), self._idle[0])
 
     # ---- Giving way ----
 

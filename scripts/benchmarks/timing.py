@@ -3,6 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass
+from functools import partial
 from unittest import mock
 
 import llama_cpp
@@ -25,19 +26,19 @@ class Meter:
 
     @contextlib.contextmanager
     def running(self):
-        decode = llama_cpp.llama_decode
-
-        def watched(context, batch):
+        def watched(function, *arguments):
             start = time.perf_counter_ns()
-            status = decode(context, batch)
+            status = function(*arguments)
             self.in_model += (time.perf_counter_ns() - start) / 1000
             self.passes += 1
             return status
 
-        with (
-            mock.patch.object(llama_cpp, "llama_decode", watched),
-            mock.patch.object(llama_cpp.llama_cpp, "llama_decode", watched),
-        ):
+        with contextlib.ExitStack() as stack:
+            for module in (llama_cpp, llama_cpp.llama_cpp):
+                for name in {"llama_decode", "llama_process"} & set(vars(module)):
+                    stack.enter_context(
+                        mock.patch.object(module, name, partial(watched, getattr(module, name)))
+                    )
             start = time.perf_counter_ns()
             yield
             self.time += (time.perf_counter_ns() - start) / 1000

@@ -123,7 +123,7 @@ class Server:
                 f"llama-server ended with status {self.process.returncode}:\n{self.log()[-4000:]}"
             )
         with contextlib.suppress(ConnectionError), self.request("/health") as response:
-            return response.status == 200
+            return response.status != 503  # while it loads its model
         return False
 
 
