@@ -109,6 +109,20 @@ def test_weights_and_resampling_give_the_conditioned_distribution(toy):
         assert np.mean([math.exp(each.log_weight) for each in batch]) == pytest.approx(total, rel=0.05)
 
 
+def test_resampling_leaves_fewer_rollouts_stranded(toy):
+    """One is stranded where most of what the model wants next is not allowed."""
+
+    def stranded(rollout):
+        draws = toy.draws(rollout)
+        return any(softmax(toy.logits(draws[:at]))[toy.allowed(draws[:at])].sum() < 0.5 for at in range(1, len(draws)))
+
+    plain, resampled = (
+        sum(map(stranded, cl.rollouts(toy.llm, [toy.end], n=640, max_tokens=LENGTH, seed=1, resample=resample)))
+        for resample in (False, True)
+    )
+    assert resampled < 0.75 * plain
+
+
 @pytest.mark.parametrize("resample", [False, True])
 @pytest.mark.parametrize("model", ["tiny", "tiny_spm", "recurrent", "hybrid"])
 def test_each_rollout_is_canonical_and_has_its_own_context(request, model, resample):

@@ -322,7 +322,8 @@ typedef struct cl_step {
     size_t floor; /* no later step goes back further: where a recurrent model needs a saved state */
 
     /* For bias, penalties and logits processors: the prompt as given, then each token as it was drawn.
-     * It only grows. They should adjust the next row if `adjustable`, which holds once for each length. */
+     * It only grows. Adjust the next row only if `adjustable` is set. Healing may read three rows before it
+     * draws a token, and only the first is adjustable, so a processor is not asked the same thing twice. */
     const int32_t *drawn;
     size_t drawn_count;
     bool adjustable;
