@@ -55,7 +55,7 @@ def bytes_moved(llm):
 def test_draws_follow_the_restricted_distribution(smollm, monkeypatch, leading, settings):
     monkeypatch.setattr(device, "LEADING", leading)
     cache = OwnCache(host.Model(smollm))
-    tables = Tables.from_engine(cache.model)
+    tables = Tables.of(cache.model)
     prompt = smollm.oracle.encode(CAPITALS) + smollm.oracle.ids(" h", "an")
     smollm.reset()
     smollm.eval(prompt[:-1])

@@ -15,7 +15,7 @@ from support.sampling import expected_distribution
 import canonical_llama as cl
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._cache.pool import Pool
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Model
 
 LENGTH = 3
 
@@ -26,7 +26,7 @@ def softmax(logits):
 
 
 def logits_after(llm, ids):
-    OwnCache(Engine(llm)).rewind(0, 0)
+    OwnCache(Model(llm)).rewind(0, 0)
     llm.eval(list(ids))
     return last_logits(llm)
 
@@ -114,10 +114,17 @@ def test_resampling_leaves_fewer_rollouts_stranded(toy):
 
     def stranded(rollout):
         draws = toy.draws(rollout)
-        return any(softmax(toy.logits(draws[:at]))[toy.allowed(draws[:at])].sum() < 0.5 for at in range(1, len(draws)))
+        return any(
+            softmax(toy.logits(draws[:at]))[toy.allowed(draws[:at])].sum() < 0.5
+            for at in range(1, len(draws))
+        )
 
     plain, resampled = (
-        sum(map(stranded, cl.rollouts(toy.llm, [toy.end], n=640, max_tokens=LENGTH, seed=1, resample=resample)))
+        sum(
+            map(
+                stranded, cl.rollouts(toy.llm, [toy.end], n=640, max_tokens=LENGTH, seed=1, resample=resample)
+            )
+        )
         for resample in (False, True)
     )
     assert resampled < 0.75 * plain

@@ -61,9 +61,7 @@ class Device:
     def install(self, slot: int, model: host.Model) -> None:
         if slot in self.rows or self._has_declined:
             return
-        row = self.rows[slot] = DeviceRow(
-            Tables.from_engine(model)
-        )  # llama.cpp aborts on a chain it has seen
+        row = self.rows[slot] = DeviceRow(Tables.of(model))  # llama.cpp aborts on a chain it has seen
         if not (api.llama_set_sampler(self._context, slot, row.chain.pointer) and row.is_ready):
             self._has_declined = True
             self.remove(slot)

@@ -61,14 +61,14 @@ class Tables:
         return tables
 
     @classmethod
-    def from_engine(cls, engine: host.Engine) -> "Tables":
+    def of(cls, model: host.Model) -> "Tables":
         """Built once for each loaded model, which is also how often it warns."""
-        tables = _BY_MODEL.get(engine.key)
+        tables = _BY_MODEL.get(model.key)
         if tables is None:
-            llm = engine.llm
+            llm = model.llm
             tables = cls(llm.model, Path(llm.model_path), (llm.kv_overrides or {}).get("tokenizer.ggml.pre"))
-            engine.on_close(tables.release_model)
-            _BY_MODEL[engine.key] = tables
+            model.on_close(tables.release_model)
+            _BY_MODEL[model.key] = tables
             if lib.clpy_vocab_is_mislabelled(tables.pointer, warning := ffi.new("cl_error *")):
                 message = f"{Path(llm.model_path).name}: {text_at(warning.message)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -13,7 +13,7 @@ from llama_cpp import Llama
 
 from canonical_llama._checking.position import SPELL_CONTROL, Position, Rule, SpelledSpecials, flags_for
 from canonical_llama._checking.tables import Tables
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Model
 
 CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
@@ -69,7 +69,7 @@ class Vocabulary:
     @classmethod
     def from_llama(cls, llm: Llama) -> "Vocabulary":
         """The vocabulary of a loaded model, whose file must still be there."""
-        return cls(Tables.from_engine(Engine(llm)), llm)
+        return cls(Tables.of(Model(llm)), llm)
 
     def __len__(self) -> int:
         return self._tables.size

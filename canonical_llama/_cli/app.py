@@ -33,7 +33,7 @@ app.command(context_settings={"allow_interspersed_args": False})(run)
 
 
 @app.command()
-def model_path(model: options.Model = None) -> None:
+def model_path(model: options.ModelName = None) -> None:
     """Print the path of a model's GGUF file, after downloading it if need be.
 
     Example: canonical-llama model-path -m HuggingFaceTB/SmolLM2-360M-Instruct

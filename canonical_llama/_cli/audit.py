@@ -51,7 +51,7 @@ def audit(
     file: Annotated[
         Path, typer.Argument(help="JSON, JSON Lines or events, or - for standard input.", allow_dash=True)
     ],
-    model: options.Model = None,
+    model: options.ModelName = None,
     as_json: options.Json = False,
 ) -> None:
     """Check other people's tokens. Needs no weights.

@@ -53,7 +53,7 @@ def batch(
         Path, typer.Argument(help="OpenAI's batch input: JSON Lines with custom_id, url and body.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where the replies go.", show_default=False)],
-    model: options.Model = None,
+    model: options.ModelName = None,
     parallel: Annotated[
         int, typer.Option(min=1, max=MOST_SLOTS, help="Requests at a time, which share --ctx.")
     ] = 8,

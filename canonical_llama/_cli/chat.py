@@ -73,7 +73,7 @@ def _take_turn(
 
 
 def chat(
-    model: options.Model = None,
+    model: options.ModelName = None,
     system: Annotated[str | None, typer.Option(help="A system message, which is never dropped.")] = None,
     mode: options.Mode = options.ModeChoice.sample,
     max_tokens: options.MaxTokens = None,

@@ -114,7 +114,7 @@ def page(story: Story, shown: Sequence[Scene] = ()) -> str:
 
 def demo(
     prompt: Annotated[str | None, typer.Argument(help="Your own, in place of the scenes.")] = None,
-    model: options.Model = None,
+    model: options.ModelName = None,
     mode: Annotated[
         options.ModeChoice | None,
         typer.Option(help="Of the attached side.", show_default="rewrite, but sample for how it works"),

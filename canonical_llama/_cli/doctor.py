@@ -147,7 +147,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
 
 
 def doctor(
-    model: options.Model = None,
+    model: options.ModelName = None,
     as_json: options.Json = False,
     against: Annotated[
         Path | None, typer.Option(help="The publisher's tokenizer.json, to compare with on varied text.")

@@ -40,7 +40,7 @@ def _safe_json(text: str) -> str:
 
 def generate(
     prompt: Annotated[str, typer.Argument(help="What to ask or continue.")],
-    model: options.Model = None,
+    model: options.ModelName = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON schema file that the answer must fit.")] = None,
     raw: options.Raw = False,
     mode: options.Mode = options.ModeChoice.sample,

@@ -58,7 +58,7 @@ def _show(setup: dict[str, Any], results: list[Finding]) -> None:
 
 
 def measure(
-    model: options.Model = None,
+    model: options.ModelName = None,
     prompts: Annotated[
         Path | None,
         typer.Option(help="Your own, one a line: text, or JSON with prompt or messages.", dir_okay=False),

@@ -24,7 +24,7 @@ class ModeChoice(str, Enum):
 
 _MODEL_HELP = "A GGUF file, or owner/repository:QUANT or owner/repository/file.gguf on Hugging Face."
 
-Model = Annotated[
+ModelName = Annotated[
     str | None, typer.Option("--model", "-m", help=_MODEL_HELP, show_default="SmolLM2-135M-Instruct")
 ]
 GpuLayers = Annotated[int, typer.Option(min=-1, help="Layers to offload; -1 is all, where the host can.")]

@@ -9,12 +9,12 @@ from rich.table import Table
 from canonical_llama._checking.tables import Tables
 from canonical_llama._cli import options, terminal
 from canonical_llama._generation.score import MOVE_THE_SPACE, score_with_progress
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Model
 
 
 def score(
     text: Annotated[str, typer.Argument(help="The text, or - for standard input.")],
-    model: options.Model = None,
+    model: options.ModelName = None,
     context: Annotated[
         str | None, typer.Option(help="Text that comes before it.", show_default="BOS")
     ] = None,
@@ -35,7 +35,7 @@ def score(
         result = score_with_progress(
             llm, text, context, end, lambda done, total: bar.update(task, completed=done, total=total)
         )
-        pieces = list(map(Tables.from_engine(Engine(llm)).piece, result.ids))
+        pieces = list(map(Tables.of(Model(llm)).piece, result.ids))
     if context and context.endswith(" "):
         terminal.note(f"[{MOVE_THE_SPACE}]")
     if as_json:

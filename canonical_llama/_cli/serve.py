@@ -52,7 +52,7 @@ def _rare(*names: str, help: str) -> Any:
 
 def serve(
     context: typer.Context,
-    model: options.Model = None,
+    model: options.ModelName = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
     address: Annotated[
         str | None, typer.Option("--host", help="Where to listen.", show_default=_ADDRESS)

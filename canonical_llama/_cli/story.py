@@ -107,7 +107,7 @@ def _candidates(
 def tell(llm: Llama, text: str, prompt: str | list[int], seed: int | None, length: int, mode: Mode) -> Story:
     """Without a seed, take the first one at which one of the likeliest tokens is rejected."""
     cache = OwnCache(Model(llm))
-    tables = Tables.from_engine(cache.model)
+    tables = Tables.of(cache.model)
 
     def generate(mode: Mode, seed: int) -> Report:
         cache.rewind(0, 0)  # the same evaluation each time gives the same logits

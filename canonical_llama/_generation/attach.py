@@ -49,7 +49,7 @@ class Handle:
         model = host.Model(llm)
         if _MARKER in vars(llm):
             raise RuntimeError("this Llama is attached already; detach its handle first")
-        Tables.from_engine(model)  # a vocabulary that cannot be served is refused now
+        Tables.of(model)  # a vocabulary that cannot be served is refused now
         _warn_of_overrides(llm)
         self._cache, self._options, self._bare = OwnCache(model), options, BareSampler()
         self._last: Call | None = None

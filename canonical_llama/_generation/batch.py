@@ -135,7 +135,7 @@ def batch(
     `llm` need not be attached.
     """
     model, slots = Model(llm), check_slots(parallel)
-    Tables.from_engine(model)
+    Tables.of(model)
     if isinstance(requests, Mapping | str):
         raise TypeError("requests must be an iterable of dicts; put a single one in a list")
     # A guess saves a pass, which a full batch makes anyway.

@@ -145,7 +145,7 @@ class Call:
             raise TypeError(f"suffix must be a string, not {type(suffix).__name__}")
         is_text = isinstance(given, str)
         if not is_text and not self._chat:
-            given = prompts.admitted(Tables.from_engine(model), self.options, given)
+            given = prompts.admitted(Tables.of(model), self.options, given)
         if suffix and prompts.can_fill_in(model):
             prefix = self.tokenize(given.encode(), add_bos=False, special=False) if is_text else given
             prompt = prompts.around_gap(model, prefix, prompts.suffix_ids(model, self.tokenize, suffix))
@@ -189,7 +189,7 @@ class Call:
     def generate(self, *args: Any, **kwargs: Any) -> Generator[int, Sequence[int] | None, None]:
         arguments = _bound("generate", args, kwargs)
         self.model.check_open()
-        tables, held = Tables.from_engine(self.model), self.own.held()
+        tables, held = Tables.of(self.model), self.own.held()
         earlier = [] if arguments["reset"] else held.tolist()
         ids = earlier + prompts.admitted(tables, self.options, arguments["tokens"], earlier)
         ids, fixed = prompts.checked(self.model, ids, held)

@@ -45,7 +45,7 @@ def admitted(tables: Tables, options: Options, ids: Sequence[int], earlier: Sequ
 
 def checked(model: Model, ids: list[int], cached: Ids | Sequence[int] = ()) -> tuple[list[int], int]:
     """The prompt, and its length up to the last id that only an image position in the cache can hold."""
-    tables = Tables.from_engine(model)
+    tables = Tables.of(model)
     if not ids and model.llm.token_bos() < 0:
         raise ValueError("the prompt is empty, and this model has no BOS token to start from")
     ids = ids or [model.llm.token_bos()]
@@ -81,7 +81,7 @@ SUFFIX_IGNORED = ("suffix_ignored", "this model has no fill-in-the-middle tokens
 
 def suffix_ids(model: Model, tokenize: Tokenize, suffix: str) -> list[int]:
     """Without the space that SentencePiece would add, since the suffix goes on from the gap."""
-    if not Tables.from_engine(model).adds_space:
+    if not Tables.of(model).adds_space:
         return tokenize(suffix.encode(), add_bos=False, special=False)
     lead = tokenize(b"\n", add_bos=False, special=False)
     ids = tokenize(b"\n" + suffix.encode(), add_bos=False, special=False)

@@ -37,7 +37,7 @@ class Request(Job):
     def __init__(self, cache: Cache, options: Options, sampling: Sampling, seed: int, fixed: int = 0) -> None:
         """The prompt's first `fixed` tokens will hold images, so their ids mean nothing."""
         self.cache, self.model, self.options = cache, cache.model, options
-        self.tables, self.log = Tables.from_engine(cache.model), Log()
+        self.tables, self.log = Tables.of(cache.model), Log()
         self._sampling, self._seed, self.fixed = sampling, resolved_seed(seed), fixed
         self._early_rows = Rows()  # of a step that takes several batches
         self._held_back = sys.maxsize  # the output may still be cut back to here

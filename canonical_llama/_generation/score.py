@@ -66,7 +66,7 @@ def score_with_progress(
     progress: Callable[[int, int], None],
 ) -> Score:
     model = Model(llm)
-    cache, tables, data = OwnCache(model), Tables.from_engine(model), text.encode()
+    cache, tables, data = OwnCache(model), Tables.of(model), text.encode()
     prompt = _context_ids(
         llm, tables, context if context is None or isinstance(context, str) else list(context)
     )

@@ -155,9 +155,6 @@ class Model:
         return handler or api.llama_chat_format.get_chat_completion_handler(llm.chat_format)
 
 
-Engine = Model
-
-
 @functools.cache
 def _stand_in_class(kind: type) -> type:
     members = {

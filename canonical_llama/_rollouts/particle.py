@@ -43,7 +43,7 @@ class Particle(Job):
         self.sequence, self.longest, self._model, self._waits = sequence, longest, model, waits
         self.log_weight = 0.0
         self.row: Pointer | None = None
-        self._tables = Tables.from_engine(model)
+        self._tables = Tables.of(model)
         self._text = Text(sequence, self._tables, stops)
         self._draws: list[tuple[float, float]] = []  # both logprobs
         self._stop: tuple[int, int] | None = None

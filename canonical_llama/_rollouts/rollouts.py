@@ -92,7 +92,7 @@ def rollout_groups(
 ) -> list[list[Rollout]]:
     """`rollouts` for each of several prompts, side by side. A prefix that they share is evaluated once."""
     model = Model(llm)
-    tables, stops = Tables.from_engine(model), stop_strings(stop)
+    tables, stops = Tables.of(model), stop_strings(stop)
     if isinstance(prompts, str):
         raise TypeError("prompts must be an iterable of prompts; put a single one in a list")
     if not 1 <= operator.index(n) <= MOST_ROLLOUTS:

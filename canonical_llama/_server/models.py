@@ -27,7 +27,7 @@ class Loaded:
         changes |= {} if is_alone else UNUSED_CONTEXT
         self.llm: Any = LlamaProxy.load_llama_from_model_settings(settings.model_copy(update=changes))
         self.model = model = Model(self.llm)
-        self.tables, self.own = Tables.from_engine(model), OwnCache(model)
+        self.tables, self.own = Tables.of(model), OwnCache(model)
         try:
             model.chat_handler()
         except LlamaChatCompletionHandlerNotFoundException as error:

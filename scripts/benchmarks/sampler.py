@@ -19,7 +19,7 @@ from benchmarks.logits import Carrier, record_logits
 from benchmarks.timing import timed
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native import compat, loading
-from canonical_llama._native.host import Engine
+from canonical_llama._native.host import Model
 from canonical_llama._native.library import ffi, lib
 
 REPEATS = 7
@@ -160,7 +160,7 @@ def sampler(open_model, _rounds):
         texts, rows = record_logits(llm, source)
         paths = [Path(llm.model_path), *map(assets.vocabulary, ["llama-bpe", "qwen2", "gemma-4"])]
         columns = dict(sampler_figures(path, source, texts, rows) for path in paths)
-        print(f"{Tables.from_engine(Engine(llm)).kernels} kernels")
+        print(f"{Tables.of(Model(llm)).kernels} kernels")
     print_header("Work", "Beside", *columns)
     for key in next(iter(columns.values())):
         print_row(*key, *(cell(*figures[key]) for figures in columns.values()))
