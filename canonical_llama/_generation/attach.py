@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llama_cpp import Llama
@@ -35,11 +35,6 @@ def _warn_of_overrides(llm: Llama) -> None:
         warnings.warn(
             f"{message}; a logits processor or stopping criteria would still run", RuntimeWarning, 4
         )
-    if _is_patched(llm, "create_chat_completion"):
-        message = (
-            "create_chat_completion was wrapped before attach, so chats are not healed, and their schemas"
-        )
-        warnings.warn(f"{message} go through the host's weaker converter; attach first", RuntimeWarning, 4)
 
 
 class Handle:
@@ -53,34 +48,58 @@ class Handle:
         _warn_of_overrides(llm)
         self._cache, self._options, self._bare = OwnCache(model), options, BareSampler()
         self._last: Call | None = None
-        tokenize, set_seed = llm.tokenize, llm.set_seed
+        self._chatting: Call | None = None  # while its handler runs, which may hold the Llama itself
+        tokenize, set_seed, chat = llm.tokenize, llm.set_seed, llm.create_chat_completion
+        is_chat_wrapped = _is_patched(llm, "create_chat_completion")
 
-        def tokenize_if_open(*args: Any, **kwargs: Any) -> Any:
+        def watched_tokenize(text: bytes, *args: Any, **kwargs: Any) -> Any:
             model.check_open()
-            return tokenize(*args, **kwargs)
+            ids = tokenize(text, *args, **kwargs)
+            if self._chatting:
+                self._chatting.tokenized = (text, list(ids))
+            return ids
 
         def set_seed_and_restart(seed: int) -> None:
             self._bare.calls = 0
             set_seed(seed)
 
+        def watched_chat(*args: Any, **kwargs: Any) -> Any:
+            call, method = self._call(), chat
+            if is_chat_wrapped:  # it hands the handler the Llama itself
+                call.begin_chat(kwargs)
+            else:
+                wrapper = {name: vars(llm)[name] for name in vars(llm).keys() & {"create_completion"}}
+                method = call.llama(**wrapper).create_chat_completion
+            result = self._within(call, lambda: method(*args, **kwargs))
+            return self._chunks(call, result) if isinstance(result, Iterator) else result
+
         hooks: dict[str, Callable[..., Any]] = {
-            "tokenize": tokenize_if_open,
+            "tokenize": watched_tokenize,
             "set_seed": set_seed_and_restart,
+            "create_chat_completion": watched_chat,
+            "generate": lambda *args, **kwargs: self._call().generate(*args, **kwargs),
+            "sample": lambda *args, **kwargs: self._call().sample(*args, **kwargs),
+            compat.COMPLETION_HOOK: lambda *args, **kwargs: self._call().complete(*args, **kwargs),
         }
-        hooks |= {name: self._hook(name) for name in ("generate", "sample", compat.COMPLETION_HOOK)}
-        if not _is_patched(llm, "create_chat_completion"):
-            hooks["create_chat_completion"] = self._hook("create_chat_completion")
         wrapped = {name: functools.wraps(getattr(llm, name))(hook) for name, hook in hooks.items()}
         self._installed = contextlib.ExitStack()
         self._installed.enter_context(host.replaced(llm, {_MARKER: self, **wrapped}))
 
-    def _hook(self, method: str) -> Callable[..., Any]:
-        def hook(*args: Any, **kwargs: Any) -> Any:
-            call = Call(self._cache, self._options, self._follow)
-            call.bare = self._bare
-            return getattr(call.llama(), method)(*args, **kwargs)
+    def _call(self) -> Call:
+        call = self._chatting or Call(self._cache, self._options, self._follow)
+        call.bare = self._bare
+        return call
 
-        return hook
+    def _within(self, call: Call, work: Callable[[], Any]) -> Any:
+        outer, self._chatting = self._chatting, call
+        try:
+            return work()
+        finally:
+            self._chatting = outer
+
+    def _chunks(self, call: Call, chunks: Iterator[Any]) -> Iterator[Any]:
+        while (chunk := self._within(call, lambda: next(chunks, None))) is not None:
+            yield chunk
 
     def _follow(self, call: Call) -> None:
         self._last = call

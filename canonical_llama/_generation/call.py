@@ -62,7 +62,7 @@ class Call:
         self._chat: Chat | None = None
         self._is_asking = False  # for the name of a tool, which is no part of the reply
         self._question: Log | None = None
-        self._tokenized: tuple[bytes, list[int]] = (b"", [])  # what the handler last rendered
+        self.tokenized: tuple[bytes, list[int]] = (b"", [])  # what the handler last rendered
         self._evaluated = range(0)  # the last run of positions that the handler evaluated as text
 
     @property
@@ -71,16 +71,16 @@ class Call:
         report = summarize(self.logs)
         return replace(report, cached_tokens=min(report.cached_tokens, (self._question or Log()).reused))
 
-    def llama(self) -> Any:
-        return host.stand_in(
-            self.model.llm,
-            chat_handler=self.handle_chat,
-            generate=self.generate,
-            sample=self.sample,
-            tokenize=self.tokenize,
-            eval=self.evaluate,
-            **{compat.COMPLETION_HOOK: self.complete},
-        )
+    def llama(self, **more: Any) -> Any:
+        attributes = {
+            "chat_handler": self.handle_chat,
+            "generate": self.generate,
+            "sample": self.sample,
+            "tokenize": self.tokenize,
+            "eval": self.evaluate,
+            compat.COMPLETION_HOOK: self.complete,
+        }
+        return host.stand_in(self.model.llm, **attributes | more)
 
     def started(self, request: Request) -> None:
         if self._is_asking:
@@ -92,15 +92,19 @@ class Call:
 
     # ---- What a chat handler does ----
 
-    def handle_chat(self, *, llama: Any, **arguments: Any) -> Any:
+    def begin_chat(self, arguments: Json) -> Chat:
         self.model.check_open()
         if self.model.llm.chat_handler:  # it may evaluate images, in batches that the cache does not see
             self.own.leave_device()
+        self._chat = Chat(self.model, arguments)
+        return self._chat
+
+    def handle_chat(self, *, llama: Any, **arguments: Any) -> Any:
         if arguments.get("tool_choice") == "required" and functions_of(arguments):
             name = self._choose_tool(llama, arguments)
             arguments["tool_choice"] = {"type": "function", "function": {"name": name}}
-        self._chat = Chat(self.model, arguments)
-        return self._chat.handler(**self.template_variables | self._chat.arguments | {"llama": llama})
+        chat = self.begin_chat(arguments)
+        return chat.handler(**self.template_variables | chat.arguments | {"llama": llama})
 
     def _choose_tool(self, llama: Any, arguments: Json) -> str:
         """The host can force only a call that is named, so the model is first asked for the name."""
@@ -117,7 +121,7 @@ class Call:
     def tokenize(self, text: bytes, *args: Any, **kwargs: Any) -> list[int]:
         self.model.check_open()
         ids: list[int] = self.model.llm.tokenize(text, *args, **kwargs)
-        self._tokenized = (text, list(ids))
+        self.tokenized = (text, list(ids))
         return ids
 
     def evaluate(self, tokens: Sequence[int]) -> None:
@@ -131,7 +135,7 @@ class Call:
 
     def images_end(self, ids: object) -> int | None:
         """For a prompt that the handler has evaluated, the length up to its last image."""
-        if not (self._chat and isinstance(ids, list) and ids) or ids == self._tokenized[1]:
+        if not (self._chat and isinstance(ids, list) and ids) or ids == self.tokenized[1]:
             return None
         if ids != self.own.held().tolist():
             return None
@@ -152,7 +156,7 @@ class Call:
             prompt.was_text &= is_text
         else:
             ids = prompts.of_text(model, self.tokenize, given) if is_text else list(given)
-            prompt = Prompt(ids, is_text or (bool(self._chat) and ids == self._tokenized[1]))
+            prompt = Prompt(ids, is_text or (bool(self._chat) and ids == self.tokenized[1]))
             prompt.notes += [prompts.SUFFIX_IGNORED] if suffix else []
         prompt.ids, prompt.fixed = prompts.checked(
             model, prompt.ids, cache.held(0) if cache is self.own else ()
@@ -167,7 +171,7 @@ class Call:
             arguments = arguments | {
                 "grammar": chat.grammar_in_place_of(arguments["grammar"], arguments["prompt"])
             }
-            if not self.logs and (reason := chat.why_tools_are_ignored(self._tokenized[0])):
+            if not self.logs and (reason := chat.why_tools_are_ignored(self.tokenized[0])):
                 prompt.notes.append(("tools_ignored", reason))
         completion = Completion(cache, self.options, arguments, prompt)
         if images_end is not None:
@@ -215,23 +219,19 @@ class Reached(BaseException):
 
 
 class _Rendering(Call):
-    def llama(self) -> Any:
-        llama = super().llama()
-        vars(llama).update(reset=self._refuse, eval=self._refuse)
-        return llama
-
-    def _refuse(self, *_arguments: object) -> NoReturn:
-        raise ValueError("this chat format evaluates the prompt itself, as those for images do; give ids")
-
     def answer(self, arguments: Json) -> NoReturn:
         raise Reached(arguments)
+
+
+def _refuse_to_evaluate(*_arguments: object) -> NoReturn:
+    raise ValueError("this chat format evaluates the prompt itself, as those for images do; give ids")
 
 
 def rendered(llm: Llama, messages: object) -> tuple[list[int], Any]:
     """The ids and the stop strings that the chat format makes, with no change to the cache."""
     call = _Rendering(OwnCache(host.Model(llm)), Options())
     try:
-        call.llama().create_chat_completion(messages)
+        call.llama(reset=_refuse_to_evaluate, eval=_refuse_to_evaluate).create_chat_completion(messages)
     except Reached as reached:
         return call.prompt(reached.arguments, call.own).ids, reached.arguments["stop"]
     raise ValueError("the chat handler answered without a completion")

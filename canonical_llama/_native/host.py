@@ -156,19 +156,40 @@ class Model:
 
 
 @functools.cache
-def _stand_in_class(kind: type) -> type:
-    members = {
-        "__getattr__": lambda self, name: getattr(self.original, name),
-        "__setattr__": lambda self, name, value: setattr(self.original, name, value),
-        "__del__": lambda _self: None,
-    }
-    return type(kind.__name__, (kind,), members)
+def _stand_in_class(kind: Any) -> type:
+    class StandIn(kind):  # type: ignore[misc]
+        __slots__ = ("_given", "_hidden")
+
+        def __getattribute__(self, name: str) -> Any:
+            given = object.__getattribute__(self, "_given")
+            if name in given:
+                return given[name]
+            if name in ("create_completion", "create_chat_completion"):  # a wrapper would lead to the Llama
+                return getattr(kind, name).__get__(self)
+            return super().__getattribute__(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name not in self._given or value is not self._given[name]:
+                super().__setattr__(name, value)
+            elif name in self._hidden:  # a subclass puts back what it found
+                super().__setattr__(name, self._hidden[name])
+            else:
+                self.__dict__.pop(name, None)
+
+        def __del__(self) -> None:
+            pass
+
+    StandIn.__name__ = kind.__name__
+    return StandIn
 
 
-def stand_in(llm: Llama, **attributes: Any) -> Any:
+def stand_in(llm: Any, **attributes: Any) -> Any:
     """The same `Llama`, but with these attributes for whoever is handed the result. `llm` is unchanged."""
-    result: Any = object.__new__(_stand_in_class(type(llm)))  # type: ignore[arg-type, unused-ignore]
-    vars(result).update(attributes, original=llm)
+    result: Any = object.__new__(_stand_in_class(llm.__class__))
+    shared = vars(llm)
+    hidden = {name: shared[name] for name in attributes if name in shared}
+    for name, value in (("_given", attributes), ("_hidden", hidden), ("__dict__", shared)):
+        object.__setattr__(result, name, value)
     return result
 
 
