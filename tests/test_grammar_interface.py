@@ -69,7 +69,7 @@ def test_a_grammar_in_python_is_obeyed_in_few_calls(request, model):
     assert {text for text, _ in made} <= set(texts)
     draws = sum(draws for _, draws in made)
     assert draws < 12 * 12
-    assert calls["check"] + calls["accept"] + calls["look"] < 12 * draws
+    assert calls["check"] + calls["accept"] + calls["look"] < 5 * draws
 
 
 @pytest.mark.parametrize("method", ["clone", "check", "accept", "look"])
@@ -104,3 +104,14 @@ def test_a_grammar_and_processors_that_leave_no_token(request, model):
         assert (text_of(reply) in ("yes", "no"), reply["choices"][0]["finish_reason"]) == (True, "stop")
         with pytest.raises(ValueError, match="grammar conflicts with logit bias or logits processors"):
             llm("Say:", grammar=grammar, logits_processor=striking(first))
+
+
+def test_a_grammar_of_very_many_alternatives(tiny):
+    values = [f"item {number}" for number in range(600)]
+    grammar = LlamaGrammar.from_string(
+        "root ::= " + " | ".join(f'"{each}"' for each in values), verbose=False
+    )
+    with cl.attach(tiny) as handle:
+        texts = {text_of(tiny("Say:", grammar=grammar, max_tokens=20, seed=seed)) for seed in range(3)}
+    assert texts <= set(values)
+    assert handle.last.canonical

@@ -252,6 +252,9 @@ typedef struct cl_grammar {
     /* Fills in the outlook after `ahead`, which is empty or may come next. It does not move. May be NULL:
      * then nothing is forced, and more candidates are checked. */
     cl_status (*look)(void *state, const char *ahead, size_t size, cl_outlook *outlook);
+    /* Set this if a call costs as much as thousands of candidates. All that the outlook leaves are then
+     * checked together, instead of the likeliest first. */
+    bool is_slow_to_call;
 } cl_grammar;
 
 /* ---- Sequence: one generation, with healing, rewriting, forced text and cutting back ----

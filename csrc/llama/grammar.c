@@ -153,8 +153,8 @@ static bool source_reads_bytes(const char *at) {
     return true;
 }
 
-/* llama.cpp's time for a move grows with the square of the alternatives that are open. Scouting moves once
- * for each byte, so with thousands it costs more than the passes that it saves. */
+/* llama.cpp's time for a call grows with the square of the alternatives that are open. Scouting makes two
+ * calls for each byte, so with thousands it costs more than the passes that it saves. */
 static bool has_many_alternatives(const char *source) {
     size_t count = 0;
     for (const char *at = source; *at && count < MANY_ALTERNATIVES; at++) {
@@ -194,8 +194,10 @@ cl_sequence *cl_sequence_new(cl_vocab *vocab, const int32_t *prompt, size_t coun
                    .text_only = params->mode != CL_MODE_OBSERVE};
     bool reads_bytes =
         params->grammar_text && source_reads_bytes(params->grammar_text) && find_byte_tokens(&start);
-    start.scouts = reads_bytes && !has_many_alternatives(params->grammar_text);
-    cl_grammar grammar = {sizeof grammar, &start, clone, release, check, accept, reads_bytes ? look : NULL};
+    bool is_slow = reads_bytes && has_many_alternatives(params->grammar_text);
+    start.scouts = !is_slow;
+    cl_grammar grammar = {sizeof grammar, &start, clone, release, check, accept, reads_bytes ? look : NULL,
+                          is_slow};
     cl_sequence_params rest = *params;
     rest.grammar = NULL;
     return cl_sequence_new_with_grammar(vocab, prompt, count, &rest, &grammar, error);

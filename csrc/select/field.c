@@ -182,6 +182,9 @@ static void strike(cl_field *field, size_t index) {
 }
 
 void cl_field_gate(cl_field *field, const uint64_t *keys, size_t count) {
+    if (field->gate && field->gate->narrows_first) {
+        narrow_by_gate(field, true);
+    }
     if (!field->gate) {
         return;
     }

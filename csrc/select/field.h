@@ -27,6 +27,7 @@ typedef struct {
     /* Writes a bit for each token that may be allowed, and returns whether all of those are. With
      * `exactly`, they must be. */
     bool (*narrow)(void *self, uint64_t *bits, bool exactly);
+    bool narrows_first; /* exactly, before any candidate is checked */
 } cl_gate;
 
 typedef struct {

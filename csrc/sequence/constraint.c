@@ -85,13 +85,21 @@ const cl_outlook *cl_constraint_outlook(cl_constraint *constraint) {
 
 /* ---- The gate ---- */
 
-static bool is_worth_asking(const cl_constraint *c, int32_t token) {
+/* Whether a text is the start of `forced`, or runs on past it with one of the `next` bytes. */
+static bool agrees(cl_bytes text, cl_bytes forced, const bool *next) {
+    return text.size <= forced.size ? cl_starts_with(forced, text)
+                                    : cl_starts_with(text, forced) && next[text.data[forced.size]];
+}
+
+static bool is_worth_asking(cl_constraint *c, int32_t token) {
+    const cl_outlook *outlook = cl_constraint_outlook(c);
     cl_bytes piece = cl_piece(c->vocab, token);
     cl_utf8 character = c->character;
     if (cl_has(c->vocab, token, CL_ENDS)) {
-        return !c->text_only || !character.missing;
+        return outlook->can_end && !outlook->forced_size && (!c->text_only || !character.missing);
     }
-    return piece.size && (c->with_hidden || !cl_has(c->vocab, token, CL_HIDDEN)) &&
+    return piece.size && agrees(piece, cl_outlook_forced(outlook), outlook->next) &&
+           (c->with_hidden || !cl_has(c->vocab, token, CL_HIDDEN)) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
@@ -137,9 +145,7 @@ static size_t mark_agreeing(const cl_vocab *vocab, uint8_t first, cl_bytes force
         cl_span tokens = cl_group(&vocab->pieces.by_prefix, first << 8 | second);
         for (const int32_t *token = tokens.begin; token < tokens.end; token++) {
             cl_bytes piece = cl_piece(vocab, *token);
-            cl_bytes rest = cl_slice(piece, 1, piece.size);
-            if (rest.size <= forced.size ? cl_starts_with(forced, rest)
-                                         : cl_starts_with(rest, forced) && next[rest.data[forced.size]]) {
+            if (agrees(cl_slice(piece, 1, piece.size), forced, next)) {
                 count += mark_all((cl_span){token, token + 1}, bits);
             }
         }
@@ -201,5 +207,5 @@ static bool narrow(void *constraint, uint64_t *bits, bool exactly) {
 
 cl_gate cl_constraint_gate(cl_constraint *constraint, bool with_hidden) {
     constraint->with_hidden = with_hidden;
-    return (cl_gate){constraint, check, narrow};
+    return (cl_gate){constraint, check, narrow, constraint->grammar.is_slow_to_call};
 }
