@@ -100,6 +100,13 @@ ENFORCED = {
         [],
     ),
     "pattern": ({"pattern": r"^ORD-\d{5}$"}, ['"ORD-00123"'], ['"ORD-123"', '"ORD-٠٠١٢٣"']),
+    "excluded quote": ({"pattern": r'^[^"\\]*$'}, [r'"a\n"'], [r'"\""', r'"\\"']),
+    "no keys": ({"propertyNames": False}, ["{}"], ['{"a": 1}']),
+    "uri-reference": (
+        {"format": "uri-reference"},
+        ['"../a?b#c"', '"http://a:1/b"', '""'],
+        ['"//a:b"', '"a b"'],
+    ),
     "unanchored pattern": ({"pattern": "b+c"}, ['"abbcd"'], ['"acb"']),
     "ECMAScript": ({"pattern": r"^[[\w-.&&]+\<{a}[^]$"}, [r'"[&-x<{a}\n"'], ['"/<{a}x"']),
     "lookaheads": ({"pattern": r"^(?=.*\d)(?=.*[A-Z]).{3,}$"}, ['"aB1"'], ['"ab1"', '"aBc"', '"B1"']),

@@ -65,7 +65,12 @@ def _class(token: str) -> str:
         may_span = not _is_set(part) and written[-1:] != ["-"]
         part = r"\x08" if part == r"\b" else part
         written.append(_escape(part) if part[0] == "\\" else part if _is_set(part) else _literal(part))
-    return f"{opener}{''.join(written)}]"
+    return _without_nul(f"{opener}{''.join(written)}]")
+
+
+def _without_nul(characters: str) -> str:
+    """llguidance lets a quote and a backslash into any class that has all the control characters."""
+    return rf"[{characters}&&[^\x00]]"
 
 
 def _is_set(part: str) -> bool:
@@ -131,13 +136,12 @@ def _has_branches(tokens: list[str]) -> bool:
 def other_than(strings: Iterable[str]) -> Pattern:
     """Any other string stops short of them, or leaves them at some character."""
     excluded = set(strings)
-    following: dict[str, set[str]] = {string: set() for string in excluded}
-    for string in excluded:
-        for size, character in enumerate(string):
-            following.setdefault(string[:size], set()).add(character)
+    following = dict.fromkeys(excluded, "")
+    for start in sorted({string[: size + 1] for string in excluded for size in range(len(string))}):
+        following[start[:-1]] = following.get(start[:-1], "") + start[-1]
     ways = [
         _literal(start)
-        + (f"(?:[^{_literal(''.join(sorted(known)))}]{_ANY}*)" if known else f"(?:{_ANY}+)")
+        + (f"(?:{_without_nul(f'[^{_literal(known)}]')}{_ANY}*)" if known else f"(?:{_ANY}+)")
         + "?" * (start not in excluded)
         for start, known in sorted(following.items())
     ]
@@ -155,7 +159,10 @@ _CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
 _TIME = rf"{_CLOCK}:[0-5]\d(?:\.\d{{1,9}})?(?:[zZ]|[+-]{_CLOCK})"
 _HEX = "[0-9a-fA-F]"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
-_URI_TEXT = rf"(?:[\w.~!$&'()*+,;=:@/?-]|%{_HEX}{{2}})*"
+_SCHEME = "[a-zA-Z][a-zA-Z0-9+.-]*:"
+_URI_PART = rf"(?:[\w.~!$&'()*+,;=-]|%{_HEX}{{2}})"
+_SEGMENT = f"(?:{_URI_PART}|[:@])"
+_SEGMENTS = f"(?:/{_SEGMENT}*)*"
 _SPELLED_OUT = {
     "date": _DATE,
     "time": _TIME,
@@ -168,8 +175,9 @@ _SPELLED_OUT = {
     "json-pointer": _POINTER,
     "relative-json-pointer": rf"(?:0|[1-9]\d*)(?:#|{_POINTER})",
     "uri-reference": (
-        rf"(?:[a-zA-Z][a-zA-Z0-9+.-]*:{_URI_TEXT}|(?:[\w.~!$&'()*+,;=@-]|%{_HEX}{{2}})*(?:[/?]{_URI_TEXT})?)"
-        f"(?:#{_URI_TEXT})?"
+        rf"(?:(?:{_SCHEME})?//(?:(?:{_URI_PART}|:)*@)?{_URI_PART}*(?::\d*)?{_SEGMENTS}"  # with a host
+        rf"|(?:{_SCHEME}/?|/)(?:{_SEGMENT}+{_SEGMENTS})?|(?:(?:{_URI_PART}|@)+{_SEGMENTS})?)"
+        rf"(?:\?(?:{_SEGMENT}|[/?])*)?(?:#(?:{_SEGMENT}|[/?])*)?"
     ),
 }
 FORMATS = {

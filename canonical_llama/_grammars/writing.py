@@ -151,6 +151,7 @@ class Writer:
     def _key_cases(self, case: list[Rule]) -> list[list[Rule]]:
         rules = [rule for schema in of_kind(case, "propertyNames") for rule in schema.rules]
         cases = self._logic.cases([Rule("type", frozenset({"string"}), ENDLESS), *rules])
+        cases = [each for each in cases if types_of(each)]
         for rule in (rule for each in cases for rule in each):
             if rule.kind == "unenforced" or (rule.kind == "pattern" and rule.value.lack):
                 self.relaxed[rule.source] = rule.value[-1]

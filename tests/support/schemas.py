@@ -2,7 +2,17 @@
 
 KEYS = ["a", "ab", "é", 'q"', "/~"]
 SIMPLE = [None, True, False, 0, 1, -3, 2.5, 12, "", "a", "ab", "7", "C:\\temp", '27" screen', "a\n🐑"]
-PATTERNS = ["a", "^a", "b$", r"^\d{1,3}$", "^[a-c]*$", r"^[\w.-]+$", "^(ab|é)+$", r"^(?=.*a)\S{1,3}$"]
+PATTERNS = [
+    "a",
+    "^a",
+    "b$",
+    r"^\d{1,3}$",
+    "^[a-c]*$",
+    r"^[\w.-]+$",
+    "^(ab|é)+$",
+    '^[^"a]*$',
+    r"^(?=.*a)\S{1,3}$",
+]
 TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
 
 
