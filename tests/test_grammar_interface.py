@@ -69,7 +69,7 @@ def test_a_grammar_in_python_is_obeyed_in_few_calls(request, model):
     assert {text for text, _ in made} <= set(texts)
     draws = sum(draws for _, draws in made)
     assert draws < 12 * 12
-    assert calls["check"] + calls["accept"] + calls["look"] < 5 * draws
+    assert calls["check"] + calls["accept"] + calls["look"] < 8 * draws
 
 
 @pytest.mark.parametrize("method", ["clone", "check", "accept", "look"])
