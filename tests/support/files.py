@@ -38,10 +38,20 @@ def _add_transformer(writer, size, random):
 
 
 def _add_sliding_window(writer, size, random):
+    """As in Gemma 3, the sixth layer sees everything."""
     writer.add_sliding_window(WINDOW)
-    norms = {"post_attention": WIDTH, "post_ffw": WIDTH, "attn_q": WIDTH // 2, "attn_k": WIDTH // 2}
-    ones = {f"blk.0.{name}_norm.weight": np.ones(width, np.float32) for name, width in norms.items()}
-    return _add_transformer(writer, size, random) | ones
+    tensors = _add_transformer(writer, size, random)
+    norms = {
+        "attn": WIDTH,
+        "post_attention": WIDTH,
+        "post_ffw": WIDTH,
+        "attn_q": WIDTH // 2,
+        "attn_k": WIDTH // 2,
+    }
+    tensors |= {f"blk.0.{name}_norm.weight": np.ones(width, np.float32) for name, width in norms.items()}
+    return {
+        name.replace("blk.0", f"blk.{layer}"): each for name, each in tensors.items() for layer in range(6)
+    }
 
 
 def _add_long_rope(writer, size, random):
@@ -128,7 +138,7 @@ def write_model(path, tokenizer, architecture="llama", name="tiny", chat_templat
         writer.add_chat_template(chat_template)
     writer.add_context_length(512)
     writer.add_embedding_length(WIDTH)
-    writer.add_block_count(2 if architecture == "lfm2" else 1)
+    writer.add_block_count({"lfm2": 2, "window": 6}.get(architecture, 1))
     writer.add_layer_norm_rms_eps(1e-5)
     for key, value in tokenizer.items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
