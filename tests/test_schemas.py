@@ -236,6 +236,12 @@ def test_a_wide_union_of_records_stays_exact():
     assert permits(grammar, '{"kind": 39, "key39": ""}')
 
 
+def test_a_long_list_of_titled_constants_stays_exact():
+    grammar = for_schema({"oneOf": [{"const": number, "title": "A"} for number in range(500)]}, "field")
+    assert relaxations(grammar) == ()
+    assert [permits(grammar, text) for text in ("499", "500")] == [True, False]
+
+
 def test_random_texts_of_random_schemas_are_valid():
     checked = 0
     for seed in range(100):

@@ -25,7 +25,7 @@ from canonical_llama._grammars.rules import (
 from canonical_llama._grammars.scalars import listed_values, write_scalar
 
 _MOST_CASES = 256  # that combining may make for one value; a single `anyOf` can be wider
-_MOST_WORK = 50_000  # comparisons of two cases, for a whole schema
+_BUDGETS = {"anyOf": 1_000_000, "not": 50_000}  # cases that a whole schema may have looked at
 _TOO_MANY = "it makes too many combinations"
 _OPPOSITES = {
     "minimum": "exclusiveMaximum",
@@ -38,7 +38,7 @@ _OPPOSITES = {
 class Logic:
     def __init__(self, given_up: Container[Source]) -> None:
         self._given_up = given_up
-        self._work = 0.0
+        self._budgets = dict(_BUDGETS)
 
     def cases(self, rules: list[Rule]) -> list[list[Rule]]:
         """A value that meets any of these meets the rules. Objects are closed."""
@@ -63,15 +63,15 @@ class Logic:
                 options = [
                     case for branch in branches for case in self.spread(branch.rules, (*within, branch))
                 ]
-                self._spend(rule.source, len(options) / 16)
+                self._spend("anyOf", rule.source, len(options))
             if len(cases) > 1 and len(options) > 1 and len(cases) * len(options) > _MOST_CASES:
                 raise Unenforceable(rule.source, _TOO_MANY)
             cases = [case + option for case in cases for option in options or [nothing(rule.source).rules]]
         return cases
 
-    def _spend(self, source: Source, work: float) -> None:
-        self._work += work
-        if self._work > _MOST_WORK:
+    def _spend(self, kind: str, source: Source, cases: int) -> None:
+        self._budgets[kind] -= cases
+        if self._budgets[kind] < 0:
             raise Unenforceable(source, _TOO_MANY)
 
     def _negate(self, case: list[Rule]) -> Iterator[list[Rule]]:
@@ -80,7 +80,7 @@ class Logic:
         case = [rule for rule in case if rule.kind != "not"]
         while pending:
             schema, source = pending[0].value, pending.pop(0).source
-            self._spend(source, 1)
+            self._spend("not", source, 1)
             if not all(self._is_void(case + other) for other in self.spread(schema.rules)):
                 break
         else:
@@ -89,7 +89,7 @@ class Logic:
         for rule in schema.rules:
             for opposite in _opposites(rule, case, source):
                 for option in self.spread([Rule(*each, source) for each in opposite]):
-                    self._spend(source, 1)
+                    self._spend("not", source, 1)
                     if not self._is_void(case + option):
                         yield from self._negate(case + option + pending)
 

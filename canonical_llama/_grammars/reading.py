@@ -17,6 +17,7 @@ from canonical_llama._grammars.rules import (
     Source,
     Values,
     nothing,
+    of_kind,
     type_of,
 )
 
@@ -212,6 +213,10 @@ def _resolved(base: str, reference: str) -> tuple[str, str]:
 
 
 def _one_of(branches: tuple[Schema, ...], source: Source) -> Rule:
+    enums = [enum for branch in branches for enum in of_kind(branch.rules, "enum")[:1]]
+    values = [value for enum in enums for value in enum.by_type]
+    if len(enums) == len(branches) and len(set(values)) == len(values):  # a long list of titled constants
+        return Rule("anyOf", branches, source)
     apart = [Rule("not", branch, source._replace(part="only one")) for branch in branches]
     alone = [
         [Rule("anyOf", (each,), source), *apart[:at], *apart[at + 1 :]] for at, each in enumerate(branches)
