@@ -53,17 +53,11 @@ def test_standard_input_is_utf_8_with_or_without_a_mark(chinese):
 @pytest.mark.skipif(not llama_cpp.llama_supports_gpu_offload(), reason="on the CPU a graph is never split")
 @pytest.mark.parametrize("settings", [{}, {"repeat_penalty": 1.1, "logit_bias": {262: 1.0}}], ids=str)
 def test_sampling_on_the_device_adds_no_graph_split(settings):
-    def last_graph(log):
-        """Its nodes and splits, at most: for a prompt or for one token."""
-        line = re.findall(r"graph.*: nodes = (.*), splits = (.*), input objects", "".join(log))[-1]
-        return [max(map(int, re.findall(r"\d+", part))) for part in line]
-
-    with llama_log() as log, open_llama(files.tiny_model("gpt-2")) as llm:
-        nodes, splits = last_graph(log)
-        with cl.attach(llm, device=True):
-            stream = llm("One day", max_tokens=8, seed=1, stream=True, **settings)
-            next(stream)
-            nodes_with_sampler, splits_with_sampler = last_graph(log)
-            list(stream)
-    assert nodes_with_sampler > nodes
-    assert splits_with_sampler == splits
+    with llama_log() as log, open_llama(files.tiny_model("gpt-2")) as llm, cl.attach(llm, device=True):
+        llm("One day", max_tokens=4, seed=1, **settings)
+    # llama.cpp describes each graph that it makes room for, first the one without a sampler.
+    nodes, splits = zip(
+        *re.findall(r"graph.*: nodes = (.*), splits = (.*), input objects", "".join(log)), strict=True
+    )
+    assert len(set(nodes)) > 1
+    assert {number for each in splits for number in each.split(" / ")} == {splits[0]}
