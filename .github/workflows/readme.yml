@@ -30,5 +30,6 @@ jobs:
       - run: |
           python3 -m venv .venv
           ${{ matrix.programs }}/pip install .
-          ${{ matrix.programs }}/canonical-llama generate --schema examples/SCHEMA
+          ${{ matrix.programs }}/canonical-llama generate -t 0 --schema examples/order.schema.json \
+            "Extract the order: Ada Okafor in Lisbon orders 3 kettles."
       - run: scripts/test

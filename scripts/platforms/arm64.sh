@@ -8,7 +8,7 @@ site=$prefix/lib/python3.11/site-packages
 python=("$prefix/bin/emulated-python")
 toolchain=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc)
 llama_options=(-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
-tests=(tests/test_device.py)
+tests=(tests/test_{platforms,definition,batch,schemas,device}.py)
 
 # Python takes this script for its own executable, so the processes that it starts are emulated too.
 adapt() {

@@ -8,7 +8,8 @@ site=$prefix/lib/python3.11/site-packages
 python=("$prefix/bin/python")
 toolchain=()
 llama_options=(-DGGML_VULKAN=ON -DCMAKE_PREFIX_PATH="$prefix" -DVulkan_GLSLC_EXECUTABLE="$recipes/glslc")
-tests=(tests/test_device.py)
+tests=(tests/test_{platforms,device,batch,caches,recurrent,structured,run_programs}.py
+    -k "not (smollm or extraction_is or keeps_names or pushed_off)")
 
 export REAL_GLSLC=$prefix/bin/glslc LLAMA_CPP_BIN=$prefix/bin
 export VK_ICD_FILENAMES=$prefix/share/vulkan/icd.d/lvp_icd.x86_64.json

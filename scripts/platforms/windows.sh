@@ -8,7 +8,7 @@ site=$prefix/Lib/site-packages
 python=(wine "$prefix/python.exe")
 toolchain=(-DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 -DCMAKE_C_COMPILER=x86_64-w64-mingw32-gcc-posix)
 llama_options=(-DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix -DGGML_AVX2=ON -DGGML_FMA=ON -DGGML_F16C=ON)
-tests=(tests/test_device.py)
+tests=(tests/test_{platforms,definition,device,batch,batch_command,caches,schemas,commands,server_editors,suffix,inputs}.py)
 
 export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=$prefix/Library/bin
 
