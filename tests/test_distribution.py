@@ -10,7 +10,7 @@ from support.sampling import draw, expected_distribution, fit
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables
-from canonical_llama._native import host as native_host
+from canonical_llama._native.loading import pointer_to
 from canonical_llama._native.library import lib
 
 SETTINGS = [
@@ -54,7 +54,7 @@ class Step:
 
 
 def plugin_of(chain):
-    return native_host.pointer_to(llama_cpp.llama_sampler_chain_get(chain, 0))
+    return pointer_to(llama_cpp.llama_sampler_chain_get(chain, 0))
 
 
 @pytest.fixture(scope="module")
