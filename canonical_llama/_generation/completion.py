@@ -70,9 +70,9 @@ class Completion(Request):
             detokenize=self.model.llm.detokenize if self.model.has_own_detokenizer else None,
             keeps_spaces=fills_gap or options.mode == "observe",
         )
-        first = max(
-            0 if scores_prompt and not self.is_stream else self.step.floor or self.step.start, prompt.fixed, 1
-        )
+        # Healing may yet move the start back to the floor, and forced text may have raised the floor past it.
+        earliest = min(self.step.floor or self.step.start, self.step.start)
+        first = max(0 if scores_prompt and not self.is_stream else earliest, prompt.fixed, 1)
         self.logprobs = None if top is None else Logprobs(self.cache, tables, self.step, top, first)
 
     def _given_text(self, ids: list[int]) -> str:
