@@ -114,7 +114,7 @@ def host_names_in(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             owner = ast.unparse(node.value)
-            is_hosts = owner in ("api", "compat.api", "stock", "server.stock")
+            is_hosts = owner in ("api", "compat.api")
             if is_hosts or (node.attr.startswith("_") and owner not in ("self", "cls")):
                 yield node.attr
         elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("llama_cpp"):

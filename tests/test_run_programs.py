@@ -57,7 +57,8 @@ def lapses(server):
 
 def keeps_its_cache(server):
     """A length limit may cut a character, which is at most three tokens."""
-    chats = [(questions, seed) for seed, questions in enumerate(CONVERSATIONS.values())]
+    # Which seeds split a token depends on the processor's rounding.
+    chats = [(questions, seed) for seed, questions in enumerate(3 * [*CONVERSATIONS.values()])]
     return all(again <= 3 * cut for chat in chats for again, _, cut in server.evaluated_again(*chat))
 
 

@@ -32,7 +32,7 @@ MODULE_NAMES = f"""
     llama_token_data_p llama_init_from_model llama_free StoppingCriteriaList llama_memory_seq_cp
     llama_adapter_lora_p_ctypes llama_memory_seq_pos_max llama_memory_seq_pos_min llama_model_n_swa
     llama_model_n_ctx_train llama_n_threads llama_n_threads_batch llama_set_n_threads
-    llama_perf_context_print
+    llama_perf_context_print llama_synchronize llama_supports_gpu_offload
     llama_perf_context_reset llama_vocab_get_add_bos llama_vocab_get_add_eos llama_vocab_sep
     llama_vocab_fim_pre llama_vocab_fim_suf llama_vocab_fim_mid llama_vocab_fim_rep llama_vocab_fim_sep"""
 LLAMA_NAMES = """
