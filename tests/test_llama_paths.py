@@ -276,12 +276,26 @@ def test_image_positions_are_taken_as_given(gpt2):
 
 
 def test_generate_says_so_if_it_is_stopped_inside_a_character(tiny):
+    def is_inside_a_character(ids, _logits=None):
+        return tiny.detokenize(list(ids)).decode(errors="replace").endswith("\ufffd")
+
+    with cl.attach(tiny) as handle:
+        tiny.set_seed(1)
+        tokens = tiny.generate(
+            [64], temp=1, top_k=0, top_p=1, min_p=0, stopping_criteria=is_inside_a_character
+        )
+        assert is_inside_a_character(list(tokens))
+    assert kinds(handle.last.exceptions) == ["cut_short"]
+
+
+def test_generate_holds_back_half_a_character_that_a_processor_chose(tiny):
     with cl.attach(tiny) as handle:
         tokens = tiny.generate(
             [64], logits_processor=script(11737), stopping_criteria=lambda ids, _: len(ids) > 1
         )
-        assert list(tokens) == [11737]
-    assert kinds(handle.last.exceptions) == ["cut_short"]
+        assert list(tokens) == []
+    assert [(event.kind, event.tokens) for event in handle.last.exceptions] == [("cut_back", (11737,))]
+    assert handle.last.canonical
 
 
 def test_echoed_logprobs_cover_special_tokens_and_are_plain(smollm_with_logits):
