@@ -27,7 +27,7 @@ static bool ends_in_quote(const cl_vocab *vocab, int32_t token) {
     return piece.size && piece.data[piece.size - 1] == '"';
 }
 
-void cl_guess_copy(const cl_vocab *vocab, cl_batch *batch, size_t base, size_t limit) {
+void cl_guess_copy(const cl_vocab *vocab, cl_batch *batch, size_t base, size_t limit, const bool *likely) {
     const cl_ids *tokens = &batch->ids;
     echo found = find_echo(tokens, base);
     size_t begin = tokens->count - found.length;
@@ -36,7 +36,9 @@ void cl_guess_copy(const cl_vocab *vocab, cl_batch *batch, size_t base, size_t l
         length = CL_MAX(length, FIRST_GUESS);
     }
     for (size_t at = found.end; at < CL_MIN(found.end + length, base); at++) {
-        if (cl_is_barrier(vocab, tokens->ids[at]) || !cl_batch_guess(batch, tokens->ids[at], true, limit)) {
+        cl_bytes piece = cl_piece(vocab, tokens->ids[at]);
+        if (cl_is_barrier(vocab, tokens->ids[at]) || (likely && piece.size && !likely[piece.data[0]]) ||
+            !cl_batch_guess(batch, tokens->ids[at], true, limit)) {
             break;
         }
     }

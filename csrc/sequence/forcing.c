@@ -125,7 +125,9 @@ bool cl_force(const cl_forcer *f) {
 /* A space is nearly always part of the next token, if it can be. */
 static bool joins_next(const cl_vocab *vocab, int32_t token, const cl_outlook *next) {
     cl_bytes piece = cl_piece(vocab, token);
-    return piece.size == 1 && piece.data[0] == ' ' && runs_on(vocab, piece, next);
+    cl_outlook likely = *next;
+    likely.next['-'] = false; /* few numbers are negative, and many vocabularies join no digit to a space */
+    return piece.size == 1 && piece.data[0] == ' ' && runs_on(vocab, piece, &likely);
 }
 
 void cl_guess_forced(const cl_forcer *f, cl_batch *batch, bool all_rows) {

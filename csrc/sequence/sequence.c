@@ -89,7 +89,9 @@ static void guess(cl_sequence *s) {
         cl_guess_forced(&forcer, &s->batch, !s->forces);
     }
     if (s->batch.ids.count == count && count > s->transcript.base) {
-        cl_guess_copy(s->vocab, &s->batch, s->transcript.base, limit_of(s));
+        const cl_outlook *outlook = s->constraint ? cl_constraint_outlook(s->constraint) : NULL;
+        const bool *likely = outlook && !outlook->forced_size ? outlook->next : NULL;
+        cl_guess_copy(s->vocab, &s->batch, s->transcript.base, limit_of(s), likely);
     }
 }
 
