@@ -19,7 +19,7 @@ from canonical_llama._measuring import cases, trials
 from canonical_llama._native.host import Model
 
 _CODE, _REST = "def area(width, height):\n    return width * hei", "ght"
-_ORDER = cases.order("Maria", "Lisbon", "kettle", 3, "express")
+_ORDER = cases.order("John Smith", "Paris", "kettle", 3, "express")
 _TIMINGS = 3
 _NO_GAIN = "No gain on this run."
 
