@@ -12,6 +12,9 @@ tests=(tests/test_{platforms,definition,device,batch,batch_command,caches,schema
 
 export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=$prefix/Library/bin
 
+# Under Wine, Python cannot start if its output is a plain file.
+exec > >(cat) 2>&1
+
 adapt() {
     wine winecfg /v win10
     for library in libstdc++-6 libgcc_s_seh-1 libwinpthread-1; do
