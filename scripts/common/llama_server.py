@@ -49,18 +49,26 @@ class Server:
     @contextlib.contextmanager
     def request(self, route: str, body: object = None) -> Iterator[http.client.HTTPResponse]:
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)) as link:
-            link.request("GET" if body is None else "POST", route, None if body is None else json.dumps(body))
+            if body is None:
+                link.request("GET", route)
+            else:
+                link.request("POST", route, json.dumps(body), {"Content-Type": "application/json"})
             with link.getresponse() as response:
                 yield response
 
-    def post(self, route: str, **body: object) -> Any:
+    @contextlib.contextmanager
+    def _accepted(self, route: str, body: object) -> Iterator[http.client.HTTPResponse]:
         with self.request(route, body) as response:
             if response.status != 200:
                 raise RuntimeError(f"{route} answered {response.status}: {response.read()!r}")
+            yield response
+
+    def post(self, route: str, **body: object) -> Any:
+        with self._accepted(route, body) as response:
             return json.load(response)
 
     def stream(self, route: str, **body: object) -> Iterator[Any]:
-        with self.request(route, {**body, "stream": True}) as response:
+        with self._accepted(route, {**body, "stream": True}) as response:
             yield from (json.loads(line[6:]) for line in response if line.startswith(b"data: {"))
 
     def encode(self, text: str) -> list[int]:
