@@ -16,6 +16,7 @@ export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=$prefix/Library/bin
 exec > >(cat) 2>&1
 
 adapt() {
+    mv "$prefix"/lib/python3.11/site-packages/pip* "$site" # micromamba puts it where Linux has it
     wine winecfg /v win10
     for library in libstdc++-6 libgcc_s_seh-1 libwinpthread-1; do
         cp "$(x86_64-w64-mingw32-g++-posix -print-file-name=$library.dll)" "$prefix"
