@@ -11,6 +11,8 @@ llama_options=(-DCMAKE_CXX_COMPILER=x86_64-w64-mingw32-g++-posix -DGGML_AVX2=ON 
 tests=(tests/test_{platforms,definition,device,batch,batch_command,caches,schemas,commands,server_editors,suffix,inputs}.py)
 
 export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=$prefix/Library/bin
+# Wine 8's C runtime lacks functions that NumPy calls, so Python's own copy is used. A crash must not wait in a debugger.
+export WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d"
 
 # Under Wine, Python cannot start if its output is a plain file.
 exec > >(cat) 2>&1
