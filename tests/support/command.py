@@ -12,7 +12,15 @@ ENVIRONMENT = {**os.environ, "CANONICAL_LLAMA_CACHE": str(assets.MODELS), "COLUM
 
 
 def run(*arguments, stdin=""):
-    command = [COMMAND, *map(str, arguments)]
-    return subprocess.run(
-        command, input=stdin, capture_output=True, encoding="utf-8", env=ENVIRONMENT, timeout=300
+    """Input goes as bytes, since Windows would change its line ends."""
+    result = subprocess.run(
+        [COMMAND, *map(str, arguments)],
+        input=stdin.encode(),
+        capture_output=True,
+        env=ENVIRONMENT,
+        timeout=300,
     )
+    result.stdout, result.stderr = (
+        output.decode().replace(os.linesep, "\n") for output in (result.stdout, result.stderr)
+    )
+    return result

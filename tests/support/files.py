@@ -161,7 +161,6 @@ def write_model(path, tokenizer, architecture="llama", name="tiny", chat_templat
 def tokenizer_of(vocabulary):
     """`gguf.GGUFReader` takes up to a minute for the same."""
     data, scalars = io.BytesIO(assets.vocabulary(vocabulary).read_bytes()), gguf.GGUFReader.gguf_scalar_to_np
-    codes = {kind: f"<{np.dtype(scalar).char}" for kind, scalar in scalars.items()}
 
     def take(code):
         return struct.unpack(code, data.read(struct.calcsize(code)))
@@ -172,7 +171,7 @@ def tokenizer_of(vocabulary):
         if kind == gguf.GGUFValueType.ARRAY:
             inner, count = take("<IQ")
             return [value(inner) for _ in range(count)]
-        return take(codes[kind].replace("l", "q").replace("L", "Q"))[0]
+        return np.frombuffer(data.read(np.dtype(scalars[kind]).itemsize), scalars[kind]).item()
 
     fields = {value(gguf.GGUFValueType.STRING): value(*take("<I")) for _ in range(take("<4sIQQ")[-1])}
     prefix = "tokenizer.ggml."
