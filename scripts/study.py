@@ -30,7 +30,7 @@ HOT = "at temperature 1"
 PLAN = {
     "cut lines": (trials.cut_lines, DEFAULTS, (150, 150, 100, 60)),
     "names": (trials.names, DEFAULTS, (100, 100, 80, 0)),
-    "records": (trials.records, DEFAULTS, (0, 100, 12, 4)),
+    "records": (trials.records, DEFAULTS, (0, 100, 100, 4)),
     "free text": (trials.free_text, DEFAULTS, (12, 12, 5, 0)),
     HOT: (trials.free_text, UNTRUNCATED, (8, 8, 0, 0)),
 }

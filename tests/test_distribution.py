@@ -10,8 +10,8 @@ from support.sampling import draw, expected_distribution, fit
 
 import canonical_llama as cl
 from canonical_llama._checking.tables import Tables
-from canonical_llama._native.loading import pointer_to
 from canonical_llama._native.library import lib
+from canonical_llama._native.loading import pointer_to
 
 SETTINGS = [
     {},
