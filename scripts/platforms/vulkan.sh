@@ -8,8 +8,10 @@ site=$prefix/lib/python3.11/site-packages
 python=("$prefix/bin/python")
 toolchain=()
 llama_options=(-DGGML_VULKAN=ON -DCMAKE_PREFIX_PATH="$prefix" -DVulkan_GLSLC_EXECUTABLE="$recipes/glslc")
-tests=(tests/test_{platforms,device,batch,caches,recurrent,structured,run_programs}.py
-    -k "not (smollm or extraction_is or keeps_names or pushed_off)")
+# llama-server takes minutes a reply from a real model here, so its tests are those with tiny ones.
+tests=(tests/test_{platforms,device,batch,caches,recurrent,structured}.py
+    tests/test_run_programs.py::test_{other_models,sampling_on_the_backend_moves_to_the_cpu,several_choices}
+    -k "not (smollm or extraction_is)")
 
 export REAL_GLSLC=$prefix/bin/glslc LLAMA_CPP_BIN=$prefix/bin
 export VK_ICD_FILENAMES=$prefix/share/vulkan/icd.d/lvp_icd.x86_64.json
