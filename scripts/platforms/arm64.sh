@@ -11,10 +11,12 @@ llama_options=(-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
 tests=(tests/test_{platforms,definition,batch,schemas,device}.py)
 
 # Python takes this script for its own executable, so the processes that it starts are emulated too.
+# The prefix has the newer C++ runtime, which its own libraries need.
 adapt() {
     cat >"${python[0]}" <<SCRIPT
 #!/bin/sh
-exec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "\$0" "$prefix/bin/python3.11" "\$@"
+exec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH="$prefix/lib" \\
+    -0 "\$0" "$prefix/bin/python3.11" "\$@"
 SCRIPT
     chmod +x "${python[0]}"
 }
