@@ -5,7 +5,6 @@ import contextlib
 import llama_cpp
 import numpy as np
 import pytest
-from common import assets
 from common.assets import open_llama
 from common.chains import last_logits
 from common.tokenizer import Tokenizer
@@ -26,8 +25,6 @@ TOLERANCE = 0.1  # keys and values are kept in 16 bits; a wrong state is off by 
 
 @contextlib.contextmanager
 def opened(architecture, **settings):
-    if architecture == "lfm2" and llama_cpp.__version__ != assets.SOURCE_VERSION:
-        pytest.skip("older hosts name this model's tensors otherwise")
     with open_llama(files.tiny_model("gpt-2", architecture), **SETTINGS | settings) as llm:
         llm.oracle = Tokenizer(llm)
         yield llm

@@ -4,7 +4,9 @@ import io
 import struct
 
 import gguf
+import llama_cpp
 import numpy as np
+import pytest
 from common import assets
 
 from canonical_llama._models import store
@@ -180,6 +182,8 @@ def tokenizer_of(vocabulary):
 
 def tiny_model(vocabulary, architecture="llama"):
     """Random weights around a real vocabulary."""
+    if architecture in ("lfm2", "longrope") and llama_cpp.__version__ != assets.SOURCE_VERSION:
+        pytest.skip("older hosts name this model's tensors otherwise")
     return store.create_once(
         assets.MODELS / f"tiny-{architecture}-{vocabulary}.gguf",
         lambda path: write_model(path, tokenizer_of(vocabulary), architecture, vocabulary),
