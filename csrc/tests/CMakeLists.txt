@@ -1,6 +1,9 @@
+add_library(test_helpers OBJECT toy_grammar.c walk.c driving.c invariants.c)
+target_link_libraries(test_helpers PRIVATE cl_objects)
+
 function(add_with_toy_host name)
-  add_executable(${name} ${name}.c toy_host.c toy_grammar.c walk.c driving.c invariants.c)
-  target_link_libraries(${name} PRIVATE cl_objects)
+  add_executable(${name} ${name}.c toy_host.c)
+  target_link_libraries(${name} PRIVATE test_helpers cl_objects)
 endfunction()
 
 if(CL_TESTS)
