@@ -8,7 +8,11 @@ site=$prefix/lib/python3.11/site-packages
 python=("$prefix/bin/emulated-python")
 toolchain=(-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc)
 llama_options=(-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
-tests=(tests/test_{platforms,definition,batch,schemas,device}.py)
+# Python is some twenty times slower here, so these are a few of each kind, on tiny models.
+tests=(tests/test_{platforms,definition}.py tests/test_schemas.py::test_what_is_enforced
+    tests/test_batch.py::test_{random_requests_get_what_attach_gives,a_shared_prefix_is_evaluated_once}
+    tests/test_device.py::test_a_seed_gives_the_host_paths_tokens
+    -k "not (smollm or fallback or 1-native or 2-native or window or longrope or experts or mamba)")
 
 # Python takes this script for its own executable, so the processes that it starts are emulated too.
 # The prefix has the newer C++ runtime, which its own libraries need.
