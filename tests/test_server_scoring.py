@@ -44,7 +44,9 @@ def test_a_scored_prompt_gets_the_models_own_scores(client, model, max_tokens):
             # A quantized model's rounding depends on how the prompt is split into batches.
             assert scores == pytest.approx(expected, abs=0.3)
             assert of_text == pytest.approx(expected[model == "tiny" :], abs=0.3)
-            assert greedy == (rows.argmax(axis=1) == ids[1:]).tolist()
+            second, best = np.sort(rows)[:, -2:].T
+            agrees = greedy == (rows.argmax(axis=1) == ids[1:])
+            assert agrees[best - second > 0.3].all()
 
 
 def test_echo_with_no_tokens_gives_the_prompt(client):
