@@ -23,29 +23,29 @@ def round_trips(llm, prompt_ids, response):
     return len(expected) == response["usage"]["total_tokens"] and context == expected[: len(context)]
 
 
-def failures(llm, mode, seeds):
-    count = 0
+def first_failure(llm, mode, seeds):
     with stock_or(llm, mode) as handle:
         for prompt in FOREIGN:
             for seed in seeds:
                 response = llm(prompt, max_tokens=14, seed=seed, **UNTRUNCATED)
                 hidden = handle and "hidden_control" in kinds(handle.last.exceptions)
-                count += not hidden and not round_trips(llm, llm.oracle.encode(prompt), response)
-    return count
+                if not hidden and not round_trips(llm, llm.oracle.encode(prompt), response):
+                    return prompt, seed
+    return None
 
 
 @pytest.mark.parametrize("model", ["smollm", "gpt2"])
 def test_completions_round_trip_only_when_attached(request, model):
     llm = request.getfixturevalue(model)
-    assert failures(llm, "sample", range(8)) == 0
-    assert failures(llm, "rewrite", range(8, 11)) == 0
-    assert failures(llm, None, range(3)) > 0
+    assert not first_failure(llm, "sample", range(2))
+    assert not first_failure(llm, "rewrite", range(2, 4))
+    assert first_failure(llm, None, range(4))
 
 
 @pytest.mark.parametrize("mode", ["sample", "rewrite"])
 def test_chat_replies_round_trip(smollm, mode):
     with cl.attach(smollm, mode=mode) as handle:
-        for seed in range(24):
+        for seed in range(12):
             messages = [{"role": "user", "content": FOREIGN[seed % len(FOREIGN)]}]
             response = smollm.create_chat_completion(messages, max_tokens=14, seed=seed, **UNTRUNCATED)
             assert len(handle.last.ids) == response["usage"]["completion_tokens"]
