@@ -6,8 +6,8 @@ import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import llama_cpp
+import numpy as np
 import openai
 import pytest
 from common.llama_server import free_port
