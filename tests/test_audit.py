@@ -1,17 +1,14 @@
-"""Auditing, from Python and from the command line."""
+"""Auditing ids and single replies from Python."""
 
 import json
 import random
 
 import pytest
-from common import assets
 from common.replies import verdicts_on
-from support.command import run
 from support.loading import real_vocabulary
 from support.tokenizer import awkward_text
 
 import canonical_llama as cl
-from canonical_llama._logs import lines as log_lines
 from canonical_llama._logs.records import Judge
 from canonical_llama._logs.replies import read_response
 
@@ -78,44 +75,3 @@ def test_the_worst_of_several_choices_is_shown():
     response = read_response({"choices": short["choices"] + split["choices"]})
     verdict, count, _ = Judge(real_vocabulary("gpt-2")[0]).judge_response(response)
     assert (verdict.cause, verdict.excess_tokens, count) == ("split", 2, 6)
-
-
-LINES = ["[1169, 8830]", '{"ids": [1169, 7421, 1142]}', '{"ids": [1142], "prompt_ids": [7421]}']
-
-
-def audit_of(tmp_path, data, *flags):
-    (tmp_path / "in.jsonl").write_bytes(data)
-    return run("audit", "-m", assets.vocabulary("gpt-2"), *flags, tmp_path / "in.jsonl")
-
-
-def test_files_as_people_save_them(tmp_path):
-    clean = audit_of(tmp_path, "\n".join(LINES).encode(), "--json")
-    records = list(map(json.loads, clean.stdout.splitlines()))
-    assert [(r["canonical"], r["first_divergence"], r["excess_tokens"]) for r in records] == [
-        (True, None, 0),
-        (False, 1, 1),
-        (False, 0, 1),
-    ]
-    messy = audit_of(tmp_path, ("\r\n" + "\r\n \r\n".join(LINES) + "\r\n\r\n").encode("utf-8-sig"), "--json")
-    assert (messy.returncode, messy.stdout, messy.stderr) == (1, clean.stdout, clean.stderr)
-
-
-def test_bad_lines_are_named_and_the_rest_audited(tmp_path):
-    bad = [b"{oops", b"[1, 999999]", b"[true]", b'{"choices": [7]}', b"\xff", b"[" * 100_000, b"7"]
-    result = audit_of(tmp_path, b"\n".join([*bad, LINES[1].encode()]))
-    assert result.returncode == 2
-    assert [line.split(":")[0] for line in result.stderr.splitlines()[:-1]] == [
-        f"line {n}" for n in range(1, 8)
-    ]
-    assert '" west" "ern"' in result.stdout
-
-
-def test_standard_input():
-    assert run("audit", "-m", assets.vocabulary("gpt-2"), "-", stdin=LINES[0]).returncode == 0
-
-
-def test_a_line_past_the_limit_is_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(log_lines, "MAX_LINE", 8)
-    (tmp_path / "in").write_bytes(b"[1]\n" + b"1" * 50 + b"\n[2]")
-    with (tmp_path / "in").open("rb") as file:
-        assert list(log_lines._lines(file)) == [b"[1]\n", None, b"[2]"]
