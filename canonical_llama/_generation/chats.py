@@ -52,7 +52,7 @@ def grammar_of_format(response_format: Json | None) -> Any:
     if not response_format or kind == "text":
         return None
     if kind == "json_object":
-        return for_schema(response_format.get("schema"), "response_format", forgiving=True)
+        return for_schema(response_format.get("schema"), "response_format")
     if kind != "json_schema" or not isinstance(response_format.get("json_schema"), dict):
         raise ValueError(
             "response_format needs the type text or json_object, or json_schema with a json_schema"
@@ -95,7 +95,7 @@ class Chat:
                 self.arguments[name] = _tamed(arguments[name])
 
     def _for_tool(self, name: str) -> Any:
-        return for_schema(self._functions[name].get("parameters"), "tools", forgiving=True)
+        return for_schema(self._functions[name].get("parameters"), "tools")
 
     def grammar_in_place_of(self, grammar: Any, prompt: object) -> Any:
         """Where the handler has made a grammar from a schema, or given up and asked for any JSON."""

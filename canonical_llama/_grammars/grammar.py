@@ -2,47 +2,55 @@
 
 import functools
 import json
-import re
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_origin
 
-from llama_cpp.llama_grammar import JSON_GBNF, LlamaGrammar, json_schema_to_gbnf
+from llama_cpp.llama_grammar import JSON_GBNF, LlamaGrammar
 
 from canonical_llama._checking.tables import Tables
-from canonical_llama._grammars import gbnf
+from canonical_llama._grammars import gbnf, patterns
 from canonical_llama._grammars.matcher import Matcher
 from canonical_llama._grammars.reading import Reader
 from canonical_llama._grammars.rules import Source, Unsatisfiable
 from canonical_llama._grammars.writing import ENDLESS, Writer
+from canonical_llama._native.callbacks import Grammar
 from canonical_llama._native.host import Chain
 
 MOST_BYTES = 4_000_000
-_MOST_CONTRADICTIONS = 32
 _CACHED_SCHEMAS = 64
 
-Started = Matcher | tuple[Chain, bytes]
+Started = Grammar | tuple[Chain, bytes]
 
 
 class SchemaError(ValueError):
-    def __init__(self, field: str, problem: str) -> None:
-        super().__init__(f"the schema in {field} {problem}")
+    def __init__(self, field: str, problem: str, *, subject: str = "schema") -> None:
+        super().__init__(f"the {subject} in {field} {problem}")
         self.field = field
 
 
-class _SchemaGrammar(LlamaGrammar):
+class Constraint(LlamaGrammar):
     """To llama-cpp-python, whose chat handlers pass it on, this is the grammar of any JSON object."""
 
-    def __init__(self, matcher: Matcher, relaxed: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        matcher: Grammar,
+        relaxed: tuple[str, ...] = (),
+        objection: Callable[[str], str | None] = lambda _text: None,
+    ) -> None:
         super().__init__(_grammar=JSON_GBNF)
-        self.matcher, self.relaxed = matcher, relaxed
+        self.matcher = matcher
+        self.relaxed = relaxed  # a sentence for each keyword that is not enforced
+        self.objection = objection  # why a finished text is not acceptable after all, or None
 
 
-def for_schema(schema: object, field: str, *, forgiving: bool = False) -> LlamaGrammar:
-    """None, like the empty schema, means any JSON object. `field` is the schema's name in errors.
+def for_schema(schema: object, field: str) -> Constraint:
+    """From a JSON schema, or a type that pydantic knows. None, like the empty schema, means any JSON object.
 
-    With `forgiving`, a keyword that is malformed or contradicts others is relaxed, and not refused.
+    `field` is the schema's name in errors.
     """
+    if isinstance(schema, type) or get_origin(schema):
+        return _for_type(schema, field)
     schema = {"type": "object"} if schema is None or schema == {} else schema
     if not isinstance(schema, Mapping | bool):
         raise SchemaError(field, "must be an object")
@@ -50,7 +58,7 @@ def for_schema(schema: object, field: str, *, forgiving: bool = False) -> LlamaG
         text = json.dumps(schema, default=dict)
         if len(text) > MOST_BYTES:
             raise SchemaError(field, f"is larger than {MOST_BYTES:,} bytes")
-        return _compiled(text, field, forgiving)
+        return _compiled(text, field)
     except SchemaError:
         raise
     except RecursionError:
@@ -61,32 +69,57 @@ def for_schema(schema: object, field: str, *, forgiving: bool = False) -> LlamaG
         raise SchemaError(field, f"cannot be compiled: {error}") from error
 
 
+def _for_type(kind: Any, field: str) -> Constraint:
+    import pydantic
+
+    adapter = pydantic.TypeAdapter(kind)
+
+    def objection(text: str) -> str | None:
+        try:
+            adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            return str(error)
+        return None
+
+    plain = for_schema(adapter.json_schema(), field)
+    return Constraint(plain.matcher, plain.relaxed, objection)
+
+
+def for_regex(pattern: str, field: str) -> Constraint:
+    """The whole text must match."""
+    try:
+        return Constraint(Matcher.of_text(patterns.translate(pattern)[0].text.replace("/", r"\/")))
+    except ValueError as error:
+        raise SchemaError(field, f"cannot be compiled: {error}", subject="regular expression") from None
+
+
+def for_choices(choices: Sequence[str], field: str) -> Constraint:
+    """The text is one of these."""
+    if isinstance(choices, str) or not choices or not all(isinstance(each, str) for each in choices):
+        raise SchemaError(field, "must be a list of one or more strings", subject="value")
+    return Constraint(Matcher.of_text("|".join(map(patterns.literal, choices))))
+
+
 @functools.lru_cache(maxsize=_CACHED_SCHEMAS)
-def _compiled(text: str, field: str, forgiving: bool) -> _SchemaGrammar:
+def _compiled(text: str, field: str) -> Constraint:
     reader = Reader(json.loads(text))
     schema = reader.read()
-    if reader.malformed and not (forgiving or _host_converts(text)):
+    if reader.malformed:
         raise SchemaError(field, f"has a malformed {_named(reader.malformed[0])}")
-    given_up: dict[Source, str] = {}
-    for _ in range(_MOST_CONTRADICTIONS):
-        writer = Writer(given_up)
-        try:
-            matcher = Matcher.compiled(writer.write(schema))
-            break
-        except Unsatisfiable as error:
-            [source] = error.args
-        if source == ENDLESS:
-            raise SchemaError(field, "is unsatisfiable: through $ref, each value must contain another")
-        if source == Source("false", "#") or source in given_up or not (forgiving or _host_converts(text)):
-            raise SchemaError(field, f"is unsatisfiable: no value can meet {_named(source)}")
-        given_up[source] = "no value can meet it"
-    else:
-        raise SchemaError(field, "is unsatisfiable: it contradicts itself in many places")
-    reasons = {source[:2]: (source, reason) for source, reason in (writer.relaxed | given_up).items()}
+    writer = Writer({})
+    try:
+        matcher = Matcher.compiled(writer.write(schema))
+    except Unsatisfiable as error:
+        if error.args[0] == ENDLESS:
+            raise SchemaError(
+                field, "is unsatisfiable: through $ref, each value must contain another"
+            ) from None
+        raise SchemaError(field, f"is unsatisfiable: no value can meet {_named(error.args[0])}") from None
+    reasons = {source[:2]: (source, reason) for source, reason in (writer.relaxed | writer.given_up).items()}
     relaxed = tuple(f"{_named(source)} is not enforced: {reason}" for source, reason in reasons.values())
     if relaxed:
         warnings.warn(f"in the schema in {field}, {'; '.join(relaxed)}", RuntimeWarning, stacklevel=3)
-    return _SchemaGrammar(matcher, relaxed)
+    return Constraint(matcher, relaxed)
 
 
 def _named(source: Source) -> str:
@@ -94,23 +127,14 @@ def _named(source: Source) -> str:
     return f"{source.keyword} at {json.dumps(source.place, ensure_ascii=False)[1:-1]}"
 
 
-def _host_converts(text: str) -> bool:
-    """What llama-cpp-python answers is answered here too. It writes out every repeat, so counts are cut."""
-    try:
-        rules = json_schema_to_gbnf(re.sub(r"(?<![\w.])\d{4,}", "1", text))
-    except Exception:  # it asserts, or just fails, on what it does not know
-        return False
-    return not any(line.endswith("::= ") for line in rules.split("\n"))  # an empty enum gives no JSON
-
-
 def relaxations(grammar: LlamaGrammar) -> tuple[str, ...]:
     """One sentence for each keyword that is not enforced."""
-    return grammar.relaxed if isinstance(grammar, _SchemaGrammar) else ()
+    return grammar.relaxed if isinstance(grammar, Constraint) else ()
 
 
 def started(grammar: LlamaGrammar, tables: Tables, model: Any, output: Sequence[int]) -> Started:
     """What `Sequence.new` takes, after these tokens. `model` is `Llama.model`."""
-    if not isinstance(grammar, _SchemaGrammar):
+    if not isinstance(grammar, Constraint):
         return gbnf.started(grammar, model, output)
     matcher = grammar.matcher.clone()
     if text := b"".join(map(tables.piece, output)).removeprefix(b" "):  # which SentencePiece may have added

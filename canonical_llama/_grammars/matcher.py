@@ -4,7 +4,6 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
@@ -21,9 +20,12 @@ _LIMITS = LLParserLimits(
     max_lexer_states=_AMPLE,
     verbose_errors=False,
 )
-_STYLE = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
-if int(version("llguidance").split(".")[1]) >= 9:  # guidance pins an older one
-    _STYLE["json_allow_general_unicode_escapes"] = True
+_STYLE = {
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "whitespace_flexible": False,
+    "json_allow_general_unicode_escapes": True,
+}
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*("|\\?\Z)', re.DOTALL)
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _LAST_NUMBER = re.compile(rb"[0-9.eE+-]*\Z")
@@ -52,6 +54,13 @@ class Matcher:
     def __init__(self, parser: LLMatcher, unfinished: bytes = b"") -> None:
         self._parser = parser
         self._unfinished = unfinished  # a number, or a string's quote and perhaps an escape's backslash
+
+    @classmethod
+    def of_text(cls, regex: str) -> "Matcher":
+        grammar = f'%llguidance {{"no_forcing": true}}\nstart: /{regex}/'
+        matcher = _TextMatcher(LLMatcher(_TOKENIZER, grammar, log_level=0, limits=_LIMITS))
+        matcher._check_health()
+        return matcher
 
     @classmethod
     def compiled(cls, schema: Mapping[str, object]) -> "Matcher":
@@ -83,7 +92,7 @@ class Matcher:
         )
 
     def clone(self) -> "Matcher":
-        return Matcher(self._parser.deep_copy(), self._unfinished)
+        return type(self)(self._parser.deep_copy(), self._unfinished)
 
     def check(self, candidates: Sequence[bytes]) -> list[bool]:
         permitted = [self._permits(text) for text in candidates]
@@ -115,6 +124,14 @@ class Matcher:
     def matches(self, value: object) -> bool:
         text, scout = json.dumps(value, ensure_ascii=False).encode(), self.clone()
         return scout._permits(text) and scout._parser.consume_tokens(list(text)) and scout._permits(b"")
+
+
+class _TextMatcher(Matcher):
+    def _tokens(self, text: bytes) -> list[int]:
+        return list(text)
+
+    def _permits(self, text: bytes) -> bool:
+        return self._parser.validate_tokens(list(text)) == len(text) if text else self._parser.is_accepting()
 
 
 @functools.lru_cache(maxsize=256)

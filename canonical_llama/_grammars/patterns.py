@@ -45,10 +45,10 @@ def _escape(token: str) -> str:
         return rf"\x{ord(token[2]) % 32:02x}"
     if len(token) > 2 or token[1] in "dDwWsSfnrtvpP":
         return token
-    return r"\x00" if token[1] == "0" else _literal(token[1])
+    return r"\x00" if token[1] == "0" else literal(token[1])
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return "".join(each if each.isalnum() else rf"\x{{{ord(each):x}}}" for each in text)
 
 
@@ -64,7 +64,7 @@ def _class(token: str) -> str:
             continue
         may_span = not _is_set(part) and written[-1:] != ["-"]
         part = r"\x08" if part == r"\b" else part
-        written.append(_escape(part) if part[0] == "\\" else part if _is_set(part) else _literal(part))
+        written.append(_escape(part) if part[0] == "\\" else part if _is_set(part) else literal(part))
     return _without_nul(f"{opener}{''.join(written)}]")
 
 
@@ -140,8 +140,8 @@ def other_than(strings: Iterable[str]) -> Pattern:
     for start in sorted({string[: size + 1] for string in excluded for size in range(len(string))}):
         following[start[:-1]] = following.get(start[:-1], "") + start[-1]
     ways = [
-        _literal(start)
-        + (f"(?:{_without_nul(f'[^{_literal(known)}]')}{_ANY}*)" if known else f"(?:{_ANY}+)")
+        literal(start)
+        + (f"(?:{_without_nul(f'[^{literal(known)}]')}{_ANY}*)" if known else f"(?:{_ANY}+)")
         + "?" * (start not in excluded)
         for start, known in sorted(following.items())
     ]
