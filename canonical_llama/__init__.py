@@ -3,11 +3,11 @@
 from canonical_llama._checking.audit import Audit, audit
 from canonical_llama._checking.sampler import sampler_chain
 from canonical_llama._checking.vocabulary import Cursor, Vocabulary
-from canonical_llama._generation.attach import Handle, attach
-from canonical_llama._generation.batch import Result, batch
 from canonical_llama._generation.report import Event, Report
-from canonical_llama._generation.score import Score, score
 from canonical_llama._models.store import model_path
+from canonical_llama._python.attach import Handle, attach
+from canonical_llama._python.batch import Result, batch
+from canonical_llama._python.score import Score, score
 from canonical_llama._rollouts.particle import Rollout
 from canonical_llama._rollouts.rollouts import rollout_groups, rollouts
 

@@ -6,6 +6,7 @@ from itertools import zip_longest
 import llama_cpp
 import numpy as np
 import pytest
+from canonical_llama._generation.batch import as_finished
 from common.assets import open_llama
 from common.chains import UNTRUNCATED, last_logits
 from common.messages import extraction, messages
@@ -22,10 +23,9 @@ from canonical_llama._cache.own import OwnCache
 from canonical_llama._cache.pool import Pool
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.batch import as_finished
 from canonical_llama._generation.sequence import Sequence
-from canonical_llama._generation.settings import Options
 from canonical_llama._native import host
+from canonical_llama._requests.settings import Options
 
 on_device = pytest.mark.skipif(not host.supports_device_sampling(), reason="this host is too old")
 

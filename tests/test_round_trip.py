@@ -9,7 +9,8 @@ from common.prompts import CAPITALS, CONVERSATIONS, FOREIGN
 from support.loading import cached, kinds, script, streamed, text_of
 
 import canonical_llama as cl
-from canonical_llama._generation.call import chat_prompt
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
 
 
 def stock_or(llm, mode):
@@ -49,7 +50,7 @@ def test_chat_replies_round_trip(smollm, mode):
             messages = [{"role": "user", "content": FOREIGN[seed % len(FOREIGN)]}]
             response = smollm.create_chat_completion(messages, max_tokens=14, seed=seed, **UNTRUNCATED)
             assert len(handle.last.ids) == response["usage"]["completion_tokens"]
-            assert round_trips(smollm, chat_prompt(smollm, messages), response)
+            assert round_trips(smollm, chat_ids(Model(smollm), messages), response)
 
 
 @pytest.mark.parametrize("mode", ["sample", "rewrite"])

@@ -7,6 +7,7 @@ from typing import Any
 from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._cache.checkpoints import Checkpoints
 from canonical_llama._cache.device import Device
+from canonical_llama._cache.turns import Turns
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Ids, Logits, Model, listed
 from canonical_llama._native.library import Pointer
@@ -25,7 +26,7 @@ class _Batches:
         self._batch, self._set = batch, batch.set_batch
         self.count = 0
         self.outputs: Sequence[int] | None = None  # while the batches are ours
-        self.device = Device(context)
+        self.device, self.turns = Device(context), Turns()
 
     @classmethod
     def of(cls, llm: Any) -> "_Batches":
@@ -47,7 +48,7 @@ class OwnCache(Cache):
         self._llm = llm = model.llm
         super().__init__(model, llm.ctx, 1, len(llm.input_ids), llm.n_batch)
         self._batches = _Batches.of(llm)
-        self.device = self._batches.device
+        self.device, self.turns = self._batches.device, self._batches.turns
         self._last_rows = Rows()
         self._seen: tuple[int, object] = (-1, None)
 
@@ -104,13 +105,17 @@ class OwnCache(Cache):
             self._mark_stale()
             self.device.remove(0)
 
-    def extend(self, ids: Sequence[int], outputs: Sequence[int] = ()) -> None:
-        """Besides the last, the tokens at the offsets `outputs` get logits."""
+    @property
+    def is_extending(self) -> bool:
+        return self._batches.outputs is not None
+
+    def extend(self, ids: Sequence[int], outputs: Sequence[int] = (), evaluate: Any = None) -> None:
+        """Besides the last, the tokens at the offsets `outputs` get logits. `evaluate` is `Llama.eval`."""
         self.held()
         self._mark_stale()
         self._last_rows, self._batches.outputs = {}, outputs
         try:
-            self._llm.eval(ids)
+            (evaluate or self._llm.eval)(ids)
         except BaseException:  # a recurrent state may have moved on, and the caller's own `eval` would fail
             self.rewind(0, len(self.held()))
             raise

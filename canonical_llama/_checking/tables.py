@@ -139,6 +139,10 @@ class Tables:
         return np.flatnonzero(np.array(self._flags) & lib.CLPY_ENDS)
 
     @cached_property
+    def specials(self) -> list[int]:
+        return np.flatnonzero(np.array(self._flags) & (lib.CLPY_SPECIAL | lib.CLPY_HIDDEN)).tolist()
+
+    @cached_property
     def unseen(self) -> list[int]:
         """Tokens in which `Llama.detokenize` sees no text, because it is too long or is hidden."""
         return [

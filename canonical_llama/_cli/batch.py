@@ -1,7 +1,6 @@
 """`canonical-llama batch`."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +8,19 @@ import typer
 
 from canonical_llama._cache.pool import MOST_SLOTS, UNUSED_CONTEXT, Pool
 from canonical_llama._cli import options, terminal
-from canonical_llama._generation.batch import as_finished
-from canonical_llama._generation.completion import Json
-from canonical_llama._generation.settings import Options
+from canonical_llama._files import exclusive, fingerprint
+from canonical_llama._formats import batch_lines
+from canonical_llama._formats.batch_lines import Line
+from canonical_llama._formats.batch_output import OutputFile
+from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.output import Output
+from canonical_llama._generation.side_by_side import as_finished
 from canonical_llama._logs.lines import lines_of
 from canonical_llama._models import store
 from canonical_llama._native.host import Model
-from canonical_llama._openai import batch_lines, batch_output
-from canonical_llama._openai.batch_lines import Answer, Line
+from canonical_llama._prompts.rendering import render
+from canonical_llama._requests.request import Json
+from canonical_llama._requests.settings import Options
 
 _INTERRUPTED = 130
 _ERRORS_SHOWN = 10
@@ -27,25 +31,42 @@ def _lines(file: Path) -> Iterator[Line]:
         yield from batch_lines.read(lines_of(source, str(file)))
 
 
-def _replies(pool: Pool, lines: Iterable[Line], settings: Options) -> Iterator[Json]:
+class _Answer:
+    """A line's reply, as its choices come in."""
+
+    def __init__(self, line: Line) -> None:
+        self.line, self.size, self.outputs = line, 1, dict[int, Output]()
+        self.error: Exception | None = None
+
+    def jobs(self, pool: Pool, settings: Options) -> Iterator[tuple[int, Completion | None]]:
+        """A bad line takes a turn too, so that its error is written at once."""
+        try:
+            body = self.line.body()
+            requests = body.requests(pool.model, settings)
+            self.size, self.writer = len(requests), body.writer(pool.model, requests[0])
+            prompts = [render(pool.model, request, pool.capacity) for request in requests[:: body.n]]
+            for index, request in enumerate(requests):
+                yield index, Completion(pool, request, prompts[index // body.n])
+        except Exception as error:
+            self.error = error
+            yield 0, None
+
+
+def _replies(pool: Pool, lines: Iterable[Line], settings: Options, run: Json) -> Iterator[tuple[Line, Json]]:
     """As they are done."""
-    owners: dict[int, tuple[Answer, int]] = {}
-    numbers = count()
-
-    def requests() -> Iterator[Json | None]:
-        for line in lines:
-            answer = Answer(line, pool.model.llm)
-            # A bad line takes a turn too, so that its error is written at once.
-            for index, request in enumerate(answer.requests or [None]):
-                owners[next(numbers)] = answer, index
-                yield request
-
-    for number, result in as_finished(pool, requests(), settings):
-        answer, index = owners.pop(number)
-        if answer.requests:
-            answer.take(index, result)
-        if answer.is_complete:
-            yield answer.output()
+    jobs = (
+        ((answer, *each), each[1]) for answer in map(_Answer, lines) for each in answer.jobs(pool, settings)
+    )
+    for answer, index, job in as_finished(pool, jobs):
+        try:
+            [answer.outputs[index]] = job.outputs() if job else [Output()]
+        except Exception as error:
+            answer.error = error
+        if answer.error:
+            yield answer.line, answer.line.failed(answer.error)
+        elif len(answer.outputs) == answer.size:
+            reply = answer.writer.whole([answer.outputs[index] for index in range(answer.size)])
+            yield answer.line, answer.line.answered(reply, run)
 
 
 def batch(
@@ -57,7 +78,7 @@ def batch(
     parallel: Annotated[
         int, typer.Option(min=1, max=MOST_SLOTS, help="Requests at a time, which share --ctx.")
     ] = 8,
-    mode: options.Mode = options.ModeChoice.rewrite,
+    mode: options.Mode = options.DEFAULT_MODE,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
     threads: options.Threads = None,
@@ -70,34 +91,37 @@ def batch(
     """
     if file.exists() and not file.is_file():
         raise ValueError(f"{file} must be a regular file, since it is read twice")
-    with batch_output.opened(output) as written:
-        ids = {line.id: written.has(line) for line in _lines(file)}
-        if not ids:
+    path = store.resolve(model)
+    run = {"model": path.name, "fingerprint": fingerprint(path), "mode": mode.value}
+    with exclusive(output):
+        written, failed = OutputFile(output, run), set[int]()
+        answered = list(map(written.answers, _lines(file)))
+        total, kept = len(answered), sum(answered)
+        if not total:
             raise ValueError(f"{file} is empty: it holds no requests")
-        kept, errors = sum(ids.values()), count()
-        if kept < len(ids):
-            size = options.context_size(store.resolve(model), ctx)
-            settings = Options(mode.value, guesses=parallel == 1, keeps_bytes=True)
+        if kept < total:
             with (
                 options.opened(model, gpu_layers, UNUSED_CONTEXT["n_ctx"], threads) as llm,
                 written.appending(),
                 terminal.progress_bar() as bar,
             ):
-                pool = Pool.in_place_of_own(Model(llm), parallel, size)
-                task = bar.add_task("Answering", total=len(ids), completed=kept)
+                pool = Pool.in_place_of_own(Model(llm), parallel, options.context_size(path, ctx))
+                task = bar.add_task("Answering", total=total, completed=kept)
+                missing = (line for line in _lines(file) if not written.answers(line))
                 try:
-                    for reply in _replies(
-                        pool, (line for line in _lines(file) if not written.has(line)), settings
-                    ):
-                        written.write(reply)
+                    for line, reply in _replies(pool, missing, Options(mode.value), run):
+                        if line.number in failed:  # another of its choices has
+                            continue
+                        written.write(line, reply)
                         bar.advance(task)
-                        if reply["error"] and next(errors) < _ERRORS_SHOWN:
+                        failed |= {line.number} if reply["error"] else set()
+                        if reply["error"] and len(failed) <= _ERRORS_SHOWN:
                             terminal.note(reply["error"]["message"])
                 except KeyboardInterrupt:
                     terminal.note("Interrupted. The same command does the rest.")
                     raise typer.Exit(_INTERRUPTED) from None
-        failed = sum(written.failed.get(each, False) for each in ids)
+    errors = len(failed)
     terminal.note(
-        f"{len(ids) - failed:,} replies and {failed:,} errors are in {output}; {kept:,} were there before"
+        f"{total - errors:,} replies and {errors:,} errors are in {output}; {kept:,} were there before"
     )
-    raise typer.Exit(int(failed > 0))
+    raise typer.Exit(int(errors > 0))

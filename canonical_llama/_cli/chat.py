@@ -3,18 +3,19 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from llama_cpp import Llama
 
-from canonical_llama import Handle, attach
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._cli import options, terminal
 from canonical_llama._cli.generate import tell_exceptions
-from canonical_llama._generation.call import chat_prompt
 from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
+from canonical_llama._requests.request import Chat, Request
+from canonical_llama._requests.settings import Options
 
 _Message = dict[str, str]
 
@@ -36,53 +37,47 @@ def _fit(llm: Llama, system: list[_Message], turns: list[_Message], room: int) -
     """The latest turns that leave `room` for a reply, or None if not even the last question fits."""
     for dropped in range(0, len(turns), 2):
         needed = room if dropped + 1 < len(turns) else 1
-        if len(chat_prompt(llm, system + turns[dropped:])) + needed <= llm.context_params.n_ctx:
+        if len(chat_ids(Model(llm), system + turns[dropped:])) + needed <= llm.context_params.n_ctx:
             return turns[dropped:]
     return None
 
 
-def _take_turn(
-    llm: Llama, handle: Handle, messages: list[_Message], settings: dict[str, Any], excuse: str | None
-) -> tuple[str, str | None]:
+def _take_turn(llm: Llama, request: Request, excuse: str | None) -> tuple[str, str | None]:
     """`excuse` is why the cache cannot match, whatever the template does. Returns the answer and the next."""
-    prompt, held = chat_prompt(llm, messages), llm.n_tokens
-    answer, finish_reason, size = "", None, len(prompt)
+    completion, outputs = options.answer(llm, request)
+    prompt, held = completion.prompt.ids, llm.n_tokens
+    answer, ending = "", ", interrupted"
     matches = shared_prefix(OwnCache(Model(llm)).held(), prompt) == held
     cause = "this model cannot keep them" if matches else excuse or "the chat template changed earlier text"
-    room = llm.context_params.n_ctx - size  # llama.cpp may have rounded the context up
-    settings = {**settings, "max_tokens": min(settings["max_tokens"] or room, room)}
-    try:
-        for text, finish_reason in options.reply(llm, messages, **settings):  # noqa: B007
-            terminal.write(text)
-            answer += text
-    except KeyboardInterrupt:
-        finish_reason = "interrupted"
+    with contextlib.suppress(KeyboardInterrupt):
+        for output in outputs:
+            terminal.write(output.text)
+            answer += output.text
+            if output.ending:
+                ending = ", stopped at the length limit" * (output.ending.reason == "length")
     terminal.write("\n")
-    if report := handle.last:
-        ending = {"length": ", stopped at the length limit", "interrupted": ", interrupted"}.get(
-            finish_reason or "", ""
-        )
-        cached = f"{report.cached_tokens} of {size} prompt tokens came from the cache"
-        lost = max(held - report.cached_tokens, 0)
-        loss = f"{lost} cached tokens were lost" + f", since {cause}" * bool(lost)
-        terminal.note(f"[{cached}; {loss}; {len(report.ids)} generated{ending}]")
+    report = completion.log.report(0)
+    cached = f"{report.cached_tokens} of {len(prompt)} prompt tokens came from the cache"
+    lost = max(held - report.cached_tokens, 0)
+    loss = f"{lost} cached tokens were lost" + f", since {cause}" * bool(lost)
+    terminal.note(f"[{cached}; {loss}; {len(report.ids)} generated{ending}]")
     tell_exceptions(report)
-    if finish_reason == "interrupted":
+    if ending == ", interrupted":
         return answer, "the last reply was interrupted"
-    return answer, "the last reply was not canonical" if report and not report.canonical else None
+    return answer, None if report.canonical else "the last reply was not canonical"
 
 
 def chat(
     model: options.ModelName = None,
     system: Annotated[str | None, typer.Option(help="A system message, which is never dropped.")] = None,
-    mode: options.Mode = options.ModeChoice.sample,
+    mode: options.Mode = options.DEFAULT_MODE,
     max_tokens: options.MaxTokens = None,
     seed: options.Seed = -1,
-    temperature: options.Temperature = 0.8,
-    top_k: options.TopK = 40,
-    top_p: options.TopP = 0.95,
-    min_p: options.MinP = 0.05,
-    repeat_penalty: options.RepeatPenalty = 1.0,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
+    repeat_penalty: options.RepeatPenalty = None,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
     threads: options.Threads = None,
@@ -91,18 +86,12 @@ def chat(
 
     Example: canonical-llama chat --system "Answer in German." --ctx 1024
     """
-    settings = {
-        "max_tokens": max_tokens,
-        "temperature": temperature,
-        "top_k": top_k,
-        "top_p": top_p,
-        "min_p": min_p,
-        "repeat_penalty": repeat_penalty,
-    }
     opening = [{"role": "system", "content": system}] if system else []
     turns: list[_Message] = []
     excuse = None
-    with options.opened(model, gpu_layers, ctx, threads) as llm, attach(llm, mode=mode.value) as handle:
+    with options.opened(model, gpu_layers, ctx, threads) as llm:
+        shaping = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "repeat_penalty": repeat_penalty}
+        sampling = options.sampling(llm, temperature=temperature, **shaping)
         if not options.has_chat_template(llm):
             terminal.note("[this model has no chat template, so Llama 2's is used]")
         room = min(max_tokens or 512, llm.context_params.n_ctx // 4)
@@ -117,5 +106,17 @@ def chat(
                     f"[the context is full: dropped the oldest {dropped} turn{'s' * (dropped > 1)}]"
                 )
             turn_seed = seed if seed == -1 else seed + number
-            answer, excuse = _take_turn(llm, handle, opening + kept, {**settings, "seed": turn_seed}, excuse)
+            left = llm.context_params.n_ctx - len(
+                chat_ids(Model(llm), opening + kept)
+            )  # llama.cpp rounds it up
+            most = min(max_tokens or left, left)
+            request = Request(
+                Chat(opening + kept),
+                Options(mode.value),
+                sampling,
+                max_tokens=most,
+                seed=turn_seed,
+                stream=True,
+            )
+            answer, excuse = _take_turn(llm, request, excuse)
             turns = [*kept, {"role": "assistant", "content": answer}]

@@ -15,7 +15,8 @@ from rich.text import Text
 from canonical_llama._cli import options, scenes, terminal
 from canonical_llama._cli.scenes import Scene
 from canonical_llama._cli.story import Story, Stretch, tell
-from canonical_llama._generation.call import chat_prompt
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
 
 DEFAULT_PROMPT = "Tell me about the village of THORNWICKHAM."
 
@@ -153,7 +154,7 @@ def demo(
         else:
             play(scenes.own_line(llm, scene_mode, prompt))
         chats = options.has_chat_template(llm) and not raw
-        given = chat_prompt(llm, [{"role": "user", "content": question}]) if chats else question
+        given = chat_ids(Model(llm), [{"role": "user", "content": question}]) if chats else question
         with terminal.progress_bar() as bar:
             bar.add_task("Generating", total=None)
             story = tell(llm, question, given, seed, max_tokens, asked or "sample")

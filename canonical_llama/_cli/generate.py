@@ -9,9 +9,12 @@ from typing import Annotated
 import typer
 from llama_cpp.llama_grammar import LlamaGrammar
 
-from canonical_llama import Report, attach
+from canonical_llama import Report
 from canonical_llama._cli import options, terminal
+from canonical_llama._formats.messages import grammar_among
 from canonical_llama._grammars.grammar import MOST_BYTES, SchemaError, for_schema
+from canonical_llama._requests.request import Chat, Request
+from canonical_llama._requests.settings import Options
 
 
 def tell_exceptions(report: Report | None) -> None:
@@ -42,16 +45,22 @@ def generate(
     prompt: Annotated[str, typer.Argument(help="What to ask or continue.")],
     model: options.ModelName = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON schema file that the answer must fit.")] = None,
+    regex: Annotated[
+        str | None, typer.Option(help="A regular expression that the answer must match.")
+    ] = None,
+    choices: Annotated[
+        list[str] | None, typer.Option("--choice", "--choices", help="A possible answer; repeat it for each.")
+    ] = None,
     raw: options.Raw = False,
-    mode: options.Mode = options.ModeChoice.sample,
+    mode: options.Mode = options.DEFAULT_MODE,
     max_tokens: options.MaxTokens = None,
     seed: options.Seed = -1,
-    temperature: options.Temperature = 0.8,
-    top_k: options.TopK = 40,
-    top_p: options.TopP = 0.95,
-    min_p: options.MinP = 0.05,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
     typical_p: Annotated[float, typer.Option(min=0, max=1, help="1 is off.")] = 1.0,
-    repeat_penalty: options.RepeatPenalty = 1.0,
+    repeat_penalty: options.RepeatPenalty = None,
     stop: Annotated[list[str] | None, typer.Option(help="A stop string; may be repeated.")] = None,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
@@ -60,32 +69,32 @@ def generate(
 ) -> None:
     """Stream a canonical answer to one prompt.
 
-    Example: canonical-llama generate --mode rewrite --seed 1 "Name three rivers."
+    Example: canonical-llama generate --seed 1 "Name three rivers."
     """
-    grammar = _grammar_in(schema) if schema else None
-    with options.opened(model, gpu_layers, ctx, threads) as llm, attach(llm, mode=mode.value) as handle:
-        parts = options.answer(
-            llm,
-            prompt,
-            raw,
-            max_tokens=max_tokens,
-            seed=seed,
-            temperature=temperature,
-            top_k=top_k,
-            top_p=top_p,
-            min_p=min_p,
-            typical_p=typical_p,
-            repeat_penalty=repeat_penalty,
-            stop=stop or [],
-            grammar=grammar,
+    grammar = grammar_among(
+        {"grammar": _grammar_in(schema) if schema else None, "regex": regex, "choices": choices or None}
+    )
+    with options.opened(model, gpu_layers, ctx, threads) as llm:
+        shaping = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "typical_p": typical_p}
+        sampling = options.sampling(llm, temperature=temperature, repeat_penalty=repeat_penalty, **shaping)
+        source = (
+            Chat([{"role": "user", "content": prompt}])
+            if options.has_chat_template(llm) and not raw
+            else prompt
         )
-        if as_json:
-            texts, reasons = zip(*parts, strict=True)
-            report = asdict(handle.last) if handle.last else {}
-            terminal.print_json({"text": "".join(texts), "finish_reason": reasons[-1], **report})
-            return
-        for text, reason in parts:
-            terminal.write((_safe_json(text) if grammar else text) + "\n" * bool(reason))
-            if grammar and reason == "length":
-                terminal.note("[the JSON is cut short: raise --max-tokens or --ctx]")
-        tell_exceptions(handle.last)
+        request = Request(
+            source, Options(mode.value), sampling, grammar, max_tokens, stop, seed, stream=not as_json
+        )
+        for output in options.answer(llm, request)[1]:
+            ending = output.ending
+            if ending and as_json:
+                terminal.print_json(
+                    {"text": output.text, "finish_reason": ending.reason, **asdict(ending.report)}
+                )
+                return
+            terminal.write((_safe_json(output.text) if schema else output.text) + "\n" * bool(ending))
+            if ending and grammar and ending.reason == "length":
+                terminal.note(
+                    f"[the {'JSON' if schema else 'text'} is cut short: raise --max-tokens or --ctx]"
+                )
+            tell_exceptions(ending and ending.report)

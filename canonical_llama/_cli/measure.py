@@ -10,10 +10,12 @@ from llama_cpp import Llama
 from rich.table import Table
 
 from canonical_llama._cli import options, terminal
-from canonical_llama._generation.call import chat_prompt
+from canonical_llama._formats.messages import chat_of
 from canonical_llama._measuring import cases, machine, schedule
 from canonical_llama._measuring.findings import TOO_FEW, Finding, findings
 from canonical_llama._measuring.trials import BATCH_SIZE, Bench, Outcomes
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
 
 _STYLES = {"gain": "bold green", "passed": "green", "loss": "bold red", "failed": "bold red"}
 _MOST_PROMPTS = 1000  # far more than a run gets through
@@ -25,7 +27,7 @@ def _own_prompts(llm: Llama, path: Path, raw: bool, max_tokens: int) -> list[cas
     for number, request in found[:_MOST_PROMPTS]:
         try:
             if "messages" in request:
-                size = len(chat_prompt(llm, request["messages"]))
+                size = len(chat_ids(Model(llm), chat_of(request["messages"]).messages))
             else:
                 size = len(llm.tokenize(request["prompt"].encode(), special=True))
         except Exception as error:  # a chat template may raise anything
@@ -65,18 +67,18 @@ def measure(
     ] = None,
     raw: options.Raw = False,
     seconds: Annotated[float, typer.Option(min=0, max=86400, help="About how long to measure.")] = 60,
-    mode: options.Mode = options.ModeChoice.rewrite,
+    mode: options.Mode = options.DEFAULT_MODE,
     control: Annotated[
         bool, typer.Option("--control", help="Leave both sides stock, to see the noise.")
     ] = False,
     max_tokens: Annotated[
         int, typer.Option("--max-tokens", "-n", min=2, help="For each reply in a batch.")
     ] = 16,
-    temperature: options.Temperature = 0.8,
-    top_k: options.TopK = 40,
-    top_p: options.TopP = 0.95,
-    min_p: options.MinP = 0.05,
-    repeat_penalty: options.RepeatPenalty = 1.0,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.TopP = None,
+    min_p: options.MinP = None,
+    repeat_penalty: options.RepeatPenalty = None,
     gpu_layers: options.GpuLayers = -1,
     ctx: options.Ctx = None,
     threads: options.Threads = None,
@@ -86,7 +88,7 @@ def measure(
 
     Example: canonical-llama measure -m model.gguf --prompts prompts.txt --temp 1
     """
-    sampling = {
+    given = {
         "temperature": temperature,
         "top_k": top_k,
         "top_p": top_p,
@@ -96,6 +98,7 @@ def measure(
     with options.opened(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
         if llm.n_ctx() < cases.LEAST_CONTEXT:
             raise ValueError(f"the cases need a context of {cases.LEAST_CONTEXT} tokens; see --ctx")
+        sampling = {name: getattr(options.sampling(llm, **given), name) for name in given}
         bench = Bench(llm, sampling, mode.value, max_tokens=max_tokens, is_control=control)
         if prompts:
             bench = replace(bench, prompts=_own_prompts(llm, prompts, raw, max_tokens))

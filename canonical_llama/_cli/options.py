@@ -10,16 +10,28 @@ from typing import Annotated, Any
 import typer
 from llama_cpp import Llama
 
+from canonical_llama._cache.own import OwnCache
+from canonical_llama._formats.messages import without_nulls
+from canonical_llama._generation import alone
+from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.output import Output
 from canonical_llama._models import store
 from canonical_llama._native import compat, loading
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.rendering import render
+from canonical_llama._requests.request import Request
+from canonical_llama._requests.settings import Options, Sampling, recommended
 
 DEFAULT_CONTEXT = 4096
 
 
 class ModeChoice(str, Enum):
-    sample = "sample"
     rewrite = "rewrite"
+    sample = "sample"
     observe = "observe"
+
+
+DEFAULT_MODE = ModeChoice(Options.mode)
 
 
 _MODEL_HELP = "A GGUF file, or owner/repository:QUANT or owner/repository/file.gguf on Hugging Face."
@@ -39,17 +51,29 @@ Raw = Annotated[bool, typer.Option("--raw", help="Do not apply the chat template
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Mode = Annotated[
     ModeChoice,
-    typer.Option(help="sample masks tokens, rewrite keeps the model's text, observe only reports."),
+    typer.Option(help="rewrite keeps the model's text, sample masks tokens, observe only reports."),
 ]
 MaxTokens = Annotated[
     int | None, typer.Option("--max-tokens", "-n", min=1, help="Stop after this many tokens.")
 ]
 Seed = Annotated[int, typer.Option(help="-1 is a random seed.")]
-Temperature = Annotated[float, typer.Option("--temperature", "--temp", "-t", min=0, help="0 is greedy.")]
-TopK = Annotated[int, typer.Option(min=0, help="0 is off.")]
-TopP = Annotated[float, typer.Option(min=0, max=1, help="1 is off.")]
-MinP = Annotated[float, typer.Option(min=0, max=1, help="0 is off.")]
-RepeatPenalty = Annotated[float, typer.Option(min=0.01, help="1 is off.")]
+
+
+def _sampling(name: str, *flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, show_default=f"the model's, or {getattr(Sampling, name)}", **more)
+
+
+Temperature = Annotated[
+    float | None, _sampling("temperature", "--temperature", "--temp", "-t", min=0, help="0 is greedy.")
+]
+TopK = Annotated[int | None, _sampling("top_k", min=0, help="0 is off.")]
+TopP = Annotated[float | None, _sampling("top_p", min=0, max=1, help="1 is off.")]
+MinP = Annotated[float | None, _sampling("min_p", min=0, max=1, help="0 is off.")]
+RepeatPenalty = Annotated[float | None, _sampling("repeat_penalty", min=0.01, help="1 is off.")]
+
+
+def sampling(llm: Llama, **given: float | None) -> Sampling:
+    return Sampling(**recommended(llm.metadata) | without_nulls(given))
 
 
 def context_size(path: Path, wanted: int | None) -> int:
@@ -84,17 +108,7 @@ def has_chat_template(llm: Llama) -> bool:
     return "tokenizer.chat_template" in llm.metadata
 
 
-def answer(llm: Llama, prompt: str, raw: bool, **settings: Any) -> Iterator[tuple[str, str | None]]:
-    """Stream the text, with the finish reason at the end. A model without a template gets the bare prompt."""
-    if has_chat_template(llm) and not raw:
-        yield from reply(llm, [{"role": "user", "content": prompt}], **settings)
-    else:
-        chunks: Any = llm.create_completion(prompt, stream=True, **settings)
-        yield from ((chunk["choices"][0]["text"], chunk["choices"][0]["finish_reason"]) for chunk in chunks)
-
-
-def reply(llm: Llama, messages: Any, **settings: Any) -> Iterator[tuple[str, str | None]]:
-    chunks: Any = llm.create_chat_completion(messages, stream=True, **settings)
-    for chunk in chunks:
-        choice = chunk["choices"][0]
-        yield choice["delta"].get("content") or "", choice["finish_reason"]
+def answer(llm: Llama, request: Request) -> tuple[Completion, Iterator[Output]]:
+    cache = OwnCache(Model(llm))
+    completion = Completion(cache, request, render(cache.model, request, cache.capacity))
+    return completion, alone.outputs(cache, completion)

@@ -14,9 +14,9 @@ from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._cli.story import SAMPLING, Story
 from canonical_llama._generation.logprobs import log_softmax
-from canonical_llama._generation.settings import Mode
 from canonical_llama._measuring import cases, trials
 from canonical_llama._native.host import Model
+from canonical_llama._requests.settings import Mode
 
 _CODE, _REST = "def area(width, height):\n    return width * hei", "ght"
 _ORDER = cases.order("John Smith", "Paris", "kettle", 3, "express")

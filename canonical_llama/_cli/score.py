@@ -8,8 +8,8 @@ from rich.table import Table
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._cli import options, terminal
-from canonical_llama._generation.score import MOVE_THE_SPACE, score_with_progress
 from canonical_llama._native.host import Model
+from canonical_llama._python.score import MOVE_THE_SPACE, score_with_progress
 
 
 def score(

@@ -1,39 +1,17 @@
 """`canonical-llama serve`: its flags, and the defaults that it shares with the other commands."""
 
-from enum import Enum
 from typing import Annotated, Any
 
 import typer
 
 from canonical_llama._cache.pool import MOST_SLOTS
+from canonical_llama._checking.position import Rule, SpelledSpecials
 from canonical_llama._cli import options
 from canonical_llama._models import store
 from canonical_llama._native import compat
+from canonical_llama._requests.settings import Boundary, Options, Prompts
 
 _ADDRESS = "127.0.0.1"
-
-
-class PromptsChoice(str, Enum):
-    keep = "keep"
-    canonicalize = "canonicalize"
-    reject = "reject"
-
-
-class BoundaryChoice(str, Enum):
-    auto = "auto"
-    heal = "heal"
-    joint = "joint"
-    free = "free"
-
-
-class RuleChoice(str, Enum):
-    viable = "viable"
-    strict = "strict"
-
-
-class SpecialsChoice(str, Enum):
-    refuse = "refuse"
-    allow = "allow"
 
 
 def _located(model: dict[str, Any]) -> dict[str, Any]:
@@ -65,35 +43,35 @@ def serve(
     api_key: Annotated[
         str | None, typer.Option("--api_key", "--api-key", help="The key that clients must send.")
     ] = None,
-    mode: Annotated[
-        options.ModeChoice | None,
-        typer.Option(
-            help="sample masks tokens, rewrite keeps the model's text, observe only reports.",
-            show_default="sample; rewrite on /infill and /completion",
-        ),
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(help="A web page's origin that may call the server, or *; may be repeated."),
     ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(help="A name by which a local server may be reached, or *; may be repeated."),
+    ] = None,
+    mode: options.Mode = options.DEFAULT_MODE,
     gpu_layers: Annotated[
         int | None, typer.Option(min=-1, help="Layers to offload; -1 is all.", show_default="-1")
     ] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="Threads, for prompts and replies.")] = None,
     boundary: Annotated[
-        BoundaryChoice, _rare(help="Whether the prompt's end may be respelled.")
-    ] = BoundaryChoice.auto,
-    rule: Annotated[
-        RuleChoice, _rare(help="strict is canonical right after every token.")
-    ] = RuleChoice.viable,
+        Boundary, _rare(help="Whether the prompt's end may be respelled.")
+    ] = Options.boundary,
+    rule: Annotated[Rule, _rare(help="strict is canonical right after every token.")] = Options.rule,
     spelled_specials: Annotated[
-        SpecialsChoice,
+        SpelledSpecials,
         _rare("--spelled-specials", "--spelled_specials", help="May pieces spell a special token?"),
-    ] = SpecialsChoice.refuse,
-    prompts: Annotated[PromptsChoice, _rare(help="For prompts sent as ids.")] = PromptsChoice.keep,
+    ] = Options.spelled_specials,
+    prompts: Annotated[Prompts, _rare(help="For prompts sent as ids.")] = Options.prompts,
     device: Annotated[bool, _rare("--device", help="Sample inside ggml's graph.")] = False,
 ) -> None:
     """Run a server for OpenAI's clients and for editors, with canonical sampling.
 
     It also takes the options of llama-cpp-python's server, such as --chat_format and --config_file.
 
-    Example: canonical-llama serve -m model.gguf --port 8080 --parallel 8 --mode rewrite
+    Example: canonical-llama serve -m model.gguf --port 8080 --parallel 8
     """
     compat.check_supported()
     try:
@@ -108,6 +86,8 @@ def serve(
         "--gpu-layers": {"n_gpu_layers": gpu_layers},
         "--parallel": {"parallel": parallel},
         "--api_key": {"api_key": api_key},
+        "--allow-origin": {"allow_origin": allow_origin or None},
+        "--allow-host": {"allow_host": allow_host or None},
         "--ctx": {"n_ctx": ctx},
         "--threads": {"n_threads": threads, "n_threads_batch": threads},
     }
@@ -117,17 +97,9 @@ def serve(
         flags = {"host": _ADDRESS} | flags
     server_values, model_values = settings.overlay(flags)
     server = settings.server(server_values)
-    if mode:
-        server.follow_mode(mode.value)
     models = [
         settings.model(_located(values) if "model" in flags or "model" not in values else values)
         for values in model_values
     ]
-    choices: dict[str, Enum] = {
-        "mode": mode or options.ModeChoice.sample,
-        "boundary": boundary,
-        "rule": rule,
-        "spelled_specials": spelled_specials,
-        "prompts": prompts,
-    }
-    app.run(server, models, {name: choice.value for name, choice in choices.items()} | {"device": device})
+    chosen = {"mode": mode.value, "boundary": boundary, "rule": rule, "spelled_specials": spelled_specials}
+    app.run(server, models, chosen | {"prompts": prompts, "device": device})

@@ -14,8 +14,8 @@ from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.logprobs import log_softmax
 from canonical_llama._generation.report import Report
-from canonical_llama._generation.settings import Mode
 from canonical_llama._native.host import Model
+from canonical_llama._requests.settings import Mode
 
 _MOST_SEEDS = 12
 SAMPLING: dict[str, Any] = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0.05}

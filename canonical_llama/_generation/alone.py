@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from llama_cpp import Llama
 
 from canonical_llama._cache.own import OwnCache
-from canonical_llama._generation.completion import Completion, Json
+from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.drawing import Drawing
 from canonical_llama._generation.driver import Driver
-from canonical_llama._generation.request import Request
+from canonical_llama._generation.output import Output
 from canonical_llama._native.compat import api
 
 
@@ -17,16 +18,16 @@ def _tell(cache: OwnCache, message: str) -> None:
         print(message, file=sys.stderr)
 
 
-def advance(cache: OwnCache, request: Request) -> None:
-    driver, is_first = Driver(cache), not request.has_read_prompt
-    driver.add(request)
+def advance(cache: OwnCache, drawing: Drawing) -> None:
+    driver, is_first = Driver(cache), not drawing.has_read_prompt
+    driver.add(drawing)
     driver.advance()
-    if request.error:
-        raise request.error
+    if drawing.error:
+        raise drawing.error
     if (
         is_first
-        and request.has_read_prompt
-        and (reused := min(request.log.reused, size := request.prompt_size))
+        and drawing.has_read_prompt
+        and (reused := min(drawing.log.reused, size := drawing.prompt_size))
     ):
         hit = f"{reused} prefix-match hit, remaining {size - reused} prompt tokens to eval"
         _tell(
@@ -34,14 +35,14 @@ def advance(cache: OwnCache, request: Request) -> None:
         )
 
 
-def leave_cache_at(cache: OwnCache, request: Request, least: int, most: int) -> None:
+def leave_cache_at(cache: OwnCache, drawing: Drawing, least: int, most: int) -> None:
     """Like the host, leave the cache holding the final tokens, perhaps without the last one."""
-    least = min(max(least, request.step.start), most)
-    kept = cache.settle(request.step.ids, least, most)
+    least = min(max(least, drawing.step.start), most)
+    kept = cache.settle(drawing.step.ids, least, most)
     if kept is None:
-        request.log.note(most, "untrimmable_cache", "this model's cache still holds tokens past the output")
+        drawing.log.note(most, "untrimmable_cache", "this model's cache still holds tokens past the output")
     elif kept < least:
-        request.evaluates_from(kept)
+        drawing.evaluates_from(kept)
 
 
 def _load_best_state(cache: OwnCache, prompt: list[int]) -> None:
@@ -58,7 +59,7 @@ def _load_best_state(cache: OwnCache, prompt: list[int]) -> None:
         _tell(cache, "Llama._create_completion: cache hit")
 
 
-def responses(cache: OwnCache, completion: Completion) -> Iterator[Json]:
+def outputs(cache: OwnCache, completion: Completion) -> Iterator[Output]:
     llm, step = cache.model.llm, completion.step
     if llm.verbose:
         api.llama_perf_context_reset(llm.ctx)
@@ -67,13 +68,13 @@ def responses(cache: OwnCache, completion: Completion) -> Iterator[Json]:
     while not completion.is_done:
         advance(cache, completion)
         if not completion.is_done:
-            yield from completion.responses()
+            yield from completion.outputs()
     leave_cache_at(cache, completion, step.count - (step.end_token < 0), step.count)
     if llm.verbose:
         api.llama_perf_context_print(llm.ctx)
     if llm.cache:
         _tell(cache, "Llama._create_completion: cache save")
         llm.cache[completion.sequence.ids()] = llm.save_state()
-    for response in completion.responses():
+    for output in completion.outputs():
         cache.model.check_open()
-        yield response
+        yield output

@@ -1,56 +1,51 @@
-"""A request whose reply is the host's completion object: stop strings, streaming, logprobs and usage."""
+"""The job that answers a request with text: it minds stop strings and limits, and releases what is final."""
 
 import codecs
 import time
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from canonical_llama._cache.cache import Cache, Rows
 from canonical_llama._checking.position import Position
+from canonical_llama._generation.drawing import Drawing
 from canonical_llama._generation.driver import Need
-from canonical_llama._generation.logprobs import Logprobs, TokenText
-from canonical_llama._generation.prompts import Prompt, PromptTooLong
-from canonical_llama._generation.request import Request
-from canonical_llama._generation.settings import Options, Sampling
-from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING, Text, stop_strings
+from canonical_llama._generation.limits import Limits
+from canonical_llama._generation.logprobs import Logprobs
+from canonical_llama._generation.output import Ending, Output, Token
+from canonical_llama._generation.reading import Reader
+from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING, Text
+from canonical_llama._grammars.grammar import Constraint
 from canonical_llama._native.library import Pointer
+from canonical_llama._prompts.prompt import Prompt
+from canonical_llama._prompts.shape import ends_after
+from canonical_llama._requests.request import Json, Request, stop_strings
 
-Json = dict[str, Any]
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class Completion(Request):
-    def __init__(self, cache: Cache, options: Options, arguments: Json, prompt: Prompt) -> None:
-        """`arguments` are all those of `Llama.create_completion`."""
-        if len(prompt.ids) >= cache.capacity:
-            raise PromptTooLong(len(prompt.ids), cache.capacity)
-        sampling = Sampling.among({**arguments, "temp": arguments["temperature"]})
-        super().__init__(cache, options, sampling, cache.model.next_seed(arguments["seed"]), prompt.fixed)
-        self._arguments, self.is_stream = arguments, bool(arguments["stream"])
-        self._header = {
-            "id": f"cmpl-{uuid.uuid4()}",
-            "object": "text_completion",
-            "created": int(time.time()),
-            "model": arguments["model"] or self.model.llm.model_path,
-        }
-        # Given the text so far, it may name the byte at which a limit of the caller's ends it.
-        self.ends_at: Callable[[bytearray], int | None] | None = None
-        self._is_limited = False
+class Completion(Drawing):
+    def __init__(self, cache: Cache, request: Request, prompt: Prompt) -> None:
+        super().__init__(cache, request, prompt, cache.model.next_seed(request.seed))
+        self._limits, self._reader = Limits(request), Reader(prompt.shape)
+        self._began, self._first_drawn = time.perf_counter(), 0.0
+        self._is_limited = self._has_told_prompt = False
         self._overhang = 0  # bytes of the last token that belong to a stop string
-        self._ready = self._offset = 0  # ids that may be sent, and characters that have been
+        self._ready = 0  # ids that may be released
+        self._unsent: list[Token] = []
         self._decoder = _Decoder("ignore")
-        self._begin(prompt)
+        self._scores_prompt = request.echo and request.logprobs is not None and not request.stream
+        self._begin()
         self._prompt_text = self._given_text(prompt.ids)
+        self._offset = len(self._prompt_text)
+        self._reader.read(self._decoder.getstate()[0])
         self._review()
 
-    def _begin(self, prompt: Prompt) -> None:
-        arguments, options, tables, capacity = self._arguments, self.options, self.tables, self.cache.capacity
-        top, settings = arguments["logprobs"], Json()
-        scores_prompt = arguments["echo"] and top is not None
+    def _begin(self) -> None:
+        request, prompt, options, tables = self.request, self.prompt, self.options, self.tables
+        capacity, settings = self.cache.capacity, Json()
         heals = options.boundary == "heal" or (options.boundary == "auto" and prompt.was_text)
-        for kind, detail in prompt.notes:
-            self.log.note(None, kind, detail)
+        heals &= not self._scores_prompt and request.max_tokens != 0
         # The gap's first space is text, though SentencePiece would have added one after the marker.
         fills_gap = prompt.ends_with_marker and tables.adds_space
         if fills_gap:
@@ -58,37 +53,34 @@ class Completion(Request):
             position.forget()
             detail = "this format adds no space after its markers, so the output is judged alone"
             self.log.note(len(prompt.ids) - 1, "noncanonical_prompt", detail)
-        most = min(max(arguments["max_tokens"] or 0, 0), capacity)
+        most = min(request.max_tokens or 0, capacity)
         self.longest = min(len(prompt.ids) + (most or capacity), capacity)
-        self.begin(
-            prompt.ids, heals=heals and not scores_prompt, max_tokens=most, max_length=capacity, **settings
-        )
+        self.begin(prompt.ids, heals=heals, max_tokens=most, max_length=capacity, **settings)
         self._text = Text(
             self.sequence,
             tables,
-            stop_strings(arguments["stop"]),
+            stop_strings(request.stop) + prompt.stops,
             detokenize=self.model.llm.detokenize if self.model.has_own_detokenizer else None,
             keeps_spaces=fills_gap or options.mode == "observe",
         )
         # Healing may yet move the start back to the floor, and forced text may have raised the floor past it.
         earliest = min(self.step.floor or self.step.start, self.step.start)
-        first = max(0 if scores_prompt and not self.is_stream else earliest, prompt.fixed, 1)
+        first, top = max(0 if self._scores_prompt else earliest, prompt.fixed, 1), request.logprobs
         self.logprobs = None if top is None else Logprobs(self.cache, tables, self.step, top, first)
 
     def _given_text(self, ids: list[int]) -> str:
-        arguments, tables = self._arguments, self.tables
-        if isinstance(arguments["prompt"], str):
-            return arguments["prompt"]
+        tables = self.tables
+        if isinstance(self.request.source, str):
+            return self.request.source
         # Its last tokens may begin a character that the output finishes.
-        since = 0 if arguments["echo"] or self.logprobs else max(len(ids) - 3, 0)
-        shown = (
-            at
-            for at in range(since, len(ids))
-            if 0 <= ids[at] < tables.size and not tables.is_hidden(ids[at])
+        since = 0 if self.request.echo or self.logprobs else max(len(ids) - 3, 0)
+        shown = [at for at in range(since, len(ids)) if 0 <= ids[at] < tables.size]
+        texts = (
+            tables.text_after(ids[at - 1] if at else None, ids[at])
+            for at in shown
+            if not tables.is_hidden(ids[at])
         )
-        return self._decoder.decode(
-            b"".join(tables.text_after(ids[at - 1] if at else None, ids[at]) for at in shown)
-        )
+        return self._decoder.decode(b"".join(texts))
 
     # ---- As the driver's job ----
 
@@ -109,12 +101,17 @@ class Completion(Request):
             self.logprobs.take(rows, self.need().length if complete else 0)
         if not self.step.end:
             super().read(rows, complete=complete)
-            if complete and self.ends_at:
-                self._apply_limit(self.ends_at)
+            if complete and self._limits:
+                self._apply_limits()
         self._review()
 
     def draw(self, row: Pointer) -> None:
-        super().draw(row)
+        self._first_drawn = self._first_drawn or time.perf_counter()
+        if self.request.max_tokens == 0:
+            self._is_limited = True
+            self.sequence.cut(self.step.count, exactly=False)
+        else:
+            super().draw(row)
         self._follow()
 
     def _follow(self) -> None:
@@ -122,11 +119,11 @@ class Completion(Request):
         if self.logprobs:
             self.logprobs.follow()
 
-    def _apply_limit(self, ends_at: Callable[[bytearray], int | None]) -> None:
+    def _apply_limits(self) -> None:
         text = self._text
         text.update()
-        end = ends_at(text.data)
-        if end is None or ((stop := text.find_stop()) and stop[0] <= text.place_of(end)[0]):
+        end = self._limits.end_of(text.data)
+        if end is None or ((stop := text.find_stop(self._may_stop)) and stop[0] <= text.place_of(end)[0]):
             return
         if end < len(text.data):
             self._is_limited = True
@@ -139,19 +136,31 @@ class Completion(Request):
     def _review(self) -> None:
         """Look for stop strings, and for tokens that have become final."""
         sequence, step, text = self.sequence, self.step, self._text
-        if not (self.is_stream or text.stops or self.logprobs or step.end):
+        if not (self.request.stream or text.stops or self.logprobs or step.end):
             return
         text.update()
-        if text.stops and (found := text.find_stop()):
+        if text.stops and (found := text.find_stop(self._may_stop)):
             self._stop_at(*found)
         clear = step.count if step.end else text.clear_of_stops()
         self._held_back = clear if clear < step.count else step.count + 1
-        if self.is_stream or self.logprobs or step.end:
+        if self.request.stream or self.logprobs or step.end:
             final = min(clear, sequence.commit())
             if self.logprobs:
                 self.logprobs.score_up_to(final)
                 final = min(final, self.logprobs.count)
             self._ready = final if self.is_done else sequence.last_ending(final)
+
+    def _may_stop(self, length: int, overhang: int) -> bool:
+        """A stop string does not cut short what a constraint demands."""
+        start, grammar = self.step.start, self.prompt.grammar
+        if length - start < self._sampling.min_tokens:
+            return False
+        if not isinstance(grammar, Constraint):
+            return True
+        text = b"".join(
+            self._text.between(at, at + 1, overhang * (at + 1 == length)) for at in range(start, length)
+        )
+        return ends_after(grammar.matcher, text)
 
     def _stop_at(self, length: int, overhang: int) -> None:
         length = max(length, self.step.start + len(self.log.ids))
@@ -165,67 +174,71 @@ class Completion(Request):
 
     # ---- The reply ----
 
-    def _release(self) -> Iterator[tuple[int, TokenText]]:
+    def _release(self) -> Iterator[Token]:
         step, log = self.step, self.log
         for index in range(step.start + len(log.ids), min(self._ready, step.count)):
             token, data = step.ids[index], self._text.between(index, index + 1)
             log.ids.append(token)
+            shown = data[: len(data) - self._overhang] if index + 1 == step.count else data
+            self._reader.read(shown)
             if not data and self.tables.is_hidden(token):
                 log.note(index, "hidden_control", HIDDEN_CONTROL, [token], breaks=True)
-            shown = data[: len(data) - self._overhang] if index + 1 == step.count else data
-            yield index, TokenText.of(self._decoder.decode(shown), data)
+            text, scored = (
+                self._decoder.decode(shown),
+                self.logprobs.scored.get(index) if self.logprobs else None,
+            )
+            yield Token(token, text, data, self._offset, scored)
+            self._offset += len(text)
 
-    def _columns(self, entries: list[tuple[int, TokenText]], offset: int) -> Json | None:
-        if not self.logprobs:
-            return None
-        columns: Json = {"tokens": [], "text_offset": [], "token_logprobs": [], "top_logprobs": []}
-        label: Any = (lambda text: text) if self.options.keeps_bytes else str  # which any serializer takes
-        for index, text in entries:
-            scored = self.logprobs.scored.get(index)
-            top = scored and {label(rival): value for rival, value in scored.labelled(text).items()}
-            for column, value in zip(
-                columns.values(), (label(text), offset, scored and scored.logprob, top), strict=True
-            ):
-                column.append(value)
-            offset += len(text)
-        return columns
-
-    def _response(self, text: str, logprobs: Json | None, *, last: bool) -> Json:
-        reason = ("length" if self.is_out_of_room or self._is_limited else "stop") if last else None
-        choice = {"text": text, "index": 0, "logprobs": logprobs, "finish_reason": reason}
-        return {**self._header, "choices": [choice]}
-
-    def responses(self) -> Iterator[Json]:
-        """The chunks that are ready and have not been taken. Once it is done, the last or the whole reply."""
+    def outputs(self) -> Iterator[Output]:
+        """The parts of a stream that are ready. Once the job is done, its last part, or the whole reply."""
         if self.error:
             raise self.error
-        if self.is_stream:
-            for index, text in self._release():
-                logprobs = self._columns([(index, text)], len(self._prompt_text) + self._offset)
-                self._offset += len(text)
-                if text or logprobs:
-                    yield self._response(str(text), logprobs, last=False)
+        if not (self.request.stream or self.is_done):
+            return
+        for token in self._release():
+            self._unsent.append(token)
+            if self.request.stream and (self._reader.has_news or self.logprobs):
+                yield self._news()
         if self.is_done:
-            yield self._response("", None, last=True) if self.is_stream else self._whole()
+            yield self._last()
 
-    def _whole(self) -> Json:
-        entries, echo = list(self._release()), self._arguments["echo"]
-        text = self._prompt_text * echo + "".join(text for _, text in entries)
-        if echo and self.logprobs:
-            entries = [*self._echoed(), *entries]
-        logprobs = self._columns(entries, 0 if echo else len(self._prompt_text))
-        if echo and logprobs and entries:  # as in OpenAI's API
-            logprobs["token_logprobs"][0] = logprobs["top_logprobs"][0] = None
-        start, total = self.step.start, self.step.count
-        usage = {"prompt_tokens": start, "completion_tokens": total - start, "total_tokens": total}
-        return {**self._response(text, logprobs, last=True), "usage": usage}
+    def _news(self) -> Output:
+        tokens, self._unsent = self._unsent, []
+        prompt_ids = None if self._has_told_prompt else self.sequence.ids(0, self.step.start)
+        self._has_told_prompt = True
+        return replace(self._reader.take(), tokens=tokens, prompt_ids=prompt_ids)
 
-    def _echoed(self) -> Iterator[tuple[int, TokenText]]:
-        """A prompt that is scored is never healed."""
-        ids, tables, decoder = self.step.ids, self.tables, _Decoder("ignore")
-        bos = self.model.llm.token_bos()
-        added = ids[0] == bos and not self._prompt_text.encode().startswith(tables.piece(bos))
-        for index in range(added, self.step.start):
-            typed = isinstance(self._arguments["prompt"], str) and tables.is_hidden(ids[index])
-            data = tables.piece(ids[index]) if typed else self._text.visible(index)
-            yield index, TokenText.of(decoder.decode(data), data)
+    def _last(self) -> Output:
+        step, is_cut = self.step, self.is_out_of_room or self._is_limited
+        self._reader.finish()
+        grammar, text = self.prompt.grammar, self._reader.content
+        if isinstance(grammar, Constraint) and not is_cut and (objection := grammar.objection(text)):
+            raise ValueError(f"the model wrote {text[:2000]!r}, which is not acceptable: {objection}")
+        now = time.perf_counter()
+        middle = self._first_drawn or now
+        reason: Any = "length" if is_cut else "tool_calls" if self._reader.calls else "stop"
+        output, ending = (
+            self._news(),
+            Ending(reason, self.log.report(0), (middle - self._began, now - middle)),
+        )
+        if not self.request.echo or self.request.stream:
+            return replace(output, ending=ending)
+        if self.logprobs and step.count == step.start and self.request.max_tokens != 0:
+            scored = self.logprobs.score(step.start, step.end_token)
+            ending = ending._replace(unwritten=Token(step.end_token, "", b"", self._offset, scored))
+        return replace(
+            output, text=self._prompt_text + output.text, echoed=list(self._echoed()), ending=ending
+        )
+
+    def _echoed(self) -> Iterator[Token]:
+        """A prompt that is scored is never healed. A BOS that was added to a text is left out."""
+        ids, tables, decoder, offset = self.step.ids, self.tables, _Decoder("ignore"), 0
+        is_typed, bos = isinstance(self.request.source, str), self.model.llm.token_bos()
+        added = is_typed and ids[0] == bos and not self._prompt_text.encode().startswith(tables.piece(bos))
+        for index in range(added, self.step.start) if self.logprobs else ():
+            token = ids[index]
+            data = tables.piece(token) if is_typed and tables.is_hidden(token) else self._text.visible(index)
+            scored = self.logprobs.scored.get(index) if self.logprobs and index > added else None
+            yield Token(token, text := decoder.decode(data), data, offset, scored)
+            offset += len(text)

@@ -1,20 +1,20 @@
 """Which requests gain nothing from leaving their logits on the device."""
 
 from canonical_llama._cache.device import LEADING
-from canonical_llama._generation.settings import Sampling
 from canonical_llama._native import host
+from canonical_llama._requests.request import Request
 
 
-def obstacle(model: host.Model, sampling: Sampling) -> str | None:
+def obstacle(model: host.Model, request: Request) -> str | None:
     """Why this request must use the host path, if it must."""
-    selection = sampling.selection()
+    selection = request.sampling.selection()
     obstacles = {
         "this llama-cpp-python is too old for it": not host.supports_device_sampling(),
         "logits_all, logprobs and draft models need every logit": model.keeps_all_logits
-        or sampling.logprobs is not None
+        or request.logprobs is not None
         or model.llm.draft_model is not None,
         "an embedding context returns every logit": model.llm.context_params.embeddings,
-        "logits processors need every logit": sampling.logits_processor,
+        "logits processors need every logit": request.sampling.logits_processor,
         "mirostat needs every logit": selection["mirostat"],
         "typical sampling needs every logit without top-k": selection["typical_p"] < 1
         and not selection["top_k"],

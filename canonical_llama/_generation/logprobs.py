@@ -1,12 +1,13 @@
 """The model's own logprobs for a sequence's final tokens. Rows of logits are kept only until then."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from canonical_llama._cache.cache import Cache, Rows
 from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.output import Rival, Scored
 from canonical_llama._native.host import Logits
 from canonical_llama._native.library import Pointer
 
@@ -18,32 +19,6 @@ def log_sum(values: npt.NDArray[np.floating[Any]]) -> float:
 
 def log_softmax(logits: Logits) -> npt.NDArray[np.float64]:
     return logits.astype(np.float64) - log_sum(logits)
-
-
-class TokenText(str):
-    """A token's text that remembers its bytes, which may not be whole characters."""
-
-    data: bytes
-
-    @classmethod
-    def of(cls, text: str, data: bytes) -> "TokenText":
-        result = cls(text)
-        result.data = data
-        return result
-
-
-class Scored(NamedTuple):
-    token: int
-    logprob: float
-    leading: list[tuple[int, bytes, float]]  # tokens, the text that each would add, and its logprob
-
-    def labelled(self, text: TokenText) -> dict[str, float]:
-        """The leading tokens and this one, whose text is given, as the host lists them."""
-        labels: dict[str, float] = {}
-        for token, data, logprob in self.leading:
-            label = text if token == self.token else TokenText.of(data.decode(errors="ignore"), data)
-            labels.setdefault(label, logprob)
-        return labels | {text: self.logprob}
 
 
 class Logprobs:
@@ -77,11 +52,11 @@ class Logprobs:
                 self._rows.pop(index - 1, None)
             self.count = index + 1
 
-    def score(self, index: int, token: int | None) -> Scored:
-        """None stands for the likeliest token."""
+    def score(self, index: int, token: int) -> Scored:
+        """-1 stands for the likeliest token."""
         tables, step = self._tables, self._step
         values = log_softmax(self._rows[index - 1] if self._kept is None else self._kept[index - 1])
-        token = int(values.argmax()) if token is None else token
+        token = int(values.argmax()) if token < 0 else token
         rivals, given = np.arange(len(values)), b""
         if index == step.start and step.skip:  # a healed token competes only with those that fit the prompt
             piece = tables.piece(token)
@@ -93,11 +68,7 @@ class Logprobs:
         count = max(0, min(self._top, len(rivals)))
         best = rivals[np.argpartition(-values[rivals], count - 1)[:count]]
         leading = [
-            (
-                rival,
-                b"" if tables.is_hidden(rival) else tables.piece(rival)[len(given) :],
-                float(values[rival]),
-            )
+            Rival(rival, tables.piece(rival)[len(given) :], float(values[rival]))
             for rival in best[np.argsort(-values[best])].tolist()
         ]
-        return Scored(token, float(values[token]), leading)
+        return Scored(float(values[token]), leading)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.settings import Sampling
-from canonical_llama._native import host
 from canonical_llama._native.host import Candidates, Chain, Ids, Logits, Model, listed
 from canonical_llama._native.library import Pointer, ffi
+from canonical_llama._requests.settings import Sampling
 
 _BAN = -100  # the bias that OpenAI's API calls one
 
@@ -16,16 +15,13 @@ _BAN = -100  # the bias that OpenAI's API calls one
 class Steering:
     def __init__(self, model: Model, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
         """`output` is what penalties have counted so far."""
-        self._criteria = sampling.stopping_criteria
-        if (ids := host.stop_ids(self._criteria)) is not None and all(map(tables.enders.__contains__, ids)):
-            self._criteria = None  # a chat template's, which only says that generation ends where it does
+        self._criteria, self._least = sampling.stopping_criteria, sampling.min_tokens
         self._processors = list(sampling.logits_processor or ())
         bias = {int(token): float(value) for token, value in (sampling.logit_bias or {}).items()}
         self._biased, self._bias = tables.ids(bias), np.array(list(bias.values()), np.float32)
         self.banned = [token for token, value in bias.items() if value <= _BAN]
-        self._penalties = sampling.penalties and Chain().add_penalties(
-            tables.size, model.llm.last_n_tokens_size, *sampling.penalties
-        )
+        last = model.llm.last_n_tokens_size if sampling.repeat_last_n is None else sampling.repeat_last_n
+        self._penalties = sampling.penalties and Chain().add_penalties(tables.size, last, *sampling.penalties)
         self._counted: set[int] = set()
         self._count(output)
         self._tables, self._is_blind = tables, False
@@ -35,7 +31,7 @@ class Steering:
         needs_all = self.needs_every_row or repeat < 1 or min(others) < 0 or len(bias) > tables.size / 2
         # The tokens whose logits must be known beside the highest ones; None is all.
         self.may_raise = None if needs_all else [token for token, value in bias.items() if value > 0]
-        self.is_idle = not (self.needs_every_row or bias or self._penalties)
+        self.is_idle = not (self.needs_every_row or bias or self._penalties or self._least)
 
     def _count(self, tokens: Sequence[int]) -> None:
         if self._penalties:
@@ -59,7 +55,8 @@ class Steering:
         """None if there is nothing to do. `start` is the length of the prompt."""
         seen, self._seen = self._seen or start - 1, step.drawn_count
         self._count(listed(step.drawn, max(seen, start), self._seen))
-        if not (self._processors or self._biased or self._counted):
+        is_early = step.count - step.start < self._least
+        if not (self._processors or self._biased or self._counted or is_early):
             return None
         adjusted = logits.copy()
         # Healing can add several ids at once, and a processor expects one a call.
@@ -73,6 +70,8 @@ class Steering:
         if self._penalties and (counted := list(self._counted)):
             self._penalties.apply(candidates := Candidates(counted, adjusted[counted]))
             adjusted[counted] = candidates.logits
+        if is_early:
+            adjusted[self._tables.enders] = -np.inf
         return adjusted
 
 

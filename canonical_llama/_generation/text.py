@@ -3,19 +3,13 @@
 import codecs
 import copy
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.sequence import Sequence
 
-Stop = str | Iterable[str] | None
-
 STOP_STRING = "a stop string ended the text where the tokenizer would write it otherwise"
 HIDDEN_CONTROL = "this token is left out of the text"
-
-
-def stop_strings(stop: Stop) -> list[bytes]:
-    return [str.encode(text) for text in ([stop] if isinstance(stop, str) else stop or ()) if text]
 
 
 class Text:
@@ -88,12 +82,16 @@ class Text:
         count = bisect_left(self._offsets, offset)
         return self._start + count, self._offsets[count] - offset
 
-    def find_stop(self) -> tuple[int, int] | None:
-        """The place of the first stop string."""
+    def find_stop(self, may_stop: Callable[[int, int], bool] = lambda *_: True) -> tuple[int, int] | None:
+        """The place of the first stop string at which the text may stop."""
         data = self.data
-        matches = [at for stop, since in self.stops.items() if (at := data.find(stop, since)) >= 0]
-        if matches:
-            return self.place_of(min(matches))
+        while matches := [
+            (at, stop) for stop, since in self.stops.items() if (at := data.find(stop, since)) >= 0
+        ]:
+            at, stop = min(matches)
+            if may_stop(*self.place_of(at)):
+                return self.place_of(at)
+            self.stops[stop] = at + 1
         for stop, since in self.stops.items():
             while since < len(data) and not stop.startswith(data[since:]):
                 following = data.find(stop[0], since + 1)

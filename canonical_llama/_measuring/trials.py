@@ -13,10 +13,10 @@ from llama_cpp import Llama
 
 from canonical_llama import Vocabulary, attach, audit, batch
 from canonical_llama._cache.own import OwnCache
-from canonical_llama._generation.settings import Mode
 from canonical_llama._measuring import cases
 from canonical_llama._measuring.cases import Json, Line
 from canonical_llama._native.host import Model
+from canonical_llama._requests.settings import Mode
 
 Outcomes = list[tuple[str, float, float]]  # what was measured, on the stock side, and on the attached one
 Trial = Iterator[Outcomes]

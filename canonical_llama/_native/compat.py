@@ -29,14 +29,14 @@ MODULE_NAMES = f"""
     llama_sampler_apply llama_sampler_chain_add llama_sampler_chain_default_params llama_sampler_chain_init
     llama_sampler_i._fields_ llama_sampler_init_grammar llama_sampler_p_ctypes llama_state_seq_get_data
     llama_state_seq_get_size llama_state_seq_set_data llama_token_data llama_token_data_array
-    llama_token_data_p llama_init_from_model llama_free StoppingCriteriaList llama_memory_seq_cp
+    llama_token_data_p llama_init_from_model llama_free llama_memory_seq_cp
     llama_adapter_lora_p_ctypes llama_memory_seq_pos_max llama_memory_seq_pos_min llama_model_n_swa
     llama_model_n_ctx_train llama_n_threads llama_n_threads_batch llama_set_n_threads
     llama_perf_context_print llama_synchronize llama_supports_gpu_offload
     llama_perf_context_reset llama_vocab_get_add_bos llama_vocab_get_add_eos llama_vocab_sep
     llama_vocab_fim_pre llama_vocab_fim_suf llama_vocab_fim_mid llama_vocab_fim_rep llama_vocab_fim_sep"""
 LLAMA_NAMES = """
-    _model.model _model._exit_stack _ctx.ctx _batch.batch _batch.set_batch _seed
+    _model.model _model._exit_stack _model.token_get_text _ctx.ctx _batch.batch _batch.set_batch _seed
     _logits_all _chat_handlers cache chat_format chat_handler context_params draft_model input_ids
     kv_overrides last_n_tokens_size metadata model_path n_batch n_tokens scores tokenizer_ verbose
     create_chat_completion set_seed tokenize _lora_adapter lora_scale spm_infill context_params.kv_unified"""

@@ -2,10 +2,8 @@
 
 import contextlib
 import ctypes
-import functools
 import inspect
 import random
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,15 +23,6 @@ CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)
 
 def supports_device_sampling() -> bool:
     return compat.has_backend_samplers()
-
-
-def stop_ids(criteria: Any) -> list[int] | None:
-    """The ids that these stopping criteria look for, if they are a Jinja chat template's and no others."""
-    if type(criteria) is not api.StoppingCriteriaList or len(criteria) != 1:
-        return None
-    if getattr(criteria[0], "__qualname__", "") != "Jinja2ChatFormatter.__call__.<locals>.stop_on_last_token":
-        return None
-    return getattr(criteria[0].__closure__[0].cell_contents, "stop_token_ids", None)
 
 
 class Candidates:
@@ -96,7 +85,6 @@ class Model:
         hybrid = getattr(api, "llama_model_is_hybrid", lambda _model: False)
         self.is_recurrent: bool = api.llama_model_is_recurrent(llm.model) or hybrid(llm.model)
         self.window: int = api.llama_model_n_swa(llm.model)  # 0 unless attention slides
-        self._seed_lock = threading.Lock()
 
     def check_open(self) -> None:
         if self.llm._model.model is None or self.llm._ctx.ctx is None:
@@ -128,9 +116,8 @@ class Model:
 
     def next_seed(self, given: int | None) -> int:
         """As in the host's completions, each seed that is not given follows from the last."""
-        with self._seed_lock:
-            self.llm.set_seed(random.Random(self.seed).randint(0, 2**32) if given is None else given)
-            return self.seed
+        self.llm.set_seed(random.Random(self.seed).randint(0, 2**32) if given is None else given)
+        return self.seed
 
     @property
     def keeps_all_logits(self) -> bool:
@@ -153,44 +140,6 @@ class Model:
         llm = self.llm
         handler = llm.chat_handler or llm._chat_handlers.get(llm.chat_format)
         return handler or api.llama_chat_format.get_chat_completion_handler(llm.chat_format)
-
-
-@functools.cache
-def _stand_in_class(kind: Any) -> type:
-    class StandIn(kind):  # type: ignore[misc]
-        __slots__ = ("_given", "_hidden")
-
-        def __getattribute__(self, name: str) -> Any:
-            given = object.__getattribute__(self, "_given")
-            if name in given:
-                return given[name]
-            if name in ("create_completion", "create_chat_completion"):  # a wrapper would lead to the Llama
-                return getattr(kind, name).__get__(self)
-            return super().__getattribute__(name)
-
-        def __setattr__(self, name: str, value: Any) -> None:
-            if name not in self._given or value is not self._given[name]:
-                super().__setattr__(name, value)
-            elif name in self._hidden:  # a subclass puts back what it found
-                super().__setattr__(name, self._hidden[name])
-            else:
-                self.__dict__.pop(name, None)
-
-        def __del__(self) -> None:
-            pass
-
-    StandIn.__name__ = kind.__name__
-    return StandIn
-
-
-def stand_in(llm: Any, **attributes: Any) -> Any:
-    """The same `Llama`, but with these attributes for whoever is handed the result. `llm` is unchanged."""
-    result: Any = object.__new__(_stand_in_class(llm.__class__))
-    shared = vars(llm)
-    hidden = {name: shared[name] for name in attributes if name in shared}
-    for name, value in (("_given", attributes), ("_hidden", hidden), ("__dict__", shared)):
-        object.__setattr__(result, name, value)
-    return result
 
 
 @contextlib.contextmanager

@@ -13,13 +13,13 @@ from llama_cpp import Llama
 
 from canonical_llama._cache.pool import MOST_SLOTS, Pool, cells_like_the_llamas
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation import prompts as prompting
-from canonical_llama._generation.call import rendered
-from canonical_llama._generation.request import resolved_seed
+from canonical_llama._formats.messages import chat_of
+from canonical_llama._generation.drawing import resolved_seed
 from canonical_llama._generation.scheduler import LEAST_SHARED, Scheduler
 from canonical_llama._generation.sequence import Sequence
-from canonical_llama._generation.text import Stop, stop_strings
 from canonical_llama._native.host import Model
+from canonical_llama._prompts.rendering import render
+from canonical_llama._requests.request import Request, Stop, stop_strings
 from canonical_llama._rollouts.particle import Particle, Rollout
 from canonical_llama._rollouts.population import draw_all
 
@@ -44,15 +44,9 @@ class _Population(NamedTuple):
 def _prompt_and_stops(model: Model, prompt: Prompt) -> tuple[list[int], list[bytes]]:
     """A chat format has stop strings of its own."""
     given: Any = prompt if isinstance(prompt, str) else list(prompt)
-    stop = None
-    if isinstance(given, str):
-        given = model.llm.tokenize(given.encode(), special=True)
-    elif given and isinstance(given[0], Mapping):
-        given, stop = rendered(model.llm, given)
-    ids, _ = prompting.checked(model, given)
-    if len(ids) >= model.capacity:
-        raise ValueError(f"{len(ids)} tokens leave no room in the context window of {model.capacity}")
-    return ids, stop_strings(stop)
+    source = chat_of(given) if given and isinstance(given[0], Mapping) else given
+    rendered = render(model, Request(source), model.capacity)
+    return rendered.ids, rendered.stops
 
 
 def _waves(populations: list[_Population]) -> Iterator[list[_Population]]:

@@ -1,11 +1,10 @@
 """The routes, and running them."""
 
+import contextlib
 import os
 import secrets
 import signal
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from importlib.metadata import version
 from types import FrameType
 from typing import Annotated, Any
@@ -20,25 +19,31 @@ from starlette.exceptions import HTTPException
 from starlette_context.middleware import RawContextMiddleware
 from starlette_context.plugins.request_id import RequestIdPlugin
 
-from canonical_llama._generation.completion import Json
-from canonical_llama._generation.settings import Options
-from canonical_llama._server import bodies, editors, reply
-from canonical_llama._server.client import Client, Service
-from canonical_llama._server.errors import Refusal
-from canonical_llama._server.models import Models
+from canonical_llama._formats import bodies
+from canonical_llama._formats.llama_server import EditorWriter
+from canonical_llama._formats.messages import Listed
+from canonical_llama._formats.openai import Writer
+from canonical_llama._requests.request import Json, Refusal
+from canonical_llama._requests.settings import Options
+from canonical_llama._server.guard import Guard
+from canonical_llama._server.models import Models, in_thread
 from canonical_llama._server.settings import Settings
-from canonical_llama._server.transport import Route, error_response, respond
+from canonical_llama._server.transport import Parts, Route, error_response, respond
 
-_MOST_THREADS = 512  # choices that are under way or wait for a slot; further ones wait for a thread
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+class EmbeddingBody(types.CreateEmbeddingRequest):
+    input: str | Listed[str]
+
+
+class DetokenizeBody(types.DetokenizeInputRequest):
+    tokens: Listed[int]
 
 
 class Routes:
     def __init__(self, settings: Settings, models: Models, options: Options) -> None:
-        self._settings, self._models = settings, models
-        self._service = Service(
-            models, options, settings.interrupt_requests, ThreadPoolExecutor(_MOST_THREADS)
-        )
+        self._settings, self._models, self._options = settings, models, options
 
     async def _admit(self, bearer: _Bearer) -> None:
         key = self._settings.api_key
@@ -46,34 +51,51 @@ class Routes:
             bearer and secrets.compare_digest(bearer.credentials.encode(), key.encode())
         ):
             raise HTTPException(401, "Invalid API key")
-        self._service.arrivals += 1
 
-    def _client(self, name: str | None, canonical: bodies.Canonical, **defaults: Any) -> Client:
-        options = replace(self._service.options, **defaults | canonical.model_dump(exclude_none=True))
-        return Client(self._service, name, options)
+    async def _parts(self, body: bodies.Body, name: str | None) -> Parts:
+        """The chunks of a stream, or else the whole reply."""
+        async with self._models.using(name) as loaded:
+            model, whole = loaded.model, {}
+            requests = await in_thread(body.requests, model, self._options, loaded.variables)
+            prompts = await in_thread(list, map(loaded.prompt_for, requests[:: body.n]))
+            writer: Writer | EditorWriter = body.writer(model, requests[0])
+            if isinstance(body, bodies.EditorBody):
+                writer = EditorWriter(
+                    body, body.model or model.llm.model_path, loaded.cache.capacity, prompts[0].is_truncated
+                )
+            counts = isinstance(writer, Writer) and body.stream_options.include_usage
+            beginnings = (loaded.beginning(each, prompts[at // body.n]) for at, each in enumerate(requests))
+            async with contextlib.aclosing(loaded.outputs(beginnings)) as outputs:
+                async for index, whole[index] in outputs:
+                    for chunk in writer.chunks(index, whole[index]) if body.stream else ():
+                        yield {**chunk, "usage": None} if counts else chunk
+        if not body.stream:
+            yield writer.whole([whole[index] for index in sorted(whole)])
+        elif counts and isinstance(writer, Writer):
+            yield {**writer.header, "choices": [], "usage": writer.usage()}
 
     # ---- OpenAI's ----
 
     async def _answer(self, request: Request, body: bodies.Body, name: str | None) -> Response:
-        parts = reply.Reply(self._client(name, body.canonical), body).parts()
-        return await respond(
-            request, parts, body.stream, closing="[DONE]", pings=not self._settings.disable_ping_events
-        )
+        pings = not self._settings.disable_ping_events
+        return await respond(request, self._parts(body, name), body.stream, closing="[DONE]", pings=pings)
 
-    async def create_completion(self, request: Request, body: bodies.CompletionRequest) -> Response:
+    async def create_completion(self, request: Request, body: bodies.CompletionBody) -> Response:
         return await self._answer(request, body, body.model)
 
-    async def create_copilot_completion(self, request: Request, body: bodies.CompletionRequest) -> Response:
+    async def create_copilot_completion(self, request: Request, body: bodies.CompletionBody) -> Response:
         return await self._answer(request, body, "copilot-codex")
 
-    async def create_chat_completion(self, request: Request, body: bodies.ChatRequest) -> Response:
+    async def create_chat_completion(self, request: Request, body: bodies.ChatBody) -> Response:
         return await self._answer(request, body, body.model)
 
-    def create_embedding(self, body: bodies.EmbeddingRequest) -> Any:
-        with self._models.using(body.model) as loaded, loaded.turn:
+    async def create_embedding(self, body: EmbeddingBody) -> Any:
+        async with self._models.using(body.model) as loaded:
             if not loaded.llm.context_params.embeddings:
                 raise Refusal("this model was loaded without --embedding true", "model")
-            return loaded.llm.create_embedding(**body.model_dump(exclude={"user"}))
+            return await in_thread(
+                loaded.llm.create_embedding, body.input, body.model, threads=loaded.own_thread
+            )
 
     async def get_model(self, name: str) -> Json:
         if name not in self._models.settings:
@@ -85,26 +107,23 @@ class Routes:
 
     # ---- llama-cpp-python's ----
 
-    def tokenize(self, body: types.TokenizeInputRequest) -> Json:
-        with self._models.using(body.model) as loaded:
-            return {"tokens": loaded.llm.tokenize(body.input.encode(), special=True)}
+    async def tokenize(self, body: types.TokenizeInputRequest) -> Json:
+        async with self._models.using(body.model) as loaded:
+            return {"tokens": await in_thread(loaded.llm.tokenize, body.input.encode(), True, True)}
 
-    def count_tokens(self, body: types.TokenizeInputRequest) -> Json:
-        return {"count": len(self.tokenize(body)["tokens"])}
+    async def count_tokens(self, body: types.TokenizeInputRequest) -> Json:
+        return {"count": len((await self.tokenize(body))["tokens"])}
 
-    def detokenize(self, body: bodies.DetokenizeRequest) -> Json:
-        with self._models.using(body.model) as loaded:  # llama.cpp aborts on an id that is out of range
+    async def detokenize(self, body: DetokenizeBody) -> Json:
+        async with self._models.using(body.model) as loaded:  # llama.cpp aborts on an id that is out of range
             return {"text": loaded.llm.detokenize(loaded.tables.ids(body.tokens)).decode()}
 
     # ---- llama-server's ----
 
-    async def complete(self, request: Request, body: bodies.EditorRequest) -> Response:
-        client = self._client(body.model, body.canonical, mode=self._settings.editor_mode)
-        return await respond(
-            request, editors.Reply(client, body).parts(), body.stream, closing=None, pings=False
-        )
+    async def complete(self, request: Request, body: bodies.EditorBody) -> Response:
+        return await respond(request, self._parts(body, body.model), body.stream, closing=None, pings=False)
 
-    async def infill(self, request: Request, body: bodies.InfillRequest) -> Response:
+    async def infill(self, request: Request, body: bodies.InfillBody) -> Response:
         return await self.complete(request, body)
 
     async def health(self) -> Json:
@@ -130,14 +149,10 @@ class Routes:
         app.include_router(router)
         app.get("/health")(self.health)
         app.add_middleware(RawContextMiddleware, plugins=[RequestIdPlugin()])
-        everyone = ["*"]
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=everyone,
-            allow_methods=everyone,
-            allow_headers=everyone,
-            allow_credentials=True,
-        )
+        settings, every = self._settings, ["*"]
+        # It sees only the origins that the guard has let in.
+        app.add_middleware(CORSMiddleware, allow_origin_regex=".*", allow_methods=every, allow_headers=every)
+        app.add_middleware(Guard, settings.host, settings.allow_origin, settings.allow_host)
         app.add_exception_handler(HTTPException, error_response)  # for a path or method without a route
         return app
 
@@ -154,7 +169,7 @@ class _Server(uvicorn.Server):
 def run(settings: Settings, models: list[ModelSettings], options: Mapping[str, Any]) -> None:
     """Serve `models` with the `options` of `attach`, until a signal comes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for the model to load
-    routes = Routes(settings, Models(models, settings.parallel), Options(**options, keeps_bytes=True))
+    routes = Routes(settings, Models(models, settings.parallel), Options(**options))
     config = uvicorn.Config(
         routes.application(),
         host=settings.host,

@@ -1,91 +1,157 @@
 """The server's models, of which one is loaded at a time."""
 
+import asyncio
 import contextlib
-import threading
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
-from llama_cpp.llama_chat_format import LlamaChatCompletionHandlerNotFoundException
-from llama_cpp.server.model import LlamaProxy
 from llama_cpp.server.settings import ModelSettings
 
-from canonical_llama._cache.cache import Cache
 from canonical_llama._cache.own import OwnCache
-from canonical_llama._cache.pool import UNUSED_CONTEXT, Pool
+from canonical_llama._cache.pool import Pool
 from canonical_llama._checking.tables import Tables
-from canonical_llama._native.host import Model
-from canonical_llama._server.errors import Refusal
-from canonical_llama._server.worker import Worker
+from canonical_llama._generation import alone
+from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.output import Output
+from canonical_llama._prompts.prompt import Prompt
+from canonical_llama._prompts.rendering import render
+from canonical_llama._prompts.template import Template
+from canonical_llama._requests.request import Chat, Refusal, Request
+from canonical_llama._server import stock
+from canonical_llama._server.worker import Ticket, Worker
 
 
 class Loaded:
     def __init__(self, settings: ModelSettings, slots: int) -> None:
-        # Images, embeddings and saved states are the host's work, in the Llama's own context.
-        is_alone = bool(settings.clip_model_path or settings.embedding or settings.cache)
-        changes: dict[str, Any] = {"logits_all": is_alone and settings.draft_model is not None}
-        changes |= {} if is_alone else UNUSED_CONTEXT
-        self.llm: Any = LlamaProxy.load_llama_from_model_settings(settings.model_copy(update=changes))
-        self.model = model = Model(self.llm)
-        self.tables, self.own = Tables.of(model), OwnCache(model)
-        try:
-            model.chat_handler()
-        except LlamaChatCompletionHandlerNotFoundException as error:
-            raise ValueError(str(error)) from None
-        self.has_told_of_tools = False
-        self.cache: Cache = self.own
-        self.worker: Worker | None = None
-        if not is_alone:
-            self.cache = Pool.in_place_of_own(
-                model, slots, settings.n_ctx, (settings.n_batch, settings.n_ubatch)
-            )
-            self.worker = Worker(self.cache)
-        self.turn: contextlib.AbstractContextManager[Any] = (
-            threading.Lock() if is_alone else contextlib.nullcontext()
+        self.model = model = stock.load(settings)
+        self.llm, self.tables, self.own = model.llm, Tables.of(model), OwnCache(model)
+        self.variables = getattr(settings, "chat_template_kwargs", None)  # older hosts lack the setting
+        sizes = (settings.n_batch, settings.n_ubatch)
+        self.pool = (
+            None
+            if stock.needs_own_context(settings)
+            else Pool.in_place_of_own(model, slots, settings.n_ctx, sizes)
         )
+        self.cache = self.pool or self.own
+        self.worker = self.pool and Worker(self.pool)
+        self.own_thread = ThreadPoolExecutor(1)  # for all that uses the Llama's own context
 
     def close(self) -> None:
         if self.worker:
             self.worker.close()
+        self.own_thread.shutdown()
         self.llm.close()
 
-    @cached_property
-    def longest_piece(self) -> int:
-        return max(map(len, self.tables.pieces))
+    def prompt_for(self, request: Request) -> Prompt | None:
+        """None if a chat handler makes it."""
+        is_handled = isinstance(request.source, Chat) and not Template.of(self.model)
+        return None if is_handled else render(self.model, request, self.cache.capacity)
+
+    def beginning(self, request: Request, prompt: Prompt | None) -> Callable[[], Any]:
+        """For `outputs`."""
+
+        def in_own_context() -> Iterator[Output]:
+            if prompt:
+                return alone.outputs(self.own, Completion(self.own, request, prompt))
+            assert isinstance(request.source, Chat)
+            return stock.handled(self.model, request, request.source)
+
+        return (lambda: Completion(self.cache, request, prompt)) if prompt and self.worker else in_own_context
+
+    async def outputs(self, beginnings: Iterable[Callable[[], Any]]) -> AsyncGenerator[tuple[int, Any], None]:
+        """Those of several jobs, numbered, as they come. The last of each has an `ending`.
+
+        A beginning makes a job for the pool or, without one, an iterator of outputs. No more are begun
+        for a client that has stopped reading.
+        """
+        loop, queue, waiting = (
+            asyncio.get_running_loop(),
+            asyncio.Queue[tuple[int, Any]](),
+            enumerate(beginnings),
+        )
+        live: dict[int, Ticket] = {}
+
+        def post_to(number: int) -> Callable[[Any], Any]:
+            return lambda item: loop.call_soon_threadsafe(queue.put_nowait, (number, item))
+
+        def start(count: int) -> None:
+            new = {number: Ticket(begin, post_to(number)) for number, begin in islice(waiting, count)}
+            live.update(new)
+            if self.worker:
+                self.worker.submit(new.values())
+            for ticket in () if self.worker else new.values():
+                self.own_thread.submit(_run_alone, ticket)
+
+        try:
+            start(self.cache.slots)
+            while live:
+                number, item = await queue.get()
+                if isinstance(item, Exception):
+                    raise item
+                if item.ending:
+                    del live[number]
+                    start(1)
+                yield number, item
+        finally:
+            for ticket in live.values():
+                ticket.is_withdrawn = True
+
+
+def _run_alone(ticket: Ticket) -> None:
+    try:
+        for output in () if ticket.is_withdrawn else ticket.begin():
+            if ticket.is_withdrawn:
+                break
+            ticket.deliver(output)
+    except Exception as error:
+        ticket.deliver(error)
 
 
 class Models:
     def __init__(self, settings: list[ModelSettings], slots: int) -> None:
-        self.settings, self.slots = {each.model_alias or each.model: each for each in settings}, slots
+        self.settings, self._slots = {each.model_alias or each.model: each for each in settings}, slots
         self._alias = next(iter(self.settings))
         self._loaded: Loaded | None = Loaded(self.settings[self._alias], slots)
-        self._users, self._left = 0, threading.Condition()
-        self._door = threading.Lock()  # whoever needs another model holds it, so that newcomers queue
+        self._users, self._unused = 0, asyncio.Event()
+        self._door = asyncio.Lock()  # whoever needs another model holds it, so that newcomers queue
 
     def _load(self, alias: str) -> Loaded:
-        with self._left:
-            self._left.wait_for(lambda: not self._users)
         if self._loaded:
             self._loaded.close()
         self._loaded, self._alias = None, alias
         try:
-            return Loaded(self.settings[alias], self.slots)
+            self._loaded = Loaded(self.settings[alias], self._slots)
         except ValueError as error:
             raise Refusal(f"cannot load the model: {error}", "model", "model_not_found") from None
+        return self._loaded
 
-    @contextlib.contextmanager
-    def using(self, name: str | None) -> Iterator[Loaded]:
-        """The model of that name, or else the first. This can block for long."""
+    @contextlib.asynccontextmanager
+    async def using(self, name: str | None) -> AsyncIterator[Loaded]:
+        """The model of that name, or else the first."""
         alias = name if name is not None and name in self.settings else next(iter(self.settings))
-        with self._door:
-            loaded = self._loaded = (
-                self._loaded if self._loaded and alias == self._alias else self._load(alias)
-            )
-            with self._left:
-                self._users += 1
+        async with self._door:
+            loaded = self._loaded if alias == self._alias else None
+            while not loaded and self._users:
+                await self._unused.wait()
+            loaded = loaded or await in_thread(self._load, alias)
+            self._users += 1
+            self._unused.clear()
         try:
             yield loaded
         finally:
-            with self._left:
-                self._users -= 1
-                self._left.notify_all()
+            self._users -= 1
+            if not self._users:
+                self._unused.set()
+
+
+async def in_thread(
+    work: Callable[..., Any], *arguments: Any, threads: ThreadPoolExecutor | None = None
+) -> Any:
+    """If the client goes, this still waits for the work, so that the model is not closed under it."""
+    future = asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
+    try:
+        return await asyncio.shield(future)
+    finally:
+        await asyncio.wait([future])

@@ -3,10 +3,9 @@
 import argparse
 import json
 import os
-import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import pydantic
 import yaml  # type: ignore[import-untyped, unused-ignore]
@@ -15,27 +14,16 @@ from llama_cpp.server.settings import ModelSettings, ServerSettings
 from llama_cpp.server.settings import Settings as HostSettings
 
 from canonical_llama._cache.pool import MOST_SLOTS
-from canonical_llama._generation.settings import Mode
-from canonical_llama._server.errors import describe
+from canonical_llama._formats.messages import validated
 
 Values = dict[str, Any]
 
 
 class Settings(ServerSettings):
     parallel: int = pydantic.Field(4, ge=1, le=MOST_SLOTS)
-    interrupt_requests: bool = False
-    _editor_mode: Mode = "rewrite"
+    allow_origin: list[str] = pydantic.Field([])
+    allow_host: list[str] = pydantic.Field([])
 
-    @property
-    def editor_mode(self) -> Mode:
-        return self._editor_mode
-
-    def follow_mode(self, mode: Mode) -> None:
-        """A mode that is asked for holds on the editors' routes too."""
-        self._editor_mode = mode
-
-
-_Settings = TypeVar("_Settings", Settings, ModelSettings)
 
 # The host passes over each of these unless the other is set.
 _NEEDS = {
@@ -93,24 +81,21 @@ def overlay(flags: Values) -> tuple[Values, list[Values]]:
     return server, [model | shared for model in models or [{}]]
 
 
-def _validated(kind: type[_Settings], values: Values) -> _Settings:
-    try:
-        return kind(**values)
-    except pydantic.ValidationError as error:
-        raise ValueError(describe(error.errors())[0]) from None
-
-
 def server(values: Values) -> Settings:
     # The environment has no say in these: shells and other programs set HOST and PARALLEL.
-    settings = _validated(Settings, {"host": "localhost", "port": 8000, "parallel": 4} | values)
+    settings = validated(Settings, {"host": "localhost", "port": 8000, "parallel": 4} | values)
+    if values.get("interrupt_requests"):
+        raise ValueError(
+            "interrupt_requests cannot be honoured: requests run side by side, and none ends another"
+        )
     if settings.ssl_keyfile and not settings.ssl_certfile:
         raise ValueError("--ssl_keyfile needs --ssl_certfile")
     return settings
 
 
 def model(values: Values) -> ModelSettings:
-    settings = _validated(ModelSettings, values)
+    settings = validated(ModelSettings, values)
     for name, needed in _NEEDS.items():
         if values.get(name) and not getattr(settings, needed):
-            print(f"canonical-llama: --{name} has no effect without --{needed}", file=sys.stderr)
+            raise ValueError(f"--{name} has no effect without --{needed}")
     return settings

@@ -12,8 +12,10 @@ from fastapi.routing import APIRoute
 from sse_starlette.sse import EventSourceResponse
 from starlette.types import Message, Receive, Scope, Send
 
-from canonical_llama._server.bodies import MOST_BYTES
-from canonical_llama._server.errors import Refusal, answer_to
+from canonical_llama._requests.request import Refusal
+from canonical_llama._server.errors import answer_to
+
+MOST_BYTES = 64 << 20
 
 Parts = AsyncGenerator[Any, None]
 

@@ -1,40 +1,22 @@
 """The one thread that runs the model, for all clients at once."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
 
 from canonical_llama._cache.pool import Pool
-from canonical_llama._generation.completion import Completion, Json
 from canonical_llama._generation.scheduler import Scheduler
 
 
+@dataclass(eq=False)
 class Ticket:
-    """A completion in the worker's hands. No other thread may look at it until its items have run out."""
+    """Work for the model's thread, in which both functions are called."""
 
-    def __init__(self, completion: Completion, describe: Callable[[Json], Any]) -> None:
-        """`describe` makes an item of each response, in the worker's thread."""
-        self.completion, self._describe = completion, describe
-        self._items: SimpleQueue[Any] = SimpleQueue()
-
-    def deliver(self) -> bool:
-        """Hand over what is ready, and say whether that was the last."""
-        try:
-            for response in self.completion.responses():
-                self._items.put(self._describe(response))
-        except Exception as error:
-            self._items.put(error)
-            return True
-        if self.completion.is_done:
-            self._items.put(None)
-        return self.completion.is_done
-
-    def __iter__(self) -> Iterator[Any]:
-        while (item := self._items.get()) is not None:
-            if isinstance(item, Exception):
-                raise item
-            yield item
+    begin: Callable[[], Any]  # makes a `Job` that has `outputs`
+    deliver: Callable[[Any], None]  # is given each output, or an exception
+    is_withdrawn: bool = False
 
 
 class Worker:
@@ -45,6 +27,7 @@ class Worker:
         self._thread.start()
 
     def submit(self, tickets: Iterable[Ticket]) -> None:
+        """They go in together and in order, so that the same request makes the same batches."""
         self._inbox.put(list(tickets))
 
     def close(self) -> None:
@@ -52,19 +35,34 @@ class Worker:
         self._thread.join()
 
     def _work(self) -> None:
-        scheduler, live = self._scheduler, list[Ticket]()
+        scheduler, live = self._scheduler, dict[Ticket, Any]()
         while True:
             while not (live and self._inbox.empty()):
                 if (tickets := self._inbox.get()) is None:
                     return
-                live += tickets
                 for ticket in tickets:
-                    scheduler.add(ticket.completion)
+                    try:
+                        live[ticket] = ticket.begin()
+                        scheduler.add(live[ticket])
+                    except Exception as error:
+                        ticket.deliver(error)
             try:
                 scheduler.advance()
             except Exception as error:  # the thread must live on
-                for ticket in live:
-                    ticket.completion.error = error
-            for ticket in [ticket for ticket in live if ticket.deliver()]:
-                scheduler.remove(ticket.completion)
-                live.remove(ticket)
+                for job in live.values():
+                    job.error = error
+            for ticket in [
+                ticket for ticket, job in live.items() if ticket.is_withdrawn or _hand_over(ticket, job)
+            ]:
+                scheduler.remove(live.pop(ticket))
+
+
+def _hand_over(ticket: Ticket, job: Any) -> bool:
+    """Whether that was the last."""
+    try:
+        for output in job.outputs():
+            ticket.deliver(output)
+    except Exception as error:
+        ticket.deliver(error)
+        return True
+    return bool(job.is_done)

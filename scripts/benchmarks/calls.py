@@ -10,7 +10,8 @@ from common.prompts import OPENINGS
 
 import canonical_llama as cl
 from benchmarks.timing import in_turns
-from canonical_llama._generation.call import chat_prompt
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
 
 FORECAST = record(
     city={"type": "string"},
@@ -65,7 +66,7 @@ def with_guidance(llm):
     def answer(request):
         tools = request.get("tools")
         schema = tools[0]["function"]["parameters"] if tools else request["response_format"]["schema"]
-        prompt = llm.detokenize(chat_prompt(llm, request["messages"]), special=True).decode()
+        prompt = llm.detokenize(chat_ids(Model(llm), request["messages"]), special=True).decode()
         closed = {**schema, "additionalProperties": False}
         return model + prompt + guidance.json(schema=closed, temperature=0, max_tokens=request["max_tokens"])
 

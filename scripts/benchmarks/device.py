@@ -3,6 +3,7 @@
 import contextlib
 from unittest import mock
 
+from canonical_llama._generation.batch import as_finished
 from common.chains import UNTRUNCATED
 from common.markdown import print_header, print_row
 from common.messages import chat, extraction, messages
@@ -11,9 +12,8 @@ import canonical_llama as cl
 from benchmarks.timing import timed
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._cache.pool import Pool
-from canonical_llama._generation.batch import as_finished
-from canonical_llama._generation.settings import Options
 from canonical_llama._native.host import Model
+from canonical_llama._requests.settings import Options
 
 TOGETHER = 16
 

@@ -15,11 +15,12 @@ import canonical_llama as cl
 from benchmarks.logits import Carrier
 from benchmarks.timing import timed
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.call import chat_prompt
 from canonical_llama._generation.sequence import Sequence, listed
 from canonical_llama._grammars import gbnf
 from canonical_llama._grammars.grammar import for_schema, started
+from canonical_llama._native.host import Model
 from canonical_llama._native.library import ffi
+from canonical_llama._prompts.chat import chat_ids
 
 RULES = llama_cpp.LlamaGrammar.from_json_schema(json.dumps(ORDER), verbose=False)
 SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "seed": 0}
@@ -55,7 +56,7 @@ def grammar_time(open_model, rounds):
             oracle, tables = (kind(assets.vocabulary(name)) for kind in (Tokenizer.load, Tables.from_file))
             carry, ours, stock, count = Carrier(source, oracle), 0, 0, 0
             for message in messages(rounds):
-                prompt = chat_prompt(llm, extraction(message)["messages"])
+                prompt = chat_ids(Model(llm), extraction(message)["messages"])
 
                 def row_after(text, prompt=prompt, carry=carry):
                     next(llm.generate(prompt + source.encode(text)))

@@ -9,7 +9,7 @@ from common.assets import open_llama
 from common.chains import last_logits
 from common.tokenizer import Tokenizer
 
-from canonical_llama._generation.request import Request
+from canonical_llama._generation.drawing import Drawing
 from canonical_llama._native.host import listed
 from support import files
 
@@ -54,7 +54,7 @@ def fresh_logits(llm, ids):
 @contextlib.contextmanager
 def checked_draws(llm):
     """Afterwards, each row that was drawn from is compared with a fresh evaluation of its tokens."""
-    rows, draw = [], Request.draw
+    rows, draw = [], Drawing.draw
 
     def watched(request, row):
         step = request.step
@@ -62,7 +62,7 @@ def checked_draws(llm):
         draw(request, row)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Request, "draw", watched)
+        patch.setattr(Drawing, "draw", watched)
         yield
     assert rows
     for ids, row in rows[:: len(rows) // 40 + 1]:

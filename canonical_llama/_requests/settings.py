@@ -1,5 +1,6 @@
-"""The choices made at `attach`, and those made for each request."""
+"""How tokens are drawn, with the one table of defaults that every way in shares."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
@@ -11,17 +12,25 @@ Mode = Literal["sample", "rewrite", "observe"]
 Boundary = Literal["auto", "heal", "joint", "free"]
 Prompts = Literal["keep", "canonicalize", "reject"]
 
+COMPLETION_TOKENS = 16  # for a text completion in OpenAI's form; other replies have no limit
+# A GGUF's `general.sampling.*`, which win over the defaults of `Sampling`.
+_RECOMMENDED = {
+    "temp": "temperature",
+    "penalty_repeat": "repeat_penalty",
+    "penalty_last_n": "repeat_last_n",
+    "mirostat": "mirostat_mode",
+    **{name: name for name in ("top_k", "top_p", "min_p", "mirostat_tau", "mirostat_eta")},
+}
+
 
 @dataclass(frozen=True)
 class Options:
-    mode: Mode = "sample"
+    mode: Mode = "rewrite"
     rule: Rule = "viable"
     boundary: Boundary = "auto"
     spelled_specials: SpelledSpecials = "refuse"
     prompts: Prompts = "keep"
     device: bool = False
-    guesses: bool = True  # whether likely tokens ride in a batch
-    keeps_bytes: bool = False  # whether logprobs list TokenText, for the server
     flags: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -33,24 +42,24 @@ class Options:
 
 @dataclass(frozen=True)
 class Sampling:
-    """Named as `Llama.generate` names them."""
+    """The defaults are llama-server's. The methods of a `Llama` bring their own."""
 
-    temp: float
-    top_k: int
-    top_p: float
-    min_p: float
-    typical_p: float
-    repeat_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    mirostat_mode: int
-    mirostat_tau: float
-    mirostat_eta: float
-    logits_processor: Sequence[Callable[[Ids, Logits], Logits]] | None
-    grammar: Any
-    stopping_criteria: Callable[[Ids, Logits], bool] | None = None
+    temperature: float = 0.8
+    top_k: int = 40
+    top_p: float = 0.95
+    min_p: float = 0.05
+    typical_p: float = 1.0
+    repeat_penalty: float = 1.0
+    repeat_last_n: int | None = None  # the Llama's, which is 64 unless its owner says otherwise
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    mirostat_mode: int = 0
+    mirostat_tau: float = 5.0
+    mirostat_eta: float = 0.1
+    min_tokens: int = 0
     logit_bias: Mapping[Any, float] | None = None
-    logprobs: int | None = None
+    logits_processor: Sequence[Callable[[Ids, Logits], Logits]] | None = None
+    stopping_criteria: Callable[[Ids, Logits], bool] | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Sampling":
@@ -64,10 +73,21 @@ class Sampling:
     def selection(self) -> dict[str, Any]:
         """As fields of `cl_sampler_params`. Like the host, it does not look at settings that do not apply."""
         plain = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "mirostat": 0}
-        if self.temp <= 0:  # to the host, a negative temperature means no shaping at all
-            return {**plain, "temperature": int(self.temp < 0)}
+        if self.temperature <= 0:  # to the host, a negative temperature means no shaping at all
+            return {**plain, "temperature": int(self.temperature < 0)}
         if self.mirostat_mode in (1, 2):
             tuning = {"mirostat_tau": self.mirostat_tau, "mirostat_eta": self.mirostat_eta}
             return {**plain, "mirostat": self.mirostat_mode, **tuning}
         shaping = {"top_p": self.top_p, "min_p": self.min_p, "typical_p": self.typical_p}
-        return {**plain, "temperature": self.temp, "top_k": max(0, min(self.top_k, 2**31 - 1)), **shaping}
+        return {
+            **plain,
+            "temperature": self.temperature,
+            "top_k": max(0, min(self.top_k, 2**31 - 1)),
+            **shaping,
+        }
+
+
+def recommended(metadata: Mapping[str, str]) -> dict[str, Any]:
+    """The fields of `Sampling` that a model's file sets."""
+    found = {name: metadata.get(f"general.sampling.{key}") for key, name in _RECOMMENDED.items()}
+    return {name: json.loads(text) for name, text in found.items() if text}

@@ -1,32 +1,15 @@
-"""From what a caller gives to the ids that the model reads."""
+"""Prompts that come as text or ids, with no template."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 from canonical_llama._checking.position import Position, shared_prefix
 from canonical_llama._checking.tables import Tables
 from canonical_llama._checking.vocabulary import canonicalize
-from canonical_llama._generation.settings import Options
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Ids, Model
-
-Tokenize = Callable[..., list[int]]
-
-
-class PromptTooLong(ValueError):
-    def __init__(self, count: int | str, window: int) -> None:
-        super().__init__(f"Requested tokens ({count}) exceed context window of {window}")  # the host's words
-        self.count, self.window = count, window
-
-
-@dataclass
-class Prompt:
-    ids: list[int]
-    was_text: bool  # and ends with it, so that healing is expected
-    fixed: int = 0  # leading ids that hold images
-    ends_with_marker: bool = False  # of a gap to fill in
-    notes: list[tuple[str, str]] = field(default_factory=list)  # exceptions, as kind and detail
+from canonical_llama._prompts.prompt import Prompt
+from canonical_llama._requests.request import PromptTooLong
+from canonical_llama._requests.settings import Options
 
 
 def admitted(tables: Tables, options: Options, ids: Sequence[int], earlier: Sequence[int] = ()) -> list[int]:
@@ -59,33 +42,44 @@ def opening(model: Model) -> list[int]:
     return [bos] if api.llama_vocab_get_add_bos(model.vocab) and bos >= 0 else []
 
 
-def of_text(model: Model, tokenize: Tokenize, text: str) -> list[int]:
-    """As the host's completions have it."""
+def opened(model: Model, ids: list[int]) -> list[int]:
+    """With one BOS, if the model needs it."""
+    bos = opening(model)
+    return ids if ids[:1] == bos else bos + ids
+
+
+def check_length(tables: Tables, text: str, window: int) -> None:
+    """Megabytes take minutes to tokenize."""
+    if len(text) > 16 * window and len(text) > window * (longest := max(map(len, tables.pieces))):
+        raise PromptTooLong(f"over {len(text) // longest}", window)
+
+
+def plain(model: Model, text: str) -> list[int]:
+    return list(model.llm.tokenize(text.encode(), add_bos=False, special=False)) if text else []
+
+
+def of_text(model: Model, text: str, window: int) -> list[int]:
+    """As in the host's completions, special tokens are parsed."""
+    check_length(Tables.of(model), text, window)
     separator = api.llama_vocab_sep(model.vocab)
     closing = (
         [separator] if separator >= 0 else [model.llm.token_eos()] * api.llama_vocab_get_add_eos(model.vocab)
     )
-    ids = opening(model) + (tokenize(text.encode(), add_bos=False, special=True) if text else []) + closing
-    if ids[:2] == [model.llm.token_bos()] * 2:
-        message = "Detected duplicate leading BOS in prompt, which will likely make the reply worse"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return ids
+    return (
+        opened(model, model.llm.tokenize(text.encode(), add_bos=False, special=True) if text else [])
+        + closing
+    )
 
 
 def can_fill_in(model: Model) -> bool:
     return bool(min(api.llama_vocab_fim_pre(model.vocab), api.llama_vocab_fim_suf(model.vocab)) >= 0)
 
 
-SUFFIX_IGNORED = ("suffix_ignored", "this model has no fill-in-the-middle tokens, so it saw the prefix alone")
-
-
-def suffix_ids(model: Model, tokenize: Tokenize, suffix: str) -> list[int]:
+def suffix_ids(model: Model, suffix: str) -> list[int]:
     """Without the space that SentencePiece would add, since the suffix goes on from the gap."""
-    if not Tables.of(model).adds_space:
-        return tokenize(suffix.encode(), add_bos=False, special=False)
-    lead = tokenize(b"\n", add_bos=False, special=False)
-    ids = tokenize(b"\n" + suffix.encode(), add_bos=False, special=False)
-    return ids[len(lead) :] if ids[: len(lead)] == lead else tokenize(suffix.encode(), False, False)
+    lead = plain(model, "\n") if Tables.of(model).adds_space else []
+    ids = plain(model, "\n" * bool(lead) + suffix)
+    return ids[len(lead) :] if ids[: len(lead)] == lead else plain(model, suffix)
 
 
 def around_gap(model: Model, prefix: list[int], suffix: list[int], before: Sequence[int] = ()) -> Prompt:
@@ -96,4 +90,4 @@ def around_gap(model: Model, prefix: list[int], suffix: list[int], before: Seque
     if middle < 0:
         return Prompt(start + suffix + prefix, was_text=True)
     parts = suffix + prefix if model.llm.spm_infill else prefix + suffix
-    return Prompt([*start, *parts, middle], was_text=False, ends_with_marker=True)
+    return Prompt([*start, *parts, middle], ends_with_marker=True)

@@ -1,4 +1,4 @@
-"""A request: one sequence with its own options, grammar, steering and log. The engine decides each token."""
+"""The job that draws a request's tokens, with its own sequence, steering and log."""
 
 import secrets
 import sys
@@ -15,11 +15,12 @@ from canonical_llama._generation import device
 from canonical_llama._generation.driver import Job, Need
 from canonical_llama._generation.report import Log
 from canonical_llama._generation.sequence import Sequence
-from canonical_llama._generation.settings import Options, Sampling
 from canonical_llama._generation.steering import Steering
 from canonical_llama._grammars import grammar as grammars
 from canonical_llama._native.host import listed
 from canonical_llama._native.library import Pointer, ffi, lib
+from canonical_llama._prompts.prompt import Prompt
+from canonical_llama._requests.request import Request
 
 _RANDOM_SEED = 2**32 - 1
 
@@ -33,19 +34,18 @@ def _whole(row: Pointer) -> Pointer:
     return row.fetch() if isinstance(row, DeviceRow) else row
 
 
-class Request(Job):
-    def __init__(self, cache: Cache, options: Options, sampling: Sampling, seed: int, fixed: int = 0) -> None:
-        """The prompt's first `fixed` tokens will hold images, so their ids mean nothing."""
-        self.cache, self.model, self.options = cache, cache.model, options
-        self.tables, self.log = Tables.of(cache.model), Log()
-        self._sampling, self._seed, self.fixed = sampling, resolved_seed(seed), fixed
+class Drawing(Job):
+    def __init__(self, cache: Cache, request: Request, prompt: Prompt, seed: int) -> None:
+        self.cache, self.model, self.request, self.prompt = cache, cache.model, request, prompt
+        self.tables, self.log, self.options = Tables.of(cache.model), Log(), request.options
+        self._sampling, self._seed, self.fixed = request.sampling, resolved_seed(seed), prompt.fixed
         self._early_rows = Rows()  # of a step that takes several batches
         self._held_back = sys.maxsize  # the output may still be cut back to here
-        self._on_device = options.device
-        if options.device and (obstacle := device.obstacle(self.model, sampling)):
+        self._on_device = self.options.device
+        if self._on_device and (obstacle := device.obstacle(self.model, request)):
             self._leave_device(obstacle)
-        for detail in grammars.relaxations(sampling.grammar) if sampling.grammar is not None else ():
-            self.log.note(None, "schema_relaxed", detail)
+        for kind, detail in prompt.notes:
+            self.log.note(None, kind, detail)
 
     def _leave_device(self, reason: str) -> None:
         self._on_device = False
@@ -61,7 +61,7 @@ class Request(Job):
         **settings: Any,
     ) -> None:
         """Start a sequence, or go on in a new one. `output` is what grammar and penalties have seen."""
-        model, options, grammar = self.model, self.options, self._sampling.grammar
+        model, options, grammar = self.model, self.options, self.prompt.grammar
         self._steering = steering = Steering(model, self.tables, self._sampling, output)
         if options.boundary == "free" and not self.log.sequence:
             settings = {"position": Position(self.tables, options.flags), **settings}
@@ -76,8 +76,8 @@ class Request(Job):
             else grammars.started(grammar, self.tables, model.llm.model, output),
             bias_only=not self._sampling.logits_processor,
             fixed=self.fixed,
-            forces=not steering.needs_every_row,
-            guesses=options.guesses
+            forces=not steering.needs_every_row and self.request.max_tokens != 0,
+            guesses=self.cache.slots == 1  # a guess saves a pass, which a full batch makes anyway
             and not (steering.needs_every_row or model.is_recurrent or self._on_device),
             **settings,
         )

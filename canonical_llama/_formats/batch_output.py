@@ -1,28 +1,23 @@
 """A batch's output file, which a later run goes on with."""
 
 import contextlib
-import hashlib
 import json
-import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-import filelock
-
-from canonical_llama._generation.completion import Json
+from canonical_llama._formats.batch_lines import ID_PREFIX, Line
 from canonical_llama._logs.lines import MAX_LINE
-from canonical_llama._openai.batch_lines import ID_PREFIX, Line
+from canonical_llama._requests.request import Json
 
 _OPENING = f'{{"id": "{ID_PREFIX}'.encode()
 
 
-class Output:
-    def __init__(self, path: Path) -> None:
-        """Reads what is there, and changes nothing."""
-        self._path = path
-        self.failed: dict[str, bool] = {}  # by the id of each line that is there
+class OutputFile:
+    def __init__(self, path: Path, run: Json) -> None:
+        """Reads what is there, and changes nothing. Its replies must come from a `run` like this one."""
+        self._path, self._run = path, run
+        self._causes: dict[str, str | None] = {}  # of the error in the last line with each id
         self._answered: dict[str | int, str] = {}  # the id of each custom_id's reply
         self._size, self._ends_line = 0, True
         if path.is_file():
@@ -38,7 +33,7 @@ class Output:
                 torn = raw.rstrip(b"\0")  # a crash of the machine can leave zeros
                 if (
                     raw.endswith(b"\n")
-                    or not (torn or self.failed)
+                    or not (torn or self._causes)
                     or torn[: len(_OPENING)] != _OPENING[: len(torn)]
                 ):
                     message = f"line {number} of {self._path} is not a reply that this command wrote"
@@ -49,17 +44,25 @@ class Output:
     def _note(self, reply: Json) -> None:
         if not reply["id"].startswith(ID_PREFIX):
             raise ValueError
-        self.failed[reply["id"]] = bool(reply["error"])
+        self._causes[reply["id"]] = _cause(reply)
         if not reply["error"]:
             self._answered[reply["custom_id"]] = reply["id"]
+            theirs = reply["response"].get("run", self._run)
+            for key, name in (("fingerprint", "model"), ("mode", "mode")):
+                if theirs[key] != self._run[key]:
+                    raise FileExistsError(
+                        f"{self._path} has replies from another {name}, {theirs[name]}, and this run's is "
+                        f"{self._run[name]}; give -o another file"
+                    )
 
-    def has(self, line: Line) -> bool:
-        if not line.problem and self._answered.get(line.custom_id, line.id) != line.id:
+    def answers(self, line: Line) -> bool:
+        answered = None if line.problem else self._answered.get(line.custom_id)
+        if answered and answered not in line.ids:
             raise FileExistsError(
                 f"{self._path} answers another request under the custom_id of line {line.number}; "
                 "give -o another file, or delete that reply"
             )
-        return line.id in self.failed
+        return bool(answered)
 
     @contextlib.contextmanager
     def appending(self) -> Iterator[None]:
@@ -69,21 +72,16 @@ class Output:
             self._file.write(b"" if self._ends_line else b"\n")
             yield
 
-    def write(self, reply: Json) -> None:
+    def write(self, line: Line, reply: Json) -> None:
+        """A line that failed is tried in every run, but the same error is written once."""
+        if reply["error"] and _cause(reply) in map(self._causes.get, line.ids):
+            return
         data = memoryview(json.dumps(reply).encode() + b"\n")
         while data:
             data = data[self._file.write(data) :]
         self._note(reply)
 
 
-@contextlib.contextmanager
-def opened(path: Path) -> Iterator[Output]:
-    name = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:24]
-    try:
-        lock = filelock.FileLock(Path(tempfile.gettempdir(), f"canonical-llama-{name}.lock")).acquire(
-            timeout=0
-        )
-    except filelock.Timeout:
-        raise FileExistsError(f"another run is writing {path}") from None
-    with lock:
-        yield Output(path)
+def _cause(reply: Json) -> str | None:
+    """Without the line's number, which changes as the input is edited."""
+    return reply["error"]["message"].partition(": ")[2] if reply["error"] else None

@@ -1,0 +1,1 @@
+"""One parser and one writer for each form that requests and replies come in."""

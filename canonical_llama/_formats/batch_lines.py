@@ -1,0 +1,95 @@
+"""The lines of OpenAI's batch input, and the lines that answer them."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from canonical_llama._formats.bodies import Body, ChatBody, CompletionBody
+from canonical_llama._formats.messages import validated
+from canonical_llama._logs.lines import MAX_LINE
+from canonical_llama._requests.request import Json, PromptTooLong
+
+ID_PREFIX = "batch_req_cl_"
+
+_ROUTES = {"/v1/chat/completions": "messages", "/v1/completions": "prompt"}
+
+
+@dataclass
+class Line:
+    number: int
+    # They follow from the content, so that a later run knows a reply to be this line's. The first is written.
+    # The second depends on the order of the keys, and is the one that files of format 1 have.
+    ids: tuple[str, ...] = ()
+    custom_id: Any = None
+    record: Any = None
+    problem: str | None = None
+
+    def body(self) -> Body:
+        if self.problem:
+            raise ValueError(self.problem)
+        record, body = self.record, self.record.get("body")
+        if not isinstance(body, dict):
+            raise ValueError("it needs a body, which is an object")
+        if record.get("method", "POST") != "POST":
+            raise ValueError("its method must be POST")
+        needed = (
+            _ROUTES.get(str(record["url"]))
+            if "url" in record
+            else "messages"
+            if "messages" in body
+            else "prompt"
+        )
+        if not needed:
+            raise ValueError(f"its url must be {' or '.join(_ROUTES)}")
+        if body.get(needed) in (None, []):
+            raise ValueError(f"its body needs {needed}")
+        if body.get("stream"):
+            raise ValueError("a request in a batch cannot be streamed")
+        kind: type[Body] = ChatBody if needed == "messages" else CompletionBody
+        return validated(kind, body)
+
+    def answered(self, reply: Json, run: Json) -> Json:
+        response = {"status_code": 200, "request_id": reply["id"], "body": reply, "run": run}
+        return {"id": self.ids[0], "custom_id": self.custom_id, "response": response, "error": None}
+
+    def failed(self, error: Exception) -> Json:
+        code = "context_length_exceeded" if isinstance(error, PromptTooLong) else "invalid_request"
+        cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+        failure = {"code": code, "message": f"line {self.number}: {cause}", "line": self.number}
+        return {"id": self.ids[0], "custom_id": self.custom_id, "response": None, "error": failure}
+
+
+def read(raw_lines: Iterable[bytes | None]) -> Iterator[Line]:
+    first_lines: dict[str | int, int] = {}
+    repeats: Counter[tuple[int, bytes]] = Counter()
+    split = (each for raw in raw_lines for each in (raw.splitlines() if raw else [None]))  # at bare CRs too
+    for number, raw in enumerate(split, 1):
+        content = (raw or b"").removeprefix(b"\xef\xbb\xbf").strip()
+        if raw is not None and not content:
+            continue
+        if not repeats and content.startswith(b"["):
+            raise ValueError(
+                "the input is a JSON array, and must have one request on each line; `jq -c '.[]'` converts it"
+            )
+        line, forms = Line(number), [content, content]
+        try:
+            if raw is None:
+                raise ValueError(f"it is longer than {MAX_LINE >> 20} MiB")
+            line.record = json.loads(content)
+            forms = [json.dumps(line.record, sort_keys=is_sorted).encode() for is_sorted in (True, False)]
+            line.custom_id = line.record.get("custom_id") if isinstance(line.record, dict) else None
+            if not isinstance(line.custom_id, str | int):
+                line.custom_id = None
+                raise ValueError("it must be an object with a custom_id, which is a string")
+            if (first := first_lines.setdefault(line.custom_id, number)) != number:
+                raise ValueError(f"its custom_id is that of line {first}")
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            line.problem = f"it is not JSON in UTF-8: {str(error).partition(': line 1')[0]}"
+        except ValueError as error:
+            line.problem = str(error)
+        repeats.update(digests := list(enumerate(hashlib.sha256(form).digest()[:12] for form in forms)))
+        line.ids = tuple(f"{ID_PREFIX}{digest[1].hex()}_{repeats[digest]}" for digest in digests)
+        yield line

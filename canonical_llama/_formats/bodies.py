@@ -1,0 +1,235 @@
+"""The bodies that `serve` and `batch` take: OpenAI's, with the fields that vLLM and llama-server add."""
+
+import random
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import pydantic
+from llama_cpp import LLAMA_DEFAULT_SEED
+from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
+
+from canonical_llama._checking.tables import Tables
+from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, without_nulls
+from canonical_llama._formats.openai import Writer
+from canonical_llama._native.host import Model
+from canonical_llama._requests.request import Editing, Gap, Json, Refusal, Request
+from canonical_llama._requests.settings import (
+    COMPLETION_TOKENS,
+    Boundary,
+    Mode,
+    Options,
+    Sampling,
+    recommended,
+)
+
+MOST_CHOICES = 128
+MOST_COMPLETIONS = 2048  # prompts times `n`
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_OFF = {
+    "top_k": 0,
+    "top_p": 1,
+    "min_p": 0,
+    "typical_p": 1,
+    "temperature": 1,
+}  # for samplers that are left out
+
+
+def _only_numbers(bias: Any) -> Any:
+    for value in bias.values() if isinstance(bias, dict) else ():
+        if not isinstance(value, int | float | str) or not abs(float(value)) < float("inf"):
+            raise ValueError("each bias must be a finite number")
+    return bias
+
+
+def _known_as(*names: str, default: Any = None, **more: Any) -> Any:
+    """The first name that a body has wins."""
+    return Field(default, validation_alias=AliasChoices(*names), **more)
+
+
+class _Canonical(BaseModel, extra="forbid"):
+    mode: Mode | None = None
+    boundary: Boundary | None = None
+
+
+class _StreamOptions(BaseModel):
+    include_usage: bool | None = None
+
+
+class Body(BaseModel):
+    """A sampling field that is left out gets the model's value, or else the default."""
+
+    usual_tokens: ClassVar[int] = -1
+
+    model: str | None = None
+    canonical: _Canonical = Field(_Canonical(), description="Options of attach, for this request only.")
+    n: int = _known_as(
+        "n", "n_cmpl", default=1, ge=1, le=MOST_CHOICES, description="Choices for each prompt."
+    )
+    stream: bool = False
+    stream_options: _StreamOptions = _StreamOptions()
+    return_token_ids: bool = _known_as("return_token_ids", "return_tokens", default=False)
+    seed: int | None = None
+    max_tokens: int | None = _known_as(
+        "n_predict", "max_completion_tokens", "max_tokens", ge=-1, description="-1 is no limit."
+    )
+    min_tokens: int | None = Field(None, ge=0)
+    stop: str | Listed[str] | None = None
+    n_indent: int = Field(0, le=10_000, description="End at a line that is indented less.")
+    t_max_predict_ms: FiniteFloat = Field(0, description="End at the first line break after this time.")
+    temperature: FiniteFloat | None = None
+    top_k: int | None = Field(None, ge=-1, description="0 and -1 are off.")
+    top_p: float | None = Field(None, ge=0, le=1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    typical_p: FiniteFloat | None = None
+    repeat_penalty: FiniteFloat | None = Field(None, gt=0)
+    presence_penalty: FiniteFloat | None = None
+    frequency_penalty: FiniteFloat | None = None
+    mirostat_mode: int | None = _known_as("mirostat_mode", "mirostat", ge=0, le=2)
+    mirostat_tau: FiniteFloat | None = None
+    mirostat_eta: FiniteFloat | None = None
+    samplers: Listed[str] | None = None
+    logit_bias: Listed[tuple[int | str, Literal[False] | FiniteFloat]] | dict[str, Literal[False] | float] = (
+        Field([])
+    )
+    logit_bias_type: Literal["input_ids", "tokens"] | None = None
+    response_format: dict[str, Any] | None = None
+    json_schema: dict[str, Any] | bool | None = None
+    grammar: str | None = None
+
+    _check_bias = pydantic.field_validator("logit_bias", mode="before")(_only_numbers)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, body: Any) -> Any:
+        """To the host, a null max_tokens means no limit."""
+        if not isinstance(body, dict):
+            return body
+        return {"max_tokens": -1 if "max_tokens" in body else cls.usual_tokens} | without_nulls(body)
+
+    def _variants(self, variables: Json) -> list[Json]:
+        """For each prompt, the fields of `Request` that depend on the route."""
+        raise NotImplementedError
+
+    def _bias(self, model: Model) -> dict[int, float]:
+        size, is_listed, bias = Tables.of(model).size, isinstance(self.logit_bias, list), dict[int, float]()
+        for key, value in dict(self.logit_bias).items():
+            is_id = isinstance(key, int) or (
+                key.isdecimal() and not is_listed and self.logit_bias_type != "tokens"
+            )
+            takes_text = is_listed or self.logit_bias_type == "tokens" or isinstance(self, EditorBody)
+            if not (0 <= int(key) < size if is_id else takes_text):
+                raise Refusal(
+                    f"logit_bias: {str(key)[:40]!r} is not a token id from 0 to {size - 1}", "logit_bias"
+                )
+            tokens = [int(key)] if is_id else model.llm.tokenize(str(key).encode(), False, True)
+            bias |= dict.fromkeys(tokens, -1e30 if value is False else value)
+        return bias
+
+    def requests(self, model: Model, options: Options, variables: Json | None = None) -> list[Request]:
+        """`n` for each prompt. `variables` are the defaults for a chat template."""
+        given, variants = without_nulls(dict(self)), self._variants(variables or {})
+        if len(variants) * self.n > MOST_COMPLETIONS:
+            raise Refusal(f"the number of prompts times n may be at most {MOST_COMPLETIONS}", "prompt")
+        first = others = Sampling.among(
+            recommended(model.llm.metadata) | given | {"logit_bias": self._bias(model)}
+        )
+        if self.samplers is not None:
+            named = {"typical_p" if name == "typ_p" else name for name in self.samplers}
+            off: Json = {
+                name: off for name, off in _OFF.items() if name not in named and getattr(first, name)
+            }
+            first = others = replace(first, **off)
+            if "infill" in named:  # it keeps only very likely tokens. Further choices must differ.
+                first = replace(first, temperature=0)
+        # Consecutive seeds would be shared by requests whose own seeds are consecutive.
+        is_random = self.seed in (None, -1, LLAMA_DEFAULT_SEED)
+        seeds = (
+            [self.seed] * self.n
+            if is_random
+            else [self.seed, *random.Random(self.seed).sample(range(2**31), self.n - 1)]
+        )
+        shared = Request(
+            "",
+            replace(options, **self.canonical.model_dump(exclude_none=True)),
+            grammar=grammar_among(given),
+            max_tokens=None if self.max_tokens == -1 else self.max_tokens,
+            stop=self.stop,
+            stream=self.stream,
+            least_indent=self.n_indent,
+            most_seconds=self.t_max_predict_ms / 1000,
+        )
+        return [
+            replace(shared, sampling=others if number else first, seed=seed, **variant)
+            for variant in variants
+            for number, seed in enumerate(seeds)
+        ]
+
+    def writer(self, model: Model, request: Request) -> Writer:
+        name = self.model or model.llm.model_path
+        return Writer(request, name, wire=True, lists_ids=self.return_token_ids, n=self.n)
+
+
+class _TextBody(Body):
+    prompt: str | Listed[str] | Listed[int] | Listed[Listed[int]] = ""
+
+    def _variants(self, variables: Json) -> list[Json]:
+        prompt: Any = self.prompt
+        is_one = isinstance(prompt, str) or any(isinstance(each, int) for each in prompt[:1])
+        return [{"source": each} for each in ([prompt] if is_one else prompt or [""])]
+
+
+class CompletionBody(_TextBody):
+    usual_tokens = COMPLETION_TOKENS
+
+    suffix: str | None = None
+    echo: bool = False
+    logprobs: int | None = Field(None, ge=0)
+
+    def _variants(self, variables: Json) -> list[Json]:
+        sources = [variant["source"] for variant in super()._variants(variables)]
+        shared = {"echo": self.echo, "logprobs": self.logprobs}
+        return [shared | {"source": Gap(each, self.suffix) if self.suffix else each} for each in sources]
+
+
+class ChatBody(Body, ChatFields):
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0)
+
+    def _variants(self, variables: Json) -> list[Json]:
+        if not self.messages:
+            raise Refusal("there must be at least one message", "messages")
+        for message in self.messages:
+            if message.role not in _ROLES:
+                raise Refusal(f"a message's role must be {', '.join(_ROLES)}", "messages")
+            if message.role == "tool" and not isinstance(getattr(message, "tool_call_id", None), str):
+                raise Refusal("a tool's message needs tool_call_id, which is a string", "messages")
+            for part in message.content if isinstance(message.content, list) else ():
+                image = part.get("image_url", "data:")
+                if not str(image.get("url") if isinstance(image, dict) else image).startswith("data:"):
+                    raise Refusal(
+                        "an image_url must be a data: URL, since nothing is read or fetched", "messages"
+                    )
+        return [{"source": self.chat(variables), "logprobs": self.top_logprobs if self.logprobs else None}]
+
+
+class EditorBody(_TextBody):
+    """For llama-server's `/completion`."""
+
+    response_fields: Listed[str] = Field([])
+
+
+class _File(BaseModel):
+    text: str
+    filename: str = "tmp"
+
+
+class InfillBody(EditorBody):
+    input_prefix: str
+    input_suffix: str
+    input_extra: Listed[_File] = Field([], description="Parts of other files.")
+    prompt: str = Field("", description="The line up to the cursor, which follows input_prefix.")
+
+    def _variants(self, variables: Json) -> list[Json]:
+        files = [(file.filename, file.text) for file in self.input_extra]
+        return [{"source": Editing(self.input_prefix + self.prompt, self.input_suffix, files)}]

@@ -1,0 +1,71 @@
+"""Writes outputs as the replies of llama-server's `/completion` and `/infill`, which editors read."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from canonical_llama._formats.bodies import EditorBody
+from canonical_llama._formats.openai import verdict
+from canonical_llama._generation.output import Ending, Output
+from canonical_llama._requests.request import Json
+
+
+def _timings(ending: Ending) -> Json:
+    report = ending.report
+    timings: Json = {"cache_n": report.cached_tokens}
+    counts = {"prompt": len(report.prompt_ids) - report.cached_tokens, "predicted": len(report.ids)}
+    for (name, count), seconds in zip(counts.items(), ending.seconds, strict=True):
+        timings |= {
+            f"{name}_n": count,
+            f"{name}_ms": 1000 * seconds,
+            f"{name}_per_token_ms": 1000 * seconds / max(count, 1),
+            f"{name}_per_second": count / max(seconds, 1e-6),
+        }
+    return timings
+
+
+def _picked(reply: Json, paths: list[str]) -> Json:
+    picked: Json = {}
+    for path in paths:
+        value: Any = reply
+        for key in path.split("/"):
+            value = value.get(key) if isinstance(value, dict) else None
+        picked |= {} if value is None else {path: value}
+    return picked if paths else reply
+
+
+class EditorWriter:
+    def __init__(self, body: EditorBody, model: str, window: int, truncated: bool) -> None:
+        self._body, self._read, self._written = body, Counter[int](), Counter[int]()
+        settings = {"n_ctx": window, "n_predict": body.max_tokens}
+        self._closing = {"model": model, "truncated": truncated, "generation_settings": settings}
+
+    def chunks(self, index: int, output: Output) -> Iterator[Json]:
+        body, ending = self._body, output.ending
+        self._read[index] += len(output.prompt_ids or ())
+        self._written[index] += len(output.tokens)
+        reply = {
+            "index": index,
+            "content": output.text,
+            "tokens": [token.id for token in output.tokens] if body.stream or body.return_token_ids else [],
+            "stop": bool(ending),
+            "tokens_predicted": self._written[index],
+            "tokens_evaluated": self._read[index],
+        }
+        if ending:
+            report = ending.report
+            reply |= self._closing | {
+                "stop_type": "limit"
+                if ending.reason == "length"
+                else "word"
+                if report.end_token is None
+                else "eos",
+                "tokens_cached": len(report.prompt_ids) + len(report.ids),
+                "timings": _timings(ending),
+                "canonical": verdict(report),
+            }
+        yield _picked(reply, body.response_fields) if ending else reply
+
+    def whole(self, outputs: Sequence[Output]) -> Json | list[Json]:
+        replies = [reply for each in enumerate(outputs) for reply in self.chunks(*each)]
+        return replies if len(replies) > 1 else replies[0]

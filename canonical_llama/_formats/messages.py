@@ -1,0 +1,170 @@
+"""Chats and constraints, which have the same form in Python and in a body."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from llama_cpp.llama_grammar import LlamaGrammar
+from pydantic import BaseModel, Field
+
+from canonical_llama._grammars.grammar import for_choices, for_regex, for_schema
+from canonical_llama._requests.request import Chat, Json, Refusal
+
+_Value = TypeVar("_Value")
+_Model = TypeVar("_Model", bound=BaseModel)
+# A list fails at its first bad item, since a million errors take seconds and gigabytes to make.
+Listed = Annotated[list[_Value], Field(fail_fast=True)]
+
+
+def describe(errors: Sequence[Mapping[str, Any]]) -> Refusal:
+    """For pydantic's errors. Values are left out: they may be secret, or huge."""
+    # Each branch of a union fails. The one that got furthest is the one that was meant.
+    error = max(errors, key=lambda each: (each["type"] != "literal_error", len(each["loc"])))
+    if error["type"] == "json_invalid":
+        return Refusal(f"the body is not JSON: {error['ctx']['error']}")
+    path = [str(part) for part in error["loc"] if str(part).isdigit() or str(part).isidentifier()]
+    path = path[1:] if path[:1] == ["body"] else path
+    message = error["msg"].removeprefix("Value error, ")
+    return Refusal(f"{'.'.join(path)}: {message}", path[0]) if path else Refusal(message)
+
+
+def validated(kind: type[_Model], values: Mapping[str, Any]) -> _Model:
+    try:
+        return kind(**values)
+    except pydantic.ValidationError as error:
+        raise describe(error.errors()) from None
+
+
+def without_nulls(fields: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class _Called(BaseModel, from_attributes=True):
+    name: str
+    arguments: Annotated[
+        str,
+        pydantic.BeforeValidator(
+            lambda given: json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
+        ),
+    ]
+
+
+class _Call(BaseModel, from_attributes=True):
+    id: str = "000000000"
+    type: str = "function"
+    function: _Called
+
+
+class Message(BaseModel, extra="allow", from_attributes=True):
+    """Other keys are for the template."""
+
+    role: str
+    content: str | Listed[dict[str, Any]] | None = None
+    reasoning_content: str | None = None
+    tool_calls: Listed[_Call] | None = None
+    function_call: _Called | None = None
+
+    def for_template(self) -> Json:
+        """With a role that templates know, and a string for content unless it has images."""
+        message, content = without_nulls(self.model_dump()), self.content or ""
+        if isinstance(content, list) and all(isinstance(part.get("text"), str) for part in content):
+            content = "\n".join(part["text"] for part in content)
+        if call := message.pop("function_call", None):
+            message.setdefault("tool_calls", [_Call(function=call).model_dump()])
+        if self.role == "function":
+            message.setdefault("tool_call_id", _Call.model_fields["id"].default)
+        role = {"developer": "system", "function": "tool"}.get(self.role, self.role)
+        return message | {"role": role, "content": content}
+
+
+def _function(given: Json) -> Json:
+    """Templates print it, so its keys keep their order. To OpenAI, one without `parameters` takes none."""
+    if not isinstance(given.get("name"), str):
+        raise ValueError("a function needs a name, which is a string")
+    function = without_nulls(given)
+    function.setdefault("parameters", {"type": "object", "properties": {}})
+    return function
+
+
+_Function = Annotated[dict[str, Any], pydantic.AfterValidator(_function)]
+
+
+class _Tool(BaseModel):
+    type: Literal["function"] = "function"
+    function: _Function
+
+
+class ChatFields(BaseModel):
+    messages: Listed[Message]
+    tools: Listed[_Tool] = Field([])
+    tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
+    functions: Listed[_Function] = Field([])
+    function_call: Literal["none", "auto"] | _Function | None = None
+    continue_final_message: bool = Field(False, description="Go on with the last, assistant's, message.")
+    chat_template_kwargs: dict[str, Any] = Field({}, description="More variables for the chat template.")
+
+    def chat(self, variables: Json | None = None) -> Chat:
+        """`variables` are the defaults for the template."""
+        tools = [
+            tool.model_dump() for tool in self.tools or (_Tool(function=each) for each in self.functions)
+        ]
+        choice: Any = self.tool_choice or self.function_call
+        if choice and not isinstance(choice, str):
+            named = choice.function if isinstance(choice, _Tool) else choice
+            choice = {"type": "function", "function": {"name": named["name"]}}
+        messages = [message.for_template() for message in self.messages]
+        variables = (variables or {}) | self.chat_template_kwargs
+        chat = Chat(messages, tools, choice, variables, self.continue_final_message)
+        if chat.must_call and not chat.functions:
+            named = choice != "required" and f"there is no tool named {choice['function']['name']!r}"
+            raise Refusal(named or "tool_choice is required, and there are no tools", "tool_choice")
+        last = messages[-1] if messages else {}
+        if chat.continues and (last.get("role") != "assistant" or last.get("tool_calls") or chat.must_call):
+            raise Refusal(
+                "only an assistant's message without calls can be continued", "continue_final_message"
+            )
+        return chat
+
+
+def chat_of(messages: object) -> Chat:
+    return validated(ChatFields, {"messages": messages}).chat()
+
+
+def _of_format(wanted: Any, field: str) -> LlamaGrammar | None:
+    """OpenAI's form, llama.cpp's, or a class."""
+    if not isinstance(wanted, Mapping):
+        return for_schema(wanted, field)
+    kind, holder = wanted.get("type"), wanted.get("json_schema") or wanted
+    if kind == "text":
+        return None
+    if not isinstance(holder, Mapping) or kind not in ("json_object", "json_schema"):
+        raise Refusal(f"{field} needs the type text, json_object or json_schema", field)
+    if kind == "json_schema" and holder is wanted and "schema" not in wanted:
+        raise Refusal(f"{field}: the type json_schema needs a json_schema", field)
+    return for_schema(holder.get("schema"), field)
+
+
+def _of_rules(rules: Any, _field: str) -> LlamaGrammar | None:
+    return (
+        LlamaGrammar.from_string(rules, verbose=False) if rules and isinstance(rules, str) else rules or None
+    )
+
+
+_CONSTRAINTS: dict[str, Any] = {
+    "response_format": _of_format,
+    "grammar": _of_rules,
+    **dict.fromkeys(("json_schema", "json"), for_schema),
+    **dict.fromkeys(("choices", "choice"), for_choices),
+    "regex": for_regex,
+}
+
+
+def grammar_among(fields: Mapping[str, Any]) -> LlamaGrammar | None:
+    given = {
+        name: make(fields[name], name) for name, make in _CONSTRAINTS.items() if fields.get(name) is not None
+    }
+    names = list(without_nulls(given))
+    if names[1:] and names != ["response_format", "grammar"]:  # of those two, the host takes the first
+        raise Refusal(f"{names[0]} and {names[1]} cannot both constrain the reply", names[1])
+    return given[names[0]] if names else None

@@ -1,0 +1,91 @@
+"""A model's chat format, which writes messages as text."""
+
+import json
+import re
+import weakref
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2.ext
+import jinja2.sandbox
+from llama_cpp import llama_chat_format
+
+from canonical_llama._checking.tables import Tables
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.shield import DOT, Shield
+from canonical_llama._requests.request import Refusal, stop_strings
+
+# The host's formats that are functions, by the letters of their names. Vicuna's has none.
+_FORMATTERS = {
+    re.sub("format|_", "", name) or "vicuna": function
+    for name, function in vars(llama_chat_format).items()
+    if name.startswith("format")
+}
+_BY_MODEL: "weakref.WeakKeyDictionary[Any, dict[str, Template]]" = weakref.WeakKeyDictionary()
+
+
+class _Generation(jinja2.ext.Extension):
+    """Transformers marks what to train on with this tag."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Any) -> Any:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _refuse(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, **style: Any) -> str:
+    text = json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, default=list, **style)
+    return text.replace(json.dumps(DOT)[1:-1], DOT) if ensure_ascii else text
+
+
+_JINJA = jinja2.sandbox.SandboxedEnvironment(
+    trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
+)
+_JINJA.filters["tojson"] = _to_json
+_JINJA.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+
+
+class Template:
+    def __init__(self, model: Model, source: str, formatter: Callable[..., Any] | None = None) -> None:
+        """It is the Jinja `source`, unless it is one of the host's formatters."""
+        tables, llm = Tables.of(model), model.llm
+        self.source, self._formatter, self.shield = source, formatter, Shield(tables, source)
+        ends = {"bos_token": llm.token_bos(), "eos_token": llm.token_eos()}
+        self._ends = {
+            name: llm._model.token_get_text(token) if token >= 0 else "" for name, token in ends.items()
+        }
+        self._compiled = _JINJA.from_string("" if formatter else source)
+        self.stops = stop_strings(formatter(messages=[]).stop if formatter else self._ends["eos_token"])
+
+    @classmethod
+    def of(cls, model: Model) -> "Template | None":
+        """None if the `Llama` has a handler that does more than write text."""
+        name, metadata = model.llm.chat_format or "", model.llm.metadata
+        source = metadata.get(f"tokenizer.{name.removesuffix('.default')}")
+        formatter = _FORMATTERS.get(re.sub("[-_]", "", name))
+        if model.llm.chat_handler or not (source or formatter):
+            return None
+        known = _BY_MODEL.setdefault(model.key, {})
+        if (key := source or name) not in known:
+            known[key] = cls(model, source or metadata.get("tokenizer.chat_template", ""), formatter)
+        return known[key]
+
+    def write(self, messages: list[Any], **variables: Any) -> str:
+        usual = dict.fromkeys(("tools", "tool_choice", "functions", "function_call")) | self._ends
+        try:
+            if self._formatter:
+                return str(self._formatter(messages=messages).prompt)
+            return self._compiled.render(
+                usual | {"add_generation_prompt": True, **variables, "messages": messages}
+            )
+        except (jinja2.TemplateError, ValueError, TypeError, LookupError) as error:
+            cause = str(error).replace(DOT, "")
+            raise Refusal(
+                f"the model's chat format cannot render these messages: {cause}", "messages"
+            ) from None

@@ -1,0 +1,1 @@
+"""The ways in from Python: `attach`, `batch` and `score`."""

@@ -1,0 +1,117 @@
+"""`batch`: many different requests side by side."""
+
+import contextlib
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from llama_cpp import Llama
+
+from canonical_llama._cache.pool import MOST_SLOTS, Pool, cells_like_the_llamas
+from canonical_llama._checking.position import Rule, SpelledSpecials
+from canonical_llama._checking.tables import Tables
+from canonical_llama._formats.llama import bound, request_from, take_added
+from canonical_llama._formats.openai import Writer
+from canonical_llama._generation.completion import Completion
+from canonical_llama._generation.report import Report, summarize
+from canonical_llama._generation.side_by_side import as_finished
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.rendering import render
+from canonical_llama._prompts.template import Template
+from canonical_llama._python.attach import borrowed
+from canonical_llama._requests.settings import Boundary, Mode, Options, Prompts
+
+_LEAST_CELLS = 4096  # a Llama's default context would hold only two or three requests
+_MOST_AHEAD = 1024  # results that wait for an earlier one
+
+
+@dataclass(frozen=True)
+class Result:
+    response: Any = None
+    """What the `Llama` would have returned."""
+    report: Report | None = None
+    error: Exception | None = None
+    """The exception that this request alone raised."""
+
+
+def _begun(pool: Pool, given: object, options: Options) -> tuple[Completion, Writer] | Result:
+    model = pool.model
+    if not isinstance(given, Mapping):
+        raise TypeError(f"a request must be a dict of arguments, not {type(given).__name__}")
+    if given.get("stream"):
+        raise ValueError("a request in a batch cannot be streamed")
+    method, kwargs = "create_chat_completion" if "messages" in given else "create_completion", dict(given)
+    if "messages" in given and not Template.of(model):
+        with borrowed(model.llm, options) as call:
+            return Result(
+                model.llm.create_chat_completion(**given), summarize(call.logs) if call.logs else None
+            )
+    added = take_added(method, kwargs)
+    request = request_from(bound(method, (), kwargs) | added, options)
+    completion = Completion(pool, request, render(model, request, pool.capacity))
+    return completion, Writer(request, given.get("model") or model.llm.model_path)
+
+
+def _result(begun: tuple[Completion, Writer] | Result) -> Result:
+    if isinstance(begun, Result):
+        return begun
+    try:
+        [output] = begun[0].outputs()
+    except Exception as error:
+        return Result(error=error)
+    return Result(begun[1].whole([output]), output.ending and output.ending.report)
+
+
+def results(pool: Pool, requests: Iterable[object], options: Options) -> Iterator[Result]:
+    def jobs() -> Iterator[tuple[Any, Completion | None]]:
+        for number, given in enumerate(requests):
+            try:
+                begun = _begun(pool, given, options)
+            except Exception as error:
+                begun = Result(error=error)
+            yield (number, begun), None if isinstance(begun, Result) else begun[0]
+
+    early, following = dict[int, Result](), 0
+    for number, begun in as_finished(pool, jobs(), _MOST_AHEAD):
+        early[number] = _result(begun)
+        while following in early:
+            yield early.pop(following)
+            following += 1
+
+
+def _in_order(model: Model, requests: Iterator[object], slots: int, options: Options) -> Iterator[Result]:
+    model.check_open()
+    cells = cells_like_the_llamas(model, max(model.capacity, min(slots * model.capacity, _LEAST_CELLS)))
+    with contextlib.closing(Pool(model, slots, cells, model.capacity)) as pool:
+        yield from results(pool, requests, options)
+
+
+def check_slots(parallel: int) -> int:
+    if not 1 <= operator.index(parallel) <= MOST_SLOTS:
+        raise ValueError(f"parallel must be from 1 to {MOST_SLOTS}, not {parallel}")
+    return operator.index(parallel)
+
+
+def batch(
+    llm: Llama,
+    requests: Iterable[Mapping[str, Any]],
+    parallel: int = 8,
+    *,
+    mode: Mode = Options.mode,
+    rule: Rule = Options.rule,
+    boundary: Boundary = Options.boundary,
+    spelled_specials: SpelledSpecials = Options.spelled_specials,
+    prompts: Prompts = Options.prompts,
+) -> Iterator[Result]:
+    """Answer `parallel` requests at a time, and yield a `Result` for each, in order.
+
+    A request is a dict of arguments for `create_chat_completion` if it has `messages`, and otherwise for
+    `create_completion`. They are read lazily. The other options are those of `attach`.
+    `llm` need not be attached.
+    """
+    model, slots = Model(llm), check_slots(parallel)
+    Tables.of(model)
+    if isinstance(requests, Mapping | str):
+        raise TypeError("requests must be an iterable of dicts; put a single one in a list")
+    return _in_order(model, iter(requests), slots, Options(mode, rule, boundary, spelled_specials, prompts))
