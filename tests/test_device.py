@@ -6,7 +6,6 @@ from itertools import zip_longest
 import llama_cpp
 import numpy as np
 import pytest
-from canonical_llama._generation.batch import as_finished
 from common.assets import open_llama
 from common.chains import UNTRUNCATED, last_logits
 from common.messages import extraction, messages
@@ -25,6 +24,7 @@ from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.sequence import Sequence
 from canonical_llama._native import host
+from canonical_llama._python import batch
 from canonical_llama._requests.settings import Options
 
 on_device = pytest.mark.skipif(not host.supports_device_sampling(), reason="this host is too old")
@@ -121,9 +121,9 @@ def test_many_slots_give_the_host_paths_tokens(request, model):
         for seed, settings in enumerate([*SETTINGS[:4], {"logprobs": 1}, *SETTINGS[4:]])
     ]
     for on in (False, True):
-        options = Options("sample", "viable", "auto", "refuse", "keep", on, guesses=False)
+        options = Options("sample", "viable", "auto", "refuse", "keep", on)
         with contextlib.closing(Pool(host.Model(llm), 3, 256, 64, batch_sizes=(64, 8))) as pool:
-            results = dict(sorted(as_finished(pool, requests, options), key=lambda each: each[0]))
+            results = dict(enumerate(batch.results(pool, requests, options)))
             assert bool(pool.device.bytes_moved) == on
         runs.append([result.report.ids for result in results.values()])
     assert runs[0] == runs[1]

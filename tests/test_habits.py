@@ -249,7 +249,7 @@ def test_the_report_stays_whole_after_send(tiny):
     def west_then_ern(ids, logits):
         return logits + 60 * (np.arange(len(logits)) == (ern if ids[-1] == west else west))
 
-    with cl.attach(tiny) as handle:
+    with cl.attach(tiny, mode="sample") as handle:
         tokens = tiny.generate([west, ern], temp=0, logits_processor=[west_then_ern])
         first = list(islice(tokens, 2))
         before = handle.last

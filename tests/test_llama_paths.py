@@ -279,7 +279,7 @@ def test_generate_says_so_if_it_is_stopped_inside_a_character(tiny):
     def is_inside_a_character(ids, _logits=None):
         return tiny.detokenize(list(ids)).decode(errors="replace").endswith("\ufffd")
 
-    with cl.attach(tiny) as handle:
+    with cl.attach(tiny, mode="sample") as handle:
         tiny.set_seed(1)
         tokens = tiny.generate(
             [64], temp=1, top_k=0, top_p=1, min_p=0, stopping_criteria=is_inside_a_character

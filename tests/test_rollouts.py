@@ -185,7 +185,7 @@ def test_chat_messages_and_stops(smollm):
         ({"n": 0}, "n must"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"prompt": [10**6]}, "out of range"),
-        ({"prompt": [1] * 512}, "no room"),
+        ({"prompt": [1] * 512}, "exceed context window"),
     ],
 )
 def test_mistakes(tiny, settings, cause):

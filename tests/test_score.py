@@ -50,7 +50,7 @@ def test_probabilities_add_up_to_one(toy):
 
 def test_scores_match_how_often_texts_are_generated(toy):
     _, llm = toy
-    with cl.attach(llm):
+    with cl.attach(llm, mode="sample"):
         responses = [llm([llm.token_eos()], max_tokens=3, seed=seed, **UNTRUNCATED) for seed in range(1500)]
         texts = [text_of(each) for each in responses if each["choices"][0]["finish_reason"] == "stop"]
         commonest = max(texts, key=texts.count)

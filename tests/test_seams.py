@@ -137,7 +137,7 @@ def test_text_never_becomes_a_control_token(request, model, control):
 def test_spelling_a_special_token_is_refused_unless_allowed(smollm):
     spelling = smollm.oracle.encode("<|im_end|>", special=False)
     for choice in ("refuse", "allow"):
-        with cl.attach(smollm, spelled_specials=choice) as handle:
+        with cl.attach(smollm, mode="sample", spelled_specials=choice) as handle:
             response = smollm([99], max_tokens=len(spelling), logits_processor=script(*spelling))
         assert (text_of(response) == "<|im_end|>") == (choice == "allow")
         assert ("spelled_special" in kinds(handle.last.exceptions)) == (choice == "allow")

@@ -214,4 +214,4 @@ def test_the_hosts_other_routes(client):
     reply = post(client, "/v1/engines/copilot-codex/completions", body)
     assert reply["choices"][0]["text"].startswith("the western")
     described = client.get(str(client.base_url.join("/openapi.json")), cast_to=object)
-    assert "return_token_ids" in described["components"]["schemas"]["ChatRequest"]["properties"]
+    assert "return_token_ids" in described["components"]["schemas"]["ChatBody"]["properties"]

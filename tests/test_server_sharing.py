@@ -6,7 +6,6 @@ import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-import llama_cpp
 import numpy as np
 import openai
 import pytest
@@ -15,7 +14,8 @@ from support import files
 from support.api import TOOLS, TURN, ask, choices, send, streamed_or_not, text_of
 from support.serving import post, serving
 
-from canonical_llama._server import bodies
+from canonical_llama._formats import bodies
+from canonical_llama._server import app
 
 # Like Mistral's, it refuses other call ids. Like Qwen's, it shows tools and reasoning, and has a switch.
 TEMPLATE = """{{ 'quick' if enable_thinking is false }}{{ tools | tojson if tools }}{% for m in messages -%}
@@ -50,7 +50,7 @@ def client(log):
 def sent(client, path, **body):
     """A request whose reply is not read. The client hangs up on exit."""
     data = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer secret\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
     with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=300) as link:
         link.sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
         yield link
@@ -138,8 +138,7 @@ def test_reasoning_and_variables_reach_the_template(client):
     fields = {"chat_template_kwargs": {"enable_thinking": False}, "return_token_ids": True}
     [reply] = send(client, "chat", False, messages, **fields)
     shown = post(client, "/extras/detokenize", {"tokens": reply["prompt_token_ids"]})["text"]
-    takes_variables = llama_cpp.__version__ != "0.3.16"
-    assert shown.startswith("quick" * takes_variables + "[assistant:Hmm|Yes]")
+    assert shown.startswith("quick[assistant:Hmm|Yes]")
 
 
 def test_tools_that_cannot_be_recognized_are_reported_and_logged_once(client, log):
@@ -158,11 +157,11 @@ def test_a_models_fault_is_a_logged_500(client, log):
 @pytest.mark.parametrize(
     ("kind", "field"),
     [
-        *((bodies.CompletionRequest, name) for name in ("prompt", "stop")),
-        *((bodies.ChatRequest, name) for name in ("messages", "tools", "functions")),
-        *((bodies.InfillRequest, name) for name in ("input_extra", "logit_bias")),
-        (bodies.EmbeddingRequest, "input"),
-        (bodies.DetokenizeRequest, "tokens"),
+        *((bodies.CompletionBody, name) for name in ("prompt", "stop")),
+        *((bodies.ChatBody, name) for name in ("messages", "tools", "functions")),
+        *((bodies.InfillBody, name) for name in ("input_extra", "logit_bias")),
+        (app.EmbeddingBody, "input"),
+        (app.DetokenizeBody, "tokens"),
     ],
 )
 def test_a_list_fails_at_its_first_bad_item(kind, field):

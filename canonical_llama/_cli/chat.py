@@ -51,6 +51,7 @@ def _take_turn(llm: Llama, request: Request, excuse: str | None) -> tuple[str, s
     cause = "this model cannot keep them" if matches else excuse or "the chat template changed earlier text"
     with contextlib.suppress(KeyboardInterrupt):
         for output in outputs:
+            terminal.aside(output.reasoning)
             terminal.write(output.text)
             answer += output.text
             if output.ending:

@@ -83,15 +83,21 @@ def generate(
             else prompt
         )
         request = Request(
-            source, Options(mode.value), sampling, grammar, max_tokens, stop, seed, stream=not as_json
+            source, Options(mode.value), sampling, grammar, max_tokens, stop, seed=seed, stream=not as_json
         )
         for output in options.answer(llm, request)[1]:
             ending = output.ending
             if ending and as_json:
                 terminal.print_json(
-                    {"text": output.text, "finish_reason": ending.reason, **asdict(ending.report)}
+                    {
+                        "text": output.text,
+                        "reasoning": output.reasoning,
+                        "finish_reason": ending.reason,
+                        **asdict(ending.report),
+                    }
                 )
                 return
+            terminal.aside(output.reasoning)
             terminal.write((_safe_json(output.text) if schema else output.text) + "\n" * bool(ending))
             if ending and grammar and ending.reason == "length":
                 terminal.note(

@@ -53,6 +53,11 @@ def write(text: str) -> None:
     print(safe(text), end="", flush=True)
 
 
+def aside(text: str) -> None:
+    """A model's thought, which stays out of the answer."""
+    print(safe(text), end="", file=sys.stderr, flush=True)
+
+
 def note(text: str) -> None:
     console(stderr=True).print(one_line(text), style="dim", soft_wrap=True)
 

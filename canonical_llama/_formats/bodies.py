@@ -9,6 +9,7 @@ from llama_cpp import LLAMA_DEFAULT_SEED
 from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
 
 from canonical_llama._checking.tables import Tables
+from canonical_llama._formats.fields import check_honoured
 from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, without_nulls
 from canonical_llama._formats.openai import Writer
 from canonical_llama._native.host import Model
@@ -56,6 +57,20 @@ class _StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
+class _StructuredOutputs(BaseModel, extra="forbid"):
+    """vLLM's."""
+
+    definition: pydantic.Json[Any] | dict[str, Any] | bool | None = Field(default=None, alias="json")
+    regex: str | None = None
+    choice: Listed[str] | None = None
+    grammar: str | None = None
+    json_object: bool | None = None
+
+    def fields(self) -> Json:
+        any_object = {"json": {"type": "object"}} if self.json_object else {}
+        return any_object | without_nulls({**dict(self), "json": self.definition})
+
+
 class Body(BaseModel):
     """A sampling field that is left out gets the model's value, or else the default."""
 
@@ -74,7 +89,9 @@ class Body(BaseModel):
         "n_predict", "max_completion_tokens", "max_tokens", ge=-1, description="-1 is no limit."
     )
     min_tokens: int | None = Field(None, ge=0)
+    ignore_eos: bool = False
     stop: str | Listed[str] | None = None
+    stop_token_ids: Listed[int] = Field([])
     n_indent: int = Field(0, le=10_000, description="End at a line that is indented less.")
     t_max_predict_ms: FiniteFloat = Field(0, description="End at the first line break after this time.")
     temperature: FiniteFloat | None = None
@@ -82,7 +99,8 @@ class Body(BaseModel):
     top_p: float | None = Field(None, ge=0, le=1)
     min_p: float | None = Field(None, ge=0, le=1)
     typical_p: FiniteFloat | None = None
-    repeat_penalty: FiniteFloat | None = Field(None, gt=0)
+    repeat_penalty: FiniteFloat | None = _known_as("repeat_penalty", "repetition_penalty", gt=0)
+    repeat_last_n: int | None = Field(None, ge=0, le=2**20)
     presence_penalty: FiniteFloat | None = None
     frequency_penalty: FiniteFloat | None = None
     mirostat_mode: int | None = _known_as("mirostat_mode", "mirostat", ge=0, le=2)
@@ -94,8 +112,12 @@ class Body(BaseModel):
     )
     logit_bias_type: Literal["input_ids", "tokens"] | None = None
     response_format: dict[str, Any] | None = None
-    json_schema: dict[str, Any] | bool | None = None
-    grammar: str | None = None
+    json_schema: pydantic.Json[Any] | dict[str, Any] | bool | None = _known_as("json_schema", "guided_json")
+    grammar: str | None = _known_as("grammar", "guided_grammar")
+    regex: str | None = _known_as("regex", "guided_regex")
+    choices: Listed[str] | None = _known_as("choices", "guided_choice")
+    structured_outputs: _StructuredOutputs = _StructuredOutputs()
+    n_probs: int = Field(0, ge=0, description="As logprobs, with so many rivals.")
 
     _check_bias = pydantic.field_validator("logit_bias", mode="before")(_only_numbers)
 
@@ -105,7 +127,8 @@ class Body(BaseModel):
         """To the host, a null max_tokens means no limit."""
         if not isinstance(body, dict):
             return body
-        return {"max_tokens": -1 if "max_tokens" in body else cls.usual_tokens} | without_nulls(body)
+        check_honoured(given := without_nulls(body), cls)
+        return {"max_tokens": -1 if "max_tokens" in body else cls.usual_tokens} | given
 
     def _variants(self, variables: Json) -> list[Json]:
         """For each prompt, the fields of `Request` that depend on the route."""
@@ -129,6 +152,7 @@ class Body(BaseModel):
     def requests(self, model: Model, options: Options, variables: Json | None = None) -> list[Request]:
         """`n` for each prompt. `variables` are the defaults for a chat template."""
         given, variants = without_nulls(dict(self)), self._variants(variables or {})
+        given |= self.structured_outputs.fields() | {"ignores_end": self.ignore_eos}
         if len(variants) * self.n > MOST_COMPLETIONS:
             raise Refusal(f"the number of prompts times n may be at most {MOST_COMPLETIONS}", "prompt")
         first = others = Sampling.among(
@@ -155,6 +179,8 @@ class Body(BaseModel):
             grammar=grammar_among(given),
             max_tokens=None if self.max_tokens == -1 else self.max_tokens,
             stop=self.stop,
+            stop_ids=frozenset(self.stop_token_ids),
+            logprobs=self.n_probs or None,
             stream=self.stream,
             least_indent=self.n_indent,
             most_seconds=self.t_max_predict_ms / 1000,
@@ -188,7 +214,7 @@ class CompletionBody(_TextBody):
 
     def _variants(self, variables: Json) -> list[Json]:
         sources = [variant["source"] for variant in super()._variants(variables)]
-        shared = {"echo": self.echo, "logprobs": self.logprobs}
+        shared = without_nulls({"echo": self.echo, "logprobs": self.logprobs})
         return [shared | {"source": Gap(each, self.suffix) if self.suffix else each} for each in sources]
 
 
@@ -210,7 +236,7 @@ class ChatBody(Body, ChatFields):
                     raise Refusal(
                         "an image_url must be a data: URL, since nothing is read or fetched", "messages"
                     )
-        return [{"source": self.chat(variables), "logprobs": self.top_logprobs if self.logprobs else None}]
+        return [{"source": self.chat(variables)} | ({"logprobs": self.top_logprobs} if self.logprobs else {})]
 
 
 class EditorBody(_TextBody):

@@ -1,13 +1,17 @@
-"""Writes outputs as the replies of llama-server's `/completion` and `/infill`, which editors read."""
+"""Writes the replies of llama-server's own routes, such as `/infill`, which editors read."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.bodies import EditorBody
-from canonical_llama._formats.openai import verdict
+from canonical_llama._formats.messages import without_nulls
+from canonical_llama._formats.openai import scored_entries, verdict
 from canonical_llama._generation.output import Ending, Output
+from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Json
+from canonical_llama._requests.settings import Sampling, recommended
 
 
 def _timings(ending: Ending) -> Json:
@@ -34,6 +38,28 @@ def _picked(reply: Json, paths: list[str]) -> Json:
     return picked if paths else reply
 
 
+def with_piece(token: int, piece: bytes) -> Json:
+    is_text = piece.decode(errors="ignore").encode() == piece
+    return {"id": token, "piece": piece.decode() if is_text else list(piece)}
+
+
+def properties(model: Model, window: int, slots: int) -> Json:
+    llm, tables = model.llm, Tables.of(model)
+    ends = {"bos_token": llm.token_bos(), "eos_token": llm.token_eos()}
+    sampling = without_nulls(vars(Sampling(**recommended(llm.metadata))))
+    return {
+        "default_generation_settings": {"n_ctx": window, "params": sampling | {"n_predict": -1}},
+        "total_slots": slots,
+        "model_path": llm.model_path,
+        "modalities": {"vision": hasattr(llm.chat_handler, "load_image"), "audio": False},
+        "chat_template": llm.metadata.get("tokenizer.chat_template", ""),
+        **{
+            name: tables.piece(token).decode(errors="replace") if token >= 0 else ""
+            for name, token in ends.items()
+        },
+    }
+
+
 class EditorWriter:
     def __init__(self, body: EditorBody, model: str, window: int, truncated: bool) -> None:
         self._body, self._read, self._written = body, Counter[int](), Counter[int]()
@@ -52,6 +78,8 @@ class EditorWriter:
             "tokens_predicted": self._written[index],
             "tokens_evaluated": self._read[index],
         }
+        if body.n_probs:
+            reply["completion_probabilities"] = scored_entries(output.tokens, with_ids=True)
         if ending:
             report = ending.report
             reply |= self._closing | {

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
 from llama_cpp.llama_grammar import LlamaGrammar
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from canonical_llama._grammars.grammar import for_choices, for_regex, for_schema
 from canonical_llama._requests.request import Chat, Json, Refusal
@@ -25,6 +25,8 @@ def describe(errors: Sequence[Mapping[str, Any]]) -> Refusal:
         return Refusal(f"the body is not JSON: {error['ctx']['error']}")
     path = [str(part) for part in error["loc"] if str(part).isdigit() or str(part).isidentifier()]
     path = path[1:] if path[:1] == ["body"] else path
+    if isinstance(refusal := error.get("ctx", {}).get("error"), Refusal):
+        return refusal
     message = error["msg"].removeprefix("Value error, ")
     return Refusal(f"{'.'.join(path)}: {message}", path[0]) if path else Refusal(message)
 
@@ -61,7 +63,9 @@ class Message(BaseModel, extra="allow", from_attributes=True):
 
     role: str
     content: str | Listed[dict[str, Any]] | None = None
-    reasoning_content: str | None = None
+    reasoning_content: str | None = Field(
+        None, validation_alias=AliasChoices("reasoning_content", "reasoning")
+    )
     tool_calls: Listed[_Call] | None = None
     function_call: _Called | None = None
 
@@ -95,6 +99,14 @@ class _Tool(BaseModel):
     function: _Function
 
 
+_BUDGET_NAMES = (
+    "reasoning_budget",
+    "reasoning_budget_tokens",
+    "thinking_budget_tokens",
+    "thinking_token_budget",
+)
+
+
 class ChatFields(BaseModel):
     messages: Listed[Message]
     tools: Listed[_Tool] = Field([])
@@ -103,6 +115,12 @@ class ChatFields(BaseModel):
     function_call: Literal["none", "auto"] | _Function | None = None
     continue_final_message: bool = Field(False, description="Go on with the last, assistant's, message.")
     chat_template_kwargs: dict[str, Any] = Field({}, description="More variables for the chat template.")
+    add_generation_prompt: bool = True
+    parallel_tool_calls: bool = True
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    reasoning_budget: int = Field(
+        -1, ge=-1, validation_alias=AliasChoices(*_BUDGET_NAMES), description="-1 is no limit."
+    )
 
     def chat(self, variables: Json | None = None) -> Chat:
         """`variables` are the defaults for the template."""
@@ -115,7 +133,11 @@ class ChatFields(BaseModel):
             choice = {"type": "function", "function": {"name": named["name"]}}
         messages = [message.for_template() for message in self.messages]
         variables = (variables or {}) | self.chat_template_kwargs
-        chat = Chat(messages, tools, choice, variables, self.continue_final_message)
+        if not (self.add_generation_prompt or self.continue_final_message):
+            variables["add_generation_prompt"] = False
+        thinking = (self.reasoning_effort, None if self.reasoning_budget < 0 else self.reasoning_budget)
+        is_parallel = self.parallel_tool_calls and not self.functions  # the older form has room for one call
+        chat = Chat(messages, tools, choice, variables, self.continue_final_message, is_parallel, *thinking)
         if chat.must_call and not chat.functions:
             named = choice != "required" and f"there is no tool named {choice['function']['name']!r}"
             raise Refusal(named or "tool_choice is required, and there are no tools", "tool_choice")

@@ -87,6 +87,7 @@ class Writer:
         is_stream, calls = self._request.stream, list(map(_call, output.calls))
         message: Json = {} if is_stream else {"role": "assistant", "content": None if calls else ""}
         message |= {"content": output.text} if output.text else {}
+        message |= {"reasoning_content": output.reasoning} if output.reasoning else {}
         if calls and output.calls[0].number == 0:  # OpenAI's older form, which the host writes too
             message["function_call"] = dict(calls[0]["function"])
         for call, written in zip(output.calls, calls, strict=True):

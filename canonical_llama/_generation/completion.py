@@ -21,6 +21,7 @@ from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._prompts.shape import ends_after
 from canonical_llama._requests.request import Json, Request, stop_strings
 
+_RECENT = 512  # more ids than one step can add or change
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -45,7 +46,7 @@ class Completion(Drawing):
         request, prompt, options, tables = self.request, self.prompt, self.options, self.tables
         capacity, settings = self.cache.capacity, Json()
         heals = options.boundary == "heal" or (options.boundary == "auto" and prompt.was_text)
-        heals &= not self._scores_prompt and request.max_tokens != 0
+        heals &= not (request.echo and request.logprobs is not None) and request.max_tokens != 0
         # The gap's first space is text, though SentencePiece would have added one after the marker.
         fills_gap = prompt.ends_with_marker and tables.adds_space
         if fills_gap:
@@ -136,9 +137,15 @@ class Completion(Drawing):
     def _review(self) -> None:
         """Look for stop strings, and for tokens that have become final."""
         sequence, step, text = self.sequence, self.step, self._text
-        if not (self.request.stream or text.stops or self.logprobs or step.end):
+        if not (self.request.stream or text.stops or self.request.stop_ids or self.logprobs or step.end):
             return
         text.update()
+        for index in (
+            range(max(step.count - _RECENT, step.start), step.count) if self.request.stop_ids else ()
+        ):
+            if step.ids[index] in self.request.stop_ids and self._may_stop(index, 0):
+                self._stop_at(index, 0)
+                break
         if text.stops and (found := text.find_stop(self._may_stop)):
             self._stop_at(*found)
         clear = step.count if step.end else text.clear_of_stops()
@@ -157,10 +164,15 @@ class Completion(Drawing):
             return False
         if not isinstance(grammar, Constraint):
             return True
-        text = b"".join(
-            self._text.between(at, at + 1, overhang * (at + 1 == length)) for at in range(start, length)
-        )
-        return ends_after(grammar.matcher, text)
+        markers = self.prompt.shape.markers if self.prompt.shape else {}
+        texts = (self._as_shaped(at, overhang * (at + 1 == length)) for at in range(start, length))
+        return ends_after(grammar.matcher, b"".join(markers.get(text, text) for text in texts))
+
+    def _as_shaped(self, index: int, overhang: int) -> bytes:
+        """An id's text as a grammar reads it: with markers, and without the space that is added after one."""
+        step = self.step
+        text = self.tables.text_after(step.ids[index - 1], step.ids[index])
+        return text[step.skip * (index == step.start) : len(text) - overhang]
 
     def _stop_at(self, length: int, overhang: int) -> None:
         length = max(length, self.step.start + len(self.log.ids))
@@ -180,8 +192,9 @@ class Completion(Drawing):
             token, data = step.ids[index], self._text.between(index, index + 1)
             log.ids.append(token)
             shown = data[: len(data) - self._overhang] if index + 1 == step.count else data
-            self._reader.read(shown)
-            if not data and self.tables.is_hidden(token):
+            is_hidden = not data and self.tables.is_hidden(token)
+            read = self._as_shaped(index, len(data) - len(shown)) if self.prompt.shape else shown
+            if not self._reader.read(read, hidden=is_hidden):
                 log.note(index, "hidden_control", HIDDEN_CONTROL, [token], breaks=True)
             text, scored = (
                 self._decoder.decode(shown),
@@ -213,7 +226,11 @@ class Completion(Drawing):
         step, is_cut = self.step, self.is_out_of_room or self._is_limited
         self._reader.finish()
         grammar, text = self.prompt.grammar, self._reader.content
-        if isinstance(grammar, Constraint) and not is_cut and (objection := grammar.objection(text)):
+        if (
+            isinstance(grammar, Constraint)
+            and not (is_cut or self._reader.calls)
+            and (objection := grammar.objection(text))
+        ):
             raise ValueError(f"the model wrote {text[:2000]!r}, which is not acceptable: {objection}")
         now = time.perf_counter()
         middle = self._first_drawn or now

@@ -46,6 +46,7 @@ class Output:
     """The next part of a stream, or else a whole reply."""
 
     text: str = ""
+    reasoning: str = ""
     calls: Sequence[ToolCall] = ()
     tokens: Sequence[Token] = ()
     echoed: Sequence[Token] = ()  # a scored prompt's

@@ -11,7 +11,10 @@ _MOST_FORCED = len(ffi.new("cl_outlook *").forced)
 
 
 class Grammar(Protocol):
-    """A place in a grammar over bytes. Only `accept` moves it."""
+    """A place in a grammar over bytes. Only `accept` moves it.
+
+    One that sets `names_tokens` is asked about control tokens like any others.
+    """
 
     def clone(self) -> "Grammar": ...
 
@@ -69,6 +72,7 @@ def _accept(state: Pointer, text: Pointer) -> int:
 
 def _look(state: Pointer, ahead: Pointer, size: int, outlook: Pointer) -> int:
     forced, following, can_end = ffi.from_handle(state).look(ffi.unpack(ahead, size))
+    outlook.names_tokens = getattr(ffi.from_handle(state), "names_tokens", False)
     outlook.forced_size = min(len(forced), _MOST_FORCED)
     ffi.memmove(outlook.forced, forced, outlook.forced_size)
     if len(forced) <= _MOST_FORCED:

@@ -5,6 +5,7 @@ import re
 import weakref
 from collections.abc import Callable
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn
 
 import jinja2.ext
@@ -13,6 +14,8 @@ from llama_cpp import llama_chat_format
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native.host import Model
+from canonical_llama._prompts.dialect import Dialect, discover
+from canonical_llama._prompts.shape import marked
 from canonical_llama._prompts.shield import DOT, Shield
 from canonical_llama._requests.request import Refusal, stop_strings
 
@@ -22,6 +25,9 @@ _FORMATTERS = {
     for name, function in vars(llama_chat_format).items()
     if name.startswith("format")
 }
+# The host's own format of this name loses tools' results. It is ChatML, in which we write calls our own way.
+_SOURCES = {"chatml-function-calling": llama_chat_format.CHATML_CHAT_TEMPLATE}
+_OUR_MARKERS = "<tool_call></tool_call><tool_response></tool_response>"
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, dict[str, Template]]" = weakref.WeakKeyDictionary()
 
 
@@ -55,7 +61,7 @@ class Template:
     def __init__(self, model: Model, source: str, formatter: Callable[..., Any] | None = None) -> None:
         """It is the Jinja `source`, unless it is one of the host's formatters."""
         tables, llm = Tables.of(model), model.llm
-        self.source, self._formatter, self.shield = source, formatter, Shield(tables, source)
+        self.source, self._formatter, self.shield = source, formatter, Shield(tables, source + _OUR_MARKERS)
         ends = {"bos_token": llm.token_bos(), "eos_token": llm.token_eos()}
         self._ends = {
             name: llm._model.token_get_text(token) if token >= 0 else "" for name, token in ends.items()
@@ -63,11 +69,23 @@ class Template:
         self._compiled = _JINJA.from_string("" if formatter else source)
         self.stops = stop_strings(formatter(messages=[]).stop if formatter else self._ends["eos_token"])
 
+        self.stops += [b"<|im_end|>"] * (source in _SOURCES.values())
+        self._turn_ends = [tables.piece(token).decode(errors="replace") for token in tables.enders.tolist()]
+        pieces = {tables.piece(token): tables.is_hidden(token) for token in self.shield.markers}
+        self.markers = {piece: marked(piece, hidden=hidden) for piece, hidden in pieces.items()}
+
+    @cached_property
+    def dialect(self) -> Dialect:
+        ends = [*self._turn_ends, *map(bytes.decode, self.stops)]
+        return discover(self.write, "" if self._formatter else self.source, list(filter(None, ends)))
+
     @classmethod
-    def of(cls, model: Model) -> "Template | None":
+    def of(cls, model: Model, *, with_tools: bool = False) -> "Template | None":
         """None if the `Llama` has a handler that does more than write text."""
         name, metadata = model.llm.chat_format or "", model.llm.metadata
-        source = metadata.get(f"tokenizer.{name.removesuffix('.default')}")
+        source = _SOURCES.get(name) or metadata.get(f"tokenizer.{name.removesuffix('.default')}")
+        if with_tools and name == "chat_template.default":
+            source = metadata.get("tokenizer.chat_template.tool_use", source)
         formatter = _FORMATTERS.get(re.sub("[-_]", "", name))
         if model.llm.chat_handler or not (source or formatter):
             return None

@@ -17,6 +17,7 @@ from canonical_llama._generation.report import Report, summarize
 from canonical_llama._generation.tokens import BareSampler
 from canonical_llama._native import compat, host
 from canonical_llama._python.call import Call
+from canonical_llama._python.handling import Handling
 from canonical_llama._requests.settings import Boundary, Mode, Options, Prompts
 
 _MARKER = "_canonical_llama"
@@ -74,11 +75,11 @@ class Handle:
 
         def chat(call: Call, *args: Any, **kwargs: Any) -> Any:
             """The method, which a subclass may override, binds the arguments and hands them to us."""
-            owners = llm.chat_handler
+            owners, call.handling = llm.chat_handler, Handling(self._cache, tokenize)
 
             def answer(**arguments: Any) -> Any:
                 llm.chat_handler = owners
-                return call.chat(tokenize, **arguments)
+                return call.chat(**arguments)
 
             llm.chat_handler = answer
             try:

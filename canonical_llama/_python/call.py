@@ -61,10 +61,11 @@ class Call:
             request, self.handling.informed(prompt) if self.handling else prompt, arguments["model"]
         )
 
-    def chat(self, tokenize: Callable[..., list[int]], *, llama: Any, **arguments: Any) -> Any:
+    def chat(self, *, llama: Any, **arguments: Any) -> Any:
         """In the place of a chat handler."""
-        arguments |= self.added
-        if Template.of(self._model):
+        arguments, handling = arguments | self.added, self.handling
+        if not handling or Template.of(self._model):
+            self.handling = None
             request = request_from(arguments, self._options)
             responses = self._responses(
                 request, render(self._model, request, self._own.capacity), arguments["model"]
@@ -80,7 +81,7 @@ class Call:
             return response
 
         self._own.leave_device()  # it may evaluate images, in batches that the cache does not see
-        handler, self.handling = self._model.chat_handler(), (handling := Handling(self._own, tokenize))
+        handler = self._model.chat_handler()
         self.added = {name: self.added[name] for name in self.added.keys() & {"min_tokens"}}
         return handled(arguments)
 

@@ -3,26 +3,32 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.tables import Tables
+from canonical_llama._formats.llama import ADDED
 from canonical_llama._formats.messages import ChatFields, grammar_among, validated, without_nulls
 from canonical_llama._grammars.grammar import for_schema
 from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._prompts.shield import DOT, Shield
 from canonical_llama._requests.request import Json, PromptTooLong, Refusal
 
-_NOT_FOR_HANDLERS = ("continue_final_message",)
+_NOT_FOR_HANDLERS = ("continue_final_message", "reasoning_effort", "reasoning_budget")
 
 
 class Handling:
     def __init__(self, own: OwnCache, tokenize: Callable[..., list[int]]) -> None:
         self._own, self._tokenize = own, tokenize
-        self._shield = Shield(Tables.of(own.model), own.model.llm.metadata.get("tokenizer.chat_template", ""))
         self.grammar: Any = None  # it replaces those that the handler makes
         self._tokenized: list[int] = []
         self._evaluated = range(0)  # the last run of positions that the handler evaluated as text
+
+    @cached_property
+    def _shield(self) -> Shield:
+        model = self._own.model
+        return Shield(Tables.of(model), model.llm.metadata.get("tokenizer.chat_template", ""))
 
     def arguments_for(self, handler: Any, given: Json, ask: Callable[[Json], Json]) -> Json:
         """What the handler is given. `ask` answers another chat, which is no part of the reply."""
@@ -39,8 +45,7 @@ class Handling:
         for function in chat.functions.values() if chat.must_call else ():
             self.grammar = for_schema(function["parameters"], "tools")
         messages = self._shield.over(given["messages"], self._has_marker)
-        added = ("regex", "choices", "min_tokens", "chat_template_kwargs", *_NOT_FOR_HANDLERS)
-        kept = {name: value for name, value in given.items() if name not in added}
+        kept = {name: value for name, value in given.items() if name not in ADDED["create_chat_completion"]}
         return {**chat.variables, **kept, "messages": messages, "grammar": self.grammar}
 
     def _has_marker(self, text: str) -> bool:

@@ -1,6 +1,6 @@
 """What is asked of the model for one choice of a reply."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,9 @@ class Chat:
     tool_choice: str | Json | None = None
     variables: Mapping[str, Any] = field(default_factory=dict)  # for the template
     continues: bool = False  # whether the last message is left open
+    parallel_calls: bool = True
+    effort: str | None = None  # of thinking
+    budget: int | None = None  # tokens that a thought may take
 
     @property
     def functions(self) -> dict[str, Json]:
@@ -75,6 +78,7 @@ class Request:
     grammar: LlamaGrammar | None = None
     max_tokens: int | None = None  # 0 only reads the prompt
     stop: Stop = None
+    stop_ids: Collection[int] = ()
     seed: int | None = None
     logprobs: int | None = None  # how many rivals to list
     echo: bool = False

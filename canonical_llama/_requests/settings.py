@@ -57,6 +57,7 @@ class Sampling:
     mirostat_tau: float = 5.0
     mirostat_eta: float = 0.1
     min_tokens: int = 0
+    ignores_end: bool = False
     logit_bias: Mapping[Any, float] | None = None
     logits_processor: Sequence[Callable[[Ids, Logits], Logits]] | None = None
     stopping_criteria: Callable[[Ids, Logits], bool] | None = None

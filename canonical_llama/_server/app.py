@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import signal
+import time
 from collections.abc import Mapping
 from importlib.metadata import version
 from types import FrameType
@@ -15,12 +16,13 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from llama_cpp.server import types
 from llama_cpp.server.settings import ModelSettings
+from pydantic import AliasChoices, BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette_context.middleware import RawContextMiddleware
 from starlette_context.plugins.request_id import RequestIdPlugin
 
 from canonical_llama._formats import bodies
-from canonical_llama._formats.llama_server import EditorWriter
+from canonical_llama._formats.llama_server import EditorWriter, properties, with_piece
 from canonical_llama._formats.messages import Listed
 from canonical_llama._formats.openai import Writer
 from canonical_llama._requests.request import Json, Refusal
@@ -41,9 +43,18 @@ class DetokenizeBody(types.DetokenizeInputRequest):
     tokens: Listed[int]
 
 
+class TokenizeBody(BaseModel):
+    model: str | None = None
+    content: str = Field(validation_alias=AliasChoices("content", "prompt"))
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+
 class Routes:
     def __init__(self, settings: Settings, models: Models, options: Options) -> None:
         self._settings, self._models, self._options = settings, models, options
+        self._started = int(time.time())
 
     async def _admit(self, bearer: _Bearer) -> None:
         key = self._settings.api_key
@@ -100,7 +111,7 @@ class Routes:
     async def get_model(self, name: str) -> Json:
         if name not in self._models.settings:
             raise Refusal(f"there is no model {name[:200]!r}", "model", "model_not_found", 404)
-        return {"id": name, "object": "model", "owned_by": "me", "permissions": []}
+        return {"id": name, "object": "model", "created": self._started, "owned_by": "me", "permissions": []}
 
     async def get_models(self) -> Json:
         return {"object": "list", "data": [await self.get_model(name) for name in self._models.settings]}
@@ -126,6 +137,26 @@ class Routes:
     async def infill(self, request: Request, body: bodies.InfillBody) -> Response:
         return await self.complete(request, body)
 
+    async def tokenize_content(self, body: TokenizeBody) -> Json:
+        async with self._models.using(body.model) as loaded:
+            ids = await in_thread(
+                loaded.llm.tokenize, body.content.encode(), body.add_special, body.parse_special
+            )
+            return {
+                "tokens": [with_piece(token, loaded.tables.piece(token)) for token in ids]
+                if body.with_pieces
+                else ids
+            }
+
+    async def detokenize_content(self, body: DetokenizeBody) -> Json:
+        async with self._models.using(body.model) as loaded:
+            pieces = map(loaded.tables.piece, loaded.tables.ids(body.tokens))
+            return {"content": b"".join(pieces).decode(errors="replace")}
+
+    async def props(self, model: str | None = None) -> Json:
+        async with self._models.using(model) as loaded:
+            return properties(loaded.model, loaded.cache.capacity, loaded.cache.slots)
+
     async def health(self) -> Json:
         return {"status": "ok"}
 
@@ -143,11 +174,15 @@ class Routes:
         router.post("/completion")(self.complete)
         router.post("/completions")(self.complete)
         router.post("/infill")(self.infill)
+        router.post("/tokenize")(self.tokenize_content)
+        router.post("/detokenize")(self.detokenize_content)
+        router.get("/props")(self.props)
         app = FastAPI(
             title="canonical-llama", version=version("canonical-llama"), root_path=self._settings.root_path
         )
         app.include_router(router)
         app.get("/health")(self.health)
+        app.get("/v1/health")(self.health)
         app.add_middleware(RawContextMiddleware, plugins=[RequestIdPlugin()])
         settings, every = self._settings, ["*"]
         # It sees only the origins that the guard has let in.

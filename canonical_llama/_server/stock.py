@@ -17,7 +17,7 @@ from canonical_llama._native.host import Model
 from canonical_llama._python.attach import borrowed
 from canonical_llama._requests.request import Chat, Refusal, Request
 
-_HANDLED_FORMATS = ("functionary", "hf-autotokenizer", "chatml-function-calling")
+_HANDLED_FORMATS = ("functionary", "hf-autotokenizer")
 
 
 def needs_own_context(settings: ModelSettings) -> bool:
@@ -51,13 +51,17 @@ def handled(model: Model, request: Request, chat: Chat) -> Iterator[Output]:
         isinstance(each["content"], list) for each in chat.messages
     ):
         raise Refusal("this model cannot render images or audio: it reads text only", "messages")
-    ours = ("stopping_criteria", "repeat_last_n")
+    beyond = {"stop_token_ids": request.stop_ids, "ignore_eos": request.sampling.ignores_end}
+    if name := next(filter(beyond.get, beyond), None):
+        raise Refusal(f"this model's chat handler cannot honour {name}", name)
+    ours = ("stopping_criteria", "repeat_last_n", "ignores_end")
     arguments = {name: value for name, value in vars(request.sampling).items() if name not in ours}
     arguments |= {
         name: getattr(request, name) for name in ("grammar", "max_tokens", "stop", "seed", "stream")
     }
     arguments |= {"messages": chat.messages, "tools": chat.tools or None, "tool_choice": chat.tool_choice}
     arguments |= {"chat_template_kwargs": chat.variables, "continue_final_message": chat.continues}
+    arguments |= {"reasoning_effort": chat.effort, "reasoning_budget": chat.budget}
     with borrowed(model.llm, request.options) as call:
         result = model.llm.create_chat_completion(
             **arguments, logprobs=request.logprobs is not None, top_logprobs=request.logprobs

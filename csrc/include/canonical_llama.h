@@ -236,6 +236,8 @@ typedef struct cl_outlook {
     size_t forced_size;
     bool next[256]; /* the bytes that may follow those */
     bool can_end;   /* whether the text may end after those */
+    /* It arrives false, and a control token is then asked about only if no other is permitted. */
+    bool names_tokens;
 } cl_outlook;
 
 /* Any status but CL_OK from a callback fails the sequence with that status. A draw usually makes one call

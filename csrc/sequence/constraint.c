@@ -50,6 +50,7 @@ void cl_constraint_accept(cl_constraint *constraint, int32_t token, cl_bytes tex
 void cl_outlook_open(cl_outlook *outlook) {
     outlook->forced_size = 0;
     outlook->can_end = true;
+    outlook->names_tokens = false;
     for (size_t byte = 0; byte < CL_LENGTH(outlook->next); byte++) {
         outlook->next[byte] = true;
     }
@@ -99,7 +100,7 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
         return outlook->can_end && !outlook->forced_size && (!c->text_only || !character.missing);
     }
     return piece.size && agrees(piece, cl_outlook_forced(outlook), outlook->next) &&
-           (c->with_hidden || !cl_has(c->vocab, token, CL_HIDDEN)) &&
+           (c->with_hidden || outlook->names_tokens || !cl_has(c->vocab, token, CL_HIDDEN)) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 

@@ -1,0 +1,143 @@
+"""Builds the shape of a chat's reply: perhaps a thought, and then an answer or calls."""
+
+import json
+import re
+import string
+from collections.abc import Mapping
+from functools import cache, partial
+
+from canonical_llama._native.callbacks import Grammar
+from canonical_llama._prompts.dialect import ID, NAME, TAG, CallForm, first_tag
+from canonical_llama._prompts.shape import (
+    COMMITMENT,
+    Fixed,
+    Free,
+    Run,
+    Shape,
+    State,
+    Then,
+    Value,
+    ending,
+    fixed,
+)
+from canonical_llama._prompts.template import Template
+
+_VARYING = re.compile(rf"{ID}|(?<=[:\"])\d\b")  # a call's id or number, which the model chooses
+_ID_BYTES, _LONGEST_ID = f"{string.ascii_letters}{string.digits}_-".encode(), 40
+_MOST_SPACE = 4  # bytes around a marker
+
+
+def _spaced(then: Then) -> list[State]:
+    return [Run(b" \n", 0, _MOST_SPACE, then)]
+
+
+class Reply:
+    def __init__(
+        self,
+        template: Template,
+        answer: Grammar | None,
+        functions: Mapping[str, Grammar],
+        form: CallForm,
+        must_call: bool,
+    ) -> None:
+        """`answer` governs the content, and `functions` the arguments of each call that may be made."""
+        self._dialect, self._markers = template.dialect, template.markers
+        self._answer, self._functions, self._form, self._must_call = answer, functions, form, must_call
+        self._after_call = cache(self._after_call)  # type: ignore[method-assign]
+
+    def _read_as(self, text: str) -> bytes:
+        data = text.encode()
+        present = sorted((piece for piece in self._markers if piece in data), key=len, reverse=True)
+        return (
+            re.sub(b"|".join(map(re.escape, present)), lambda found: self._markers[found[0]], data)
+            if present
+            else data
+        )
+
+    def _text(self, text: str, then: Then, name: str = "") -> list[State]:
+        before, *rest = _VARYING.split(text, 1)
+        after: Then = (
+            (lambda: [Run(_ID_BYTES, 1, _LONGEST_ID, partial(self._text, rest[0], then, name))])
+            if rest
+            else then
+        )
+        written = json.dumps(name, ensure_ascii=False)[1:-1]
+        return fixed(self._read_as(before).replace(NAME.encode(), written.encode()), cache(after))
+
+    # ---- Calls ----
+
+    def _calls(self, *heads: str) -> list[State]:
+        def arguments(name: str) -> list[State]:
+            return [Value("arguments", self._functions[name], self._after_call, (("name", name.encode()),))]
+
+        return [
+            state
+            for head in heads
+            for name in self._functions
+            for state in self._text(head, partial(arguments, name), name)
+        ]
+
+    def _after_call(self) -> list[State]:
+        closings = [state for closing in self._form.closings for state in self._text(closing, ending)]
+        return closings + (self._calls(self._form.between) if self._form.between else [])
+
+    # ---- Answers ----
+
+    def _answering(self) -> list[State]:
+        """Without the text that opens it."""
+        closer = self._read_as(self._dialect.answer[1])
+        if self._answer:
+            return [
+                Value("content", self._answer, lambda: ending() + (fixed(closer, ending) if closer else []))
+            ]
+        exits: dict[bytes, Then] = {closer: ending} if closer else {}
+        if not self._functions or self._dialect.answer[0]:
+            return [Free("content", exits)]
+        # A call is begun once its tag has been written. One that has no tag can only begin the reply.
+        head = self._form.openings[0].lstrip()
+        lead = head.partition(NAME)[0]
+        trigger = first_tag(lead) if TAG.search(lead) else "".join(lead.partition(":")[:2])
+        rest = cache(partial(self._calls, head[len(trigger) :]))
+        if trigger.startswith(("<", "[")):
+            return [Free("content", exits | {self._read_as(trigger): rest})]
+        return [Fixed(self._read_as(trigger), rest, ((COMMITMENT, b""),)), Free("content", exits)]
+
+    def _after_thought(self, *, is_spaced: bool = True) -> list[State]:
+        opening, *heads = (
+            text.lstrip() if is_spaced else text for text in (self._dialect.answer[0], *self._form.openings)
+        )
+        answers = [] if self._must_call else self._text(opening, self._answering)
+        return answers + (self._calls(*heads) if self._must_call or self._answer or opening else [])
+
+    # ---- Thoughts ----
+
+    def _closing(self, text: str) -> list[State]:
+        return self._text(text.rstrip(), partial(_spaced, cache(self._after_thought)))
+
+    def _thinking(self, closer: str) -> list[State]:
+        tag = first_tag(closer)
+        exits = {self._read_as(tag): partial(self._closing, closer.partition(tag)[2])}
+        return _spaced(lambda: [Free("reasoning", exits, may_end=not (self._answer or self._must_call))])
+
+    def shape(self, stage: str, budget: int | None) -> Shape:
+        """The `stage` at which the prompt ends is "start", "thinking", "thought", or "answering"."""
+        opener, closer = self._dialect.thought or ("", "")
+        if stage == "answering":
+            states = self._answering()
+        elif stage == "thinking":
+            states = self._thinking(closer)
+        else:
+            states = self._after_thought(is_spaced=False)
+        if stage == "start" and opener:
+            opening = Fixed(
+                self._read_as(opener.strip()), partial(self._thinking, closer), ((COMMITMENT, b""),)
+            )
+            states = [
+                *(
+                    _spaced(lambda: [opening])
+                    if opener[0].isspace() or not self._dialect.answer[0]
+                    else [opening]
+                ),
+                *states,
+            ]
+        return Shape(states, self._markers, budget, partial(self._closing, closer))
