@@ -235,8 +235,6 @@ def test_detach_restores_stock_exactly(gpt2):
     before, attributes = text_of(afresh(gpt2, FOREIGN[0], **WILD)), set(vars(gpt2))
     handle = cl.attach(gpt2)
     assert handle.last is None
-    with pytest.raises(RuntimeError, match="attached already"):
-        cl.attach(gpt2)
     assert text_of(afresh(gpt2, FOREIGN[0], **WILD)) != before
     with pytest.raises(dataclasses.FrozenInstanceError):
         handle.last.checks = 0

@@ -29,7 +29,7 @@ MISTAKES = [
     ({"n": 129}, "128"),
     ({"top_p": 2}, "top_p"),
     ({"temperature": "nan"}, "temperature"),
-    ({"max_completion_tokens": 0}, "max_completion_tokens"),
+    ({"max_completion_tokens": -2}, "max_completion_tokens"),
     ({"response_format": {"type": "json_schema"}}, "needs a json_schema"),
     ({"response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "text"}}}}, "schema"),
     ({"prompt": "word " * 300}, "maximum context length is 256"),

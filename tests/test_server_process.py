@@ -46,22 +46,12 @@ def config(tmp_path):
 
 def test_the_default_model_with_settings_passed_through():
     port = free_port()
-    with serving(
-        port, "--port", port, "--ctx", 256, "--api_key", "secret", "--interrupt_requests", "true"
-    ) as client:
+    with serving(port, "--port", port, "--ctx", 256, "--api_key", "secret") as client:
         request = {"model": "", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 4}
         assert client.chat.completions.create(**request).choices[0].message.content
         with pytest.raises(openai.AuthenticationError) as caught:
             client.with_options(api_key="wrong").chat.completions.create(**request)
         assert caught.value.code == "invalid_api_key"
-
-        # With that flag, a stream gives way to the next request.
-        request |= {"max_tokens": 200, "extra_body": {"min_tokens": 200, "return_token_ids": True}}
-        stream = client.chat.completions.create(**request, stream=True)
-        client.models.list()
-        chunks = [chunk.choices[0] for chunk in stream]
-        assert sum(len(chunk.token_ids) for chunk in chunks) < 200
-        assert (chunks[-1].finish_reason, chunks[-1].canonical["canonical"]) == ("length", True)
 
 
 def test_flags_win_over_the_file(config):
@@ -95,7 +85,7 @@ def test_every_option_of_attach_has_a_flag(started, config):
     defaults = {name: each.default for name, each in inspect.signature(cl.attach).parameters.items()}
     del defaults["llm"]
     assert started("--config_file", config)[2] == defaults
-    chosen = {"mode": "rewrite", "rule": "strict", "boundary": "free", "spelled_specials": "allow"}
+    chosen = {"mode": "sample", "rule": "strict", "boundary": "free", "spelled_specials": "allow"}
     chosen["prompts"] = "canonicalize"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
     assert started("--config_file", config, *flags, "--device")[2] == chosen | {"device": True}
@@ -110,14 +100,13 @@ def test_a_models_flags_are_for_each_model_of_the_file(started, config):
     ] == [(3, 3, 2, 16, 32, 128)] * 2
 
 
-def test_defaults_without_a_file(started, monkeypatch, capsys):
+def test_defaults_without_a_file(started, monkeypatch):
     monkeypatch.setenv("HOST", "elsewhere")
-    flags = ["--threads", 3, "--n_threads_batch", 5, "--cache_size", 9]
+    flags = ["--threads", 3, "--n_threads_batch", 5]
     server, [model], _ = started("-m", files.tiny_model("gpt-2"), *flags)
     assert (server.host, server.port) == ("127.0.0.1", 8000)
     assert (model.n_ctx, model.n_gpu_layers, model.verbose) == (512, -1, False)
     assert (model.n_threads, model.n_threads_batch) == (3, 5)
-    assert "--cache_size has no effect without --cache" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("suffix", [".json", ".yaml"])
@@ -134,6 +123,8 @@ def test_a_file_as_editors_save_it(started, config, suffix, encoding):
         (None, ["-m", "other.gguf"], "--model names one model, and the config file has 2"),
         (None, ["--ctx", 64, "--n_ctx", 32], "--ctx is contradicted by --n_ctx"),
         (None, ["--api-kye", "secret"], "unrecognized arguments: --api-kye"),
+        (None, ["--cache_size", 9], "--cache_size has no effect without --cache"),
+        (None, ["--interrupt_requests", "true"], "interrupt_requests cannot be honoured"),
         (None, ["--n_batch", 0], "n_batch"),
         (None, ["--ssl_keyfile", "key.pem"], "needs --ssl_certfile"),
         ('{"models": [{"model": "m", "n_cxt": 1}]}', [], "n_cxt"),

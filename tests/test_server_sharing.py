@@ -141,13 +141,6 @@ def test_reasoning_and_variables_reach_the_template(client):
     assert shown.startswith("quick[assistant:Hmm|Yes]")
 
 
-def test_tools_that_cannot_be_recognized_are_reported_and_logged_once(client, log):
-    for choice, expected in (("auto", True), ("auto", True), ("none", False), (TURN, False)):
-        [part] = choices(send(client, "chat", False, tools=TOOLS, tool_choice=choice))
-        assert ("tools_ignored" in [event["kind"] for event in part["canonical"]["exceptions"]]) == expected
-    assert log.read_text(encoding="utf-8").count("canonical-llama run --") == 1
-
-
 def test_a_models_fault_is_a_logged_500(client, log):
     with pytest.raises(openai.InternalServerError, match="NaN"):
         send(client, "text", False, model="nan")

@@ -50,13 +50,9 @@ def test_sentencepiece_neither_adds_nor_drops_a_space_at_the_gap(piece):
         assert kinds(handle.last.exceptions) == ["noncanonical_prompt"]
 
 
-def test_a_model_without_markers_gets_the_prefix_alone(smollm):
-    with cl.attach(smollm) as handle:
-        assert (
-            text_of(smollm("Monday, Tuesday, Wednes", suffix=", Thursday", max_tokens=1, temperature=0))
-            == "day"
-        )
-    assert (kinds(handle.last.exceptions), handle.last.canonical) == (["suffix_ignored"], True)
+def test_a_model_without_markers_refuses_a_suffix(tiny):
+    with cl.attach(tiny), pytest.raises(ValueError, match="cannot use a suffix"):
+        tiny("Monday, Tuesday, Wednes", suffix=", Thursday")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def trace(llm, name):
 
 @streamed_or_not
 @pytest.mark.parametrize("before", [False, True], ids=["after", "before"])
-@pytest.mark.parametrize("name", ["create_completion", "create_chat_completion", "tokenize"])
+@pytest.mark.parametrize("name", ["create_chat_completion", "tokenize"])
 def test_a_wrapper_is_called_and_the_chat_is_still_healed(llm, name, before, stream):
     calls = trace(llm, name) if before else []
     with warnings.catch_warnings():
@@ -50,6 +50,16 @@ def test_a_wrapper_is_called_and_the_chat_is_still_healed(llm, name, before, str
     schema = {"type": "integer", "minimum": 41, "maximum": 41}  # the host's converter ignores the bounds
     wanted = {"type": "json_object", "schema": schema}
     assert json.loads(reply(llm, stream, response_format=wanted, max_tokens=9)) == 41
+
+
+@pytest.mark.parametrize("before", [False, True], ids=["after", "before"])
+def test_a_wrapper_of_completions_is_called_and_the_text_is_still_healed(llm, before):
+    calls = trace(llm, "create_completion") if before else []
+    handle = cl.attach(llm)
+    calls = calls if before else trace(llm, "create_completion")
+    llm("Answer: ", max_tokens=2, seed=1)
+    assert calls == ["create_completion"]
+    assert "healed" in kinds(handle.last.rewrites)
 
 
 def test_a_wrapper_does_not_lead_a_batch_back_to_stock(llm):
