@@ -60,7 +60,7 @@ def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, s
             raise Refusal("this model's chat format cannot continue a message", "continue_final_message")
         return text.rpartition(_OPEN_END)[0], "answering"
     opener, closer = dialect.thought or ("", "")
-    if not opener or text.rstrip().endswith(first_tag(closer)):
+    if not opener or (text.rstrip().endswith(first_tag(closer)) and first_tag(closer) != dialect.answer[1]):
         return text, "thought"
     return text, "thinking" if text.rstrip().endswith(opener.strip()) else "start"
 

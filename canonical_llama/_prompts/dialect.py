@@ -1,5 +1,6 @@
 """How a model marks its thoughts and its calls. A template tells, when it is given sentinels to render."""
 
+import contextlib
 import json
 import re
 from collections.abc import Callable
@@ -102,10 +103,12 @@ class _Probe:
         self.prompt = self.turn()
 
     def whole(self, messages: list[Json], **variables: Any) -> str:
-        try:
-            return self._write(messages, **variables)
-        except ValueError:  # some templates need tools
-            return "" if "tools" in variables else self.whole(messages, **variables, tools=_TOOLS)
+        """Some templates insist on tools, and some on a thought in each turn."""
+        thoughtful = [{"reasoning_content": ""} | message for message in messages]
+        for given, more in product((messages, thoughtful), ({}, {"tools": _TOOLS})):
+            with contextlib.suppress(ValueError):
+                return self._write(given, **variables | more)
+        return ""
 
     def turn(self, *later: Json, **variables: Any) -> str:
         """What follows the question: these messages, or else the opening of a reply."""

@@ -78,10 +78,15 @@ class Reply:
         ]
 
     def _after_call(self) -> list[State]:
-        closings = [state for closing in self._form.closings for state in self._text(closing, ending)]
+        closings = [state for closing in self._form.closings for state in self._text(closing, partial(_spaced, ending))]
         return closings + (self._calls(self._form.between) if self._form.between else [])
 
     # ---- Answers ----
+
+    def _after_answer(self) -> list[State]:
+        """Where each part of a reply is a message of its own, a call may follow the text."""
+        between = (self._dialect.thought or ("", ""))[1].removeprefix(self._dialect.answer[1])
+        return ending() + self._calls(*(between + head for head in self._form.openings))
 
     def _answering(self) -> list[State]:
         """Without the text that opens it."""
@@ -90,7 +95,7 @@ class Reply:
             return [
                 Value("content", self._answer, lambda: ending() + (fixed(closer, ending) if closer else []))
             ]
-        exits: dict[bytes, Then] = {closer: ending} if closer else {}
+        exits: dict[bytes, Then] = {closer: self._after_answer} if closer else {}
         if not self._functions or self._dialect.answer[0]:
             return [Free("content", exits)]
         # A call is begun once its tag has been written. One that has no tag can only begin the reply.

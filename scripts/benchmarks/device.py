@@ -3,7 +3,7 @@
 import contextlib
 from unittest import mock
 
-from canonical_llama._generation.batch import as_finished
+from canonical_llama._python.batch import results
 from common.chains import UNTRUNCATED
 from common.markdown import print_header, print_row
 from common.messages import chat, extraction, messages
@@ -61,8 +61,8 @@ def in_a_loop(llm):
 def in_slots(stack, llm, device):
     """As `serve` holds them."""
     pool = stack.enter_context(contextlib.closing(Pool(Model(llm), TOGETHER, 4096, 512)))
-    options = Options("rewrite", device=device, guesses=False)
-    return Way(lambda requests: [each.response for _, each in as_finished(pool, requests, options)], pool)
+    options = Options("rewrite", device=device)
+    return Way(lambda requests: [each.response for each in results(pool, requests, options)], pool)
 
 
 def compare(ways, size, rounds):
