@@ -172,3 +172,8 @@ def test_a_prompt_that_does_not_fit_is_refused_at_once(tmp_path):
     result = measure("--prompts", tmp_path / "prompts")
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "line 2: 5,001 tokens leave no room" in result.stderr
+
+
+def test_a_change_that_rounds_to_nothing_has_no_sign():
+    finding = Finding("splits", 1000, 5, 4, -0.001, (-0.004, 0.1), "no gain")
+    assert finding.cells()[2] == "0% (0% to +10%)"

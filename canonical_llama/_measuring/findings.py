@@ -64,7 +64,8 @@ class Finding:
         else:
             stock, ours = (f"{count:.0f} of {self.cases}" for count in (self.stock, self.attached))
             change, span = f"{self.change:+.0%}" * (kind != "check"), " ({:+.0%} to {:+.0%})"
-        return stock, ours, change + (span.format(*self.interval) if self.interval else "")
+        change += span.format(*self.interval) if self.interval else ""
+        return stock, ours, change.replace("-0%", "0%").replace("+0%", "0%")
 
 
 def difference_interval(pairs: Pairs) -> tuple[float, float]:
