@@ -1,11 +1,16 @@
 """Models and texts, as the commands take them in."""
 
 import json
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import ClassVar
 
 import huggingface_hub
 import pytest
 from support import files
-from support.command import run
+from support.command import ENVIRONMENT, run
 
 from canonical_llama._models import store
 
@@ -89,3 +94,66 @@ def test_a_cached_quantization_needs_no_network(tmp_path, monkeypatch):
 def test_score_keeps_the_line_ends_of_standard_input(tiny):
     result = run("score", "-m", files.tiny_model("gpt-2"), "--json", "-", stdin="\ufeffa\r\nb\r")
     assert json.loads(result.stdout)["ids"] == tiny.oracle.encode("a\r\nb\r")
+
+
+class MockHub(BaseHTTPRequestHandler):
+    """Hugging Face's routes for listing and downloading, and its refusals."""
+
+    repositories: ClassVar = {
+        "usual": ["a-Q2_K.gguf", "a-Q8_0.gguf", "mmproj-Q4_K_M.gguf", "z-Q4_K_M.gguf"],
+        "eight": ["a-Q2_K.gguf", "a-Q8_0.gguf"],
+        "odd": ["imatrix.gguf", "model.gguf", "z-Q2_K.gguf"],
+        "weights": ["model.safetensors"],
+        "gated": ["a-Q8_0.gguf"],
+    }
+
+    def do_GET(self):
+        repository = self.path.partition("/owner/")[2].partition("/")[0]
+        status, body = 200, b"GGUF"
+        headers = {"X-Repo-Commit": "0" * 40, "ETag": "1" * 40}
+        if repository not in self.repositories:
+            status, headers = 404, {"X-Error-Code": "RepoNotFound", "X-Error-Message": "Repository not found"}
+        elif self.path == f"/api/models/owner/{repository}":
+            body = json.dumps({"id": f"owner/{repository}"}).encode()
+        elif self.path.startswith("/api/"):
+            names = self.repositories[repository]
+            body = json.dumps([{"type": "file", "path": n, "size": 4, "oid": "1"} for n in names]).encode()
+        elif repository == "gated":
+            status, headers = 401, {"X-Error-Code": "GatedRepo", "X-Error-Message": "Access is restricted."}
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body * (self.command == "GET"))
+
+    do_HEAD = do_GET
+
+
+def test_a_repository_without_a_tag_and_the_hubs_refusals(tmp_path):
+    code = """
+import os, sys, canonical_llama as cl
+for name in sys.argv[1:]:
+    try:
+        print(os.path.basename(cl.model_path("owner/" + name)))
+    except OSError as error:
+        print(error)
+"""
+
+    def resolved(*names):
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": str(tmp_path)}
+        environment = ENVIRONMENT | hub | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "NO_PROXY": "127.0.0.1"}
+        output = subprocess.check_output([sys.executable, "-c", code, *names], env=environment, text=True)
+        return output.splitlines()
+
+    with HTTPServer(("127.0.0.1", 0), MockHub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        *found, weights, gated, missing, typo = resolved(
+            "usual:Q2_K", "usual", "eight", "odd", "weights", "gated", "missing", "typo.gguf"
+        )
+        server.shutdown()
+    assert found == ["a-Q2_K.gguf", "z-Q4_K_M.gguf", "a-Q8_0.gguf", "model.gguf"]
+    assert "has no GGUF file" in weights
+    assert "gated repo" in gated and "Access is restricted." in gated
+    assert "Repository Not Found" in missing
+    assert "there is no file owner/typo.gguf" in typo
+    assert resolved("usual", "eight", "odd") == found[1:]  # with the hub gone

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
@@ -18,7 +18,8 @@ CONVERTIBLE = (
 )
 
 _HUB_FILE = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)[/:](.+\.gguf)")
-_HUB_QUANT = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*):([\w.-]+)")
+_HUB_QUANT = re.compile(r"(?:hf:)?(\w[\w.-]*/\w[\w.-]*)(?<!\.gguf)(?::([\w.-]+))?")
+_USUAL_QUANTS = ("Q4_K_M", "Q8_0", "")  # llama.cpp's order; the last is any file
 _NO_MODEL = re.compile(r"imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-")  # what llama.cpp takes for companions
 _SHARD = re.compile(r"(.+)-\d{5}-of-(\d{5})\.gguf")
 
@@ -53,40 +54,46 @@ def _download(repository: str, name: str) -> Path:
 
 
 def _hub_failure(action: str, error: Exception) -> OSError:
-    cause = str(error).strip().partition("\n")[0]
-    return OSError(f"cannot {action} on Hugging Face: {cause}")
+    return OSError(f"cannot {action} on Hugging Face: {' '.join(str(error).split())}")
 
 
-def _with_quant(names: Iterable[str], quant: str) -> str | None:
+def _with_quant(names: Sequence[str], quants: Sequence[str]) -> str | None:
     """As in llama.cpp, it is the first model with that word in its path, so F16 does not find BF16."""
-    word = re.compile(rf"(^|[-./]){re.escape(quant)}[.-]", re.IGNORECASE)
-    models = (name for name in names if name.endswith(".gguf") and not _NO_MODEL.search(Path(name).name))
-    return next(filter(word.search, models), None)
+    words = [re.compile(quant and rf"(^|[-./]){re.escape(quant)}[.-]", re.IGNORECASE) for quant in quants]
+    models = [name for name in names if name.endswith(".gguf") and not _NO_MODEL.search(Path(name).name)]
+    return next((name for word in words for name in models if word.search(name)), None)
 
 
-def _cached_with_quant(repository: str, quant: str) -> Path | None:
+def _cached_with_quant(repository: str, quants: Sequence[str]) -> Path | None:
     """From any revision that has all of it, since a later download may have moved the branch."""
     from huggingface_hub import constants
 
     folder = Path(constants.HF_HUB_CACHE) / f"models--{repository.replace('/', '--')}"
     for revision in sorted(folder.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime):
         names = sorted(path.relative_to(revision).as_posix() for path in revision.rglob("*.gguf"))
-        if (name := _with_quant(names, quant)) and all((revision / each).exists() for each in _shards(name)):
+        if (name := _with_quant(names, quants)) and all((revision / each).exists() for each in _shards(name)):
             return revision / _shards(name)[0]
     return None
 
 
-def _file_for_quant(repository: str, quant: str) -> str:
+def _download_quant(repository: str, quant: str | None) -> Path:
     import huggingface_hub
 
+    quants = (quant,) if quant else _USUAL_QUANTS
+    if cached := _cached_with_quant(repository, quants[:1]):
+        return cached
     try:
+        if cached := _cached_with_quant(repository, quants):
+            huggingface_hub.model_info(repository, timeout=5)  # the listing would retry for 20 s when offline
         names = huggingface_hub.list_repo_files(repository)
     except Exception as error:
+        if cached:
+            return cached
         raise _hub_failure(f"list the files of {repository}", error) from error
-    if name := _with_quant(names, quant):
-        return name
+    if name := _with_quant(names, quants):
+        return _download_model(repository, name)
     others = ", ".join(name for name in names if name.endswith(".gguf")) or "none"
-    raise FileNotFoundError(f"{repository} has no GGUF file for {quant}; it has {others}")
+    raise FileNotFoundError(f"{repository} has no GGUF file for {quant or 'a model'}; it has {others}")
 
 
 def _shards(name: str) -> list[str]:
@@ -116,7 +123,7 @@ def converted(repository: str, folder: Path) -> Path:
 
 
 def resolve(model: str | None) -> Path:
-    """A path, a file or quantization on Hugging Face, one of CONVERTIBLE, or None for the default."""
+    """A path, a repository or file on Hugging Face, one of CONVERTIBLE, or None for the default."""
     model = DEFAULT_MODEL if model is None else model
     path = Path(model).expanduser()
     if path.exists():
@@ -127,11 +134,9 @@ def resolve(model: str | None) -> Path:
     if hub_file and not path.parent.exists():
         return _download_model(*hub_file.groups())
     if not hub_file and (tagged := _HUB_QUANT.fullmatch(model)):
-        repository, quant = tagged.groups()
-        cached = _cached_with_quant(repository, quant)
-        return cached or _download_model(repository, _file_for_quant(repository, quant))
+        return _download_quant(*tagged.groups())
     raise FileNotFoundError(
-        f"there is no file {model}; give a GGUF path, owner/repository:QUANT, owner/repository/file.gguf "
+        f"there is no file {model}; give a GGUF path, owner/repository[:QUANT], owner/repository/file.gguf "
         f"or one of {', '.join(CONVERTIBLE)}"
     )
 
