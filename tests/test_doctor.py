@@ -1,7 +1,7 @@
 """Telling a sound tokenizer from a mislabelled one, and from its publisher's."""
 
 import json
-import warnings
+from contextlib import nullcontext
 
 import pytest
 from common import assets
@@ -24,22 +24,24 @@ def test_llama_3_labelled_default(tmp_path):
     assert '{"tokenizer.ggml.pre": "llama-bpe"}' in fix
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("vocabulary", "label", "right"),
-    [("gpt-2", "smollm", "gpt-2"), ("qwen2", "default", "qwen2"), ("llama-bpe", "qwen2", "llama-bpe")],
+    ("vocabulary", "label", "right", "refused"),
+    [
+        ("qwen2", "default", "qwen2", True),
+        ("llama-bpe", "smollm", "llama-bpe", True),
+        ("gpt-2", "smollm", "gpt-2", False),  # only numbers are cut
+        ("llama-bpe", "qwen2", "llama-bpe", False),
+    ],
 )
-def test_the_fix_works_and_the_warning_comes_once(tmp_path, vocabulary, label, right):
+def test_a_wrong_name_is_refused_and_the_fix_works(tmp_path, vocabulary, label, right, refused):
     path = files.relabel(vocabulary, label, tmp_path)
     with open_llama(path, vocab_only=True) as llm:
-        with pytest.warns(RuntimeWarning, match=f"'{label}' can never write") as caught:
+        with pytest.raises(ValueError, match=r"doctor.*kv_overrides") if refused else nullcontext():
             cl.attach(llm).detach()
-            cl.attach(llm).detach()
-        assert [warning.filename for warning in caught] == [__file__]
         assert doctor._diagnosis(cl.Vocabulary.from_llama(llm)._tables)["likely_pre_tokenizer"] == right
     with open_llama(path, vocab_only=True, kv_overrides={"tokenizer.ggml.pre": right}) as llm:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            cl.attach(llm).detach()
+        cl.attach(llm).detach()
         assert cl.Vocabulary.from_llama(llm)._tables.native
 
 

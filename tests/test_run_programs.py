@@ -13,12 +13,9 @@ from itertools import islice
 
 import pytest
 from common import assets
-from common.assets import open_llama
 from common.prompts import CAPITALS, CONVERSATIONS
 from support import files
 from support.programs import has_option, llama_program, llama_server, start_server
-
-import canonical_llama as cl
 
 MASKING, YIELDING = llama_server.through_run("--yield-above", 1), llama_server.through_run()
 UNTRUNCATED = llama_server.UNTRUNCATED
@@ -226,22 +223,20 @@ def test_sampling_on_the_backend_moves_to_the_cpu():
 
 def test_the_library_alone_serves_a_split_model_on_the_fallback(tmp_path):
     split = [llama_program("llama-gguf-split"), "--split-max-tensors", "6"]
-    subprocess.run([*split, files.tiny_model("gpt-2"), tmp_path / "part"], check=True, capture_output=True)
+    unigram = files.write_model(tmp_path / "whole.gguf", files.tokenizer_of("llama-spm") | {"model": "t5"})
+    subprocess.run([*split, unigram, tmp_path / "part"], check=True, capture_output=True)
     library = package_files("_canonical_llama") / "libcanonical_llama_preload.so"
     environment = {**os.environ, "LD_PRELOAD": str(library), "CANONICAL_LLAMA_YIELD_ABOVE": "1"}
-    override = ["--override-kv", "tokenizer.ggml.pre=str:jais-2"]
-    with start_server(min(tmp_path.iterdir()), *override, environment=environment) as server:
+    with start_server(min(tmp_path.iterdir()), environment=environment) as server:
         assert writes_canonically(server, length=10)
         assert "on the slow fallback" in server.said()[0]
 
 
 def test_any_version_warns_of_a_mislabelled_tokenizer_and_takes_the_override(tmp_path):
     model = files.write_model(tmp_path / "wrong.gguf", files.tokenizer_of("gpt-2") | {"pre": "smollm"})
-    with open_llama(model, vocab_only=True) as llm, pytest.warns(RuntimeWarning) as caught:
-        cl.attach(llm).detach()
     with start_server(model, launcher=MASKING) as server:
         server.post("/completion", prompt=PROMPT, n_predict=1)
-        assert server.said()[1] == f"warning for {model.parent / str(caught[0].message)}"
+        assert server.said()[1].startswith(f"warning for {model}: the pre-tokenizer 'smollm' can never write")
     with start_server(model, "--override-kv", "tokenizer.ggml.pre=str:gpt-2", launcher=MASKING) as server:
         assert writes_canonically(server)
         assert server.said() == [f"active for {model}, yielding above 1"]

@@ -3,7 +3,6 @@
 import functools
 import random
 import re
-import warnings
 from itertools import pairwise
 from pathlib import Path
 
@@ -79,16 +78,14 @@ def test_unigram_is_served_by_the_fallback():
     assert_agrees(vocab, host, rounds=60, masks=False)
 
 
-def test_a_failed_self_test_warns_and_falls_back(tmp_path):
+@pytest.mark.filterwarnings("error")
+def test_after_a_failed_self_test_the_fallback_keeps_the_guarantee(tmp_path):
     """The file names another pre-tokenizer by the time that the tables are built."""
     path = files.relabel("gpt-2", "gpt-2", tmp_path)
     with open_llama(path, vocab_only=True) as llm:
         files.relabel("gpt-2", "qwen2", tmp_path).replace(path)
-        with pytest.warns(RuntimeWarning, match="disagrees with the loaded tokenizer"):
-            vocab = cl.Vocabulary.from_llama(llm)
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            cl.Vocabulary.from_llama(llm)
+        vocab = cl.Vocabulary.from_llama(llm)
+        assert vocab._tables.failed_self_test
         assert_agrees(vocab, Tokenizer(llm), rounds=20, masks=False)
     with pytest.raises(ValueError, match="closed"):
         vocab.cursor()
@@ -161,7 +158,11 @@ def test_random_weights_generate_only_canonical_output(vocabulary, mode):
     host = real_vocabulary(vocabulary)[1]
     # Random logits would hardly ever pick a byte, a space or a special token.
     bias = {token: 4.0 for token, piece in enumerate(host.pieces) if len(piece) < 2 or piece.isspace()}
-    with open_llama(files.tiny_model(vocabulary)) as llm, cl.attach(llm, mode=mode) as handle:
+    named = {"tokenizer.ggml.pre": "default"} if vocabulary == "gpt-neox" else None  # its file names none
+    with (
+        open_llama(files.tiny_model(vocabulary), kv_overrides=named) as llm,
+        cl.attach(llm, mode=mode) as handle,
+    ):
         prompt = host.encode("Once upon a time")
         for seed in range(12):
             llm(prompt, max_tokens=40, seed=seed, logit_bias=bias, **UNTRUNCATED)
@@ -169,7 +170,7 @@ def test_random_weights_generate_only_canonical_output(vocabulary, mode):
             assert host.is_canonical([*prompt, *handle.last.ids]), handle.last
 
 
-@pytest.mark.parametrize("pre_name", ["from-the-future", "whitespace"])
+@pytest.mark.parametrize("pre_name", ["from-the-future", "whitespace", "jais-2"])
 def test_a_pre_tokenizer_that_cannot_be_served_is_named(tmp_path, pre_name):
     with pytest.raises(ValueError, match=f"'{pre_name}'"):
         cl.Vocabulary.from_gguf(files.relabel("gpt-2", pre_name, tmp_path))

@@ -2,7 +2,6 @@
 
 import operator
 import os
-import warnings
 import weakref
 from array import array
 from collections.abc import Iterable, Sequence
@@ -16,6 +15,11 @@ import numpy.typing as npt
 from canonical_llama._native import compat, host, loading
 from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
 
+RELABELLING = (
+    'load the model with kv_overrides={"tokenizer.ggml.pre": "NAME"}, '
+    "or mend the file with `gguf-new-metadata --pre-tokenizer NAME old.gguf new.gguf`"
+)
+_MOST_CUT = 100
 _LONGEST_SEEN = 32
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary()
 
@@ -41,9 +45,6 @@ class Tables:
         reason = lib.cl_vocab_fallback_reason(pointer)
         self.fallback_reason = text_at(reason) if reason else None
         self.native = not reason
-        if self.failed_self_test:
-            message = f"{path.name}: {self.fallback_reason}, so the slower fallback checks each token"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     @classmethod
     def from_file(cls, path: Path, *, fallback: bool = False) -> "Tables":
@@ -61,18 +62,27 @@ class Tables:
         return tables
 
     @classmethod
-    def of(cls, model: host.Model) -> "Tables":
-        """Built once for each loaded model, which is also how often it warns."""
-        tables = _BY_MODEL.get(model.key)
+    def of(cls, model: host.Model, *, for_checking: bool = False) -> "Tables":
+        """Built once for each loaded model. One that would spoil the text serves only for checking."""
+        llm, tables = model.llm, _BY_MODEL.get(model.key)
+        owners_name = (llm.kv_overrides or {}).get("tokenizer.ggml.pre")
         if tables is None:
-            llm = model.llm
-            tables = cls(llm.model, Path(llm.model_path), (llm.kv_overrides or {}).get("tokenizer.ggml.pre"))
+            tables = _BY_MODEL[model.key] = cls(llm.model, Path(llm.model_path), owners_name)
             model.on_close(tables.release_model)
-            _BY_MODEL[model.key] = tables
-            if lib.clpy_vocab_is_mislabelled(tables.pointer, warning := ffi.new("cl_error *")):
-                message = f"{Path(llm.model_path).name}: {text_at(warning.message)}"
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+        if not (for_checking or owners_name) and tables.spoils_text:
+            raise ValueError(
+                f"{llm.model_path} lacks the right pre-tokenizer name, so {tables.cut_tokens:,} tokens could "
+                f"never be written. `canonical-llama doctor` finds the name. Then {RELABELLING}"
+            )
         return tables
+
+    @cached_property
+    def spoils_text(self) -> bool:
+        """A named pre-tokenizer may cut numbers: models are trained so, on borrowed vocabularies."""
+        if not self.is_mislabelled:
+            return False
+        numbers = sum(len(piece) > 1 and piece.strip().isdigit() for piece in self.pieces)
+        return self.cut_tokens - numbers * (self.pre_name not in ("", "default")) > _MOST_CUT
 
     @cached_property
     def cut_tokens(self) -> int:

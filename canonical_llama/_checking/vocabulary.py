@@ -69,7 +69,7 @@ class Vocabulary:
     @classmethod
     def from_llama(cls, llm: Llama) -> "Vocabulary":
         """The vocabulary of a loaded model, whose file must still be there."""
-        return cls(Tables.of(Model(llm)), llm)
+        return cls(Tables.of(Model(llm), for_checking=True), llm)
 
     def __len__(self) -> int:
         return self._tables.size

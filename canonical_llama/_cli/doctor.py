@@ -1,6 +1,5 @@
 """`canonical-llama doctor`."""
 
-import warnings
 from collections import Counter
 from itertools import count
 from pathlib import Path
@@ -12,7 +11,7 @@ import typer
 
 from canonical_llama._checking import comparison
 from canonical_llama._checking.position import Position
-from canonical_llama._checking.tables import Tables
+from canonical_llama._checking.tables import RELABELLING, Tables
 from canonical_llama._cli import options, terminal
 from canonical_llama._models import store
 from canonical_llama._native.library import check, lib, text_at
@@ -20,7 +19,6 @@ from canonical_llama._native.library import check, lib, text_at
 _SHOWN = 12
 _TOLERATED_SHARE = 0.02  # of the tokens that the wrong name cuts apart
 _FALLBACK_LIMIT = "it sees 8 to 32 tokens and tries 28 continuations, so it may refuse a viable token"
-_INEXACT = {"jais-2": "runs of whitespace are split by their whole length, which the fallback cannot see"}
 _DIFFERS = {
     "verdict": "differs",
     "cause": "another model's file, a wrong pre-tokenizer name, or a step that llama.cpp lacks, such as NFC",
@@ -70,13 +68,12 @@ def _diagnosis(tables: Tables) -> dict[str, Any]:
         return {"verdict": "ok", "likely_pre_tokenizer": None, "cause": None, "fix": None}
     name = _likeliest_name(tables)
     fault = f"the wrong pre-tokenizer, '{tables.pre_name}'" if tables.pre_name else "no pre-tokenizer"
-    setting = f"""kv_overrides={{"tokenizer.ggml.pre": "{name or "NAME"}"}}"""
     return {
         "verdict": "mislabelled",
         "likely_pre_tokenizer": name,
         "cause": f"the file probably names {fault}: {tables.cut_tokens:,} ASCII tokens are always cut apart"
         + (f", and '{name}' fits them" if name else ""),
-        "fix": f"convert the model again with a current llama.cpp, or load it with {setting}",
+        "fix": RELABELLING.replace("NAME", name or "NAME"),
     }
 
 
@@ -94,7 +91,7 @@ def examine(tables: Tables) -> dict[str, Any]:
         "path": "native" if tables.native else "fallback",
         "fallback_reason": tables.fallback_reason,
         "self_test": "passed" if tables.native else "failed" if tables.failed_self_test else "not run",
-        "inexact": None if tables.native else _INEXACT.get(tables.pre_name, _FALLBACK_LIMIT),
+        "inexact": None if tables.native else _FALLBACK_LIMIT,
         "unproducible": [
             {"id": token, "piece": tables.piece(token).decode(errors="backslashreplace"), "cause": cause}
             for token, cause in causes.items()
@@ -161,9 +158,8 @@ def doctor(
     """
     publisher = comparison.load(against) if against else None
     path = store.resolve(model)
-    with terminal.progress_bar() as bar, warnings.catch_warnings():
+    with terminal.progress_bar() as bar:
         bar.add_task("Trying every token", total=None)
-        warnings.simplefilter("ignore")  # the findings say the same
         tables = Tables.from_file(path)
         found = examine(tables)
         found["against"] = comparison.compare(path, tables, publisher) if against else None

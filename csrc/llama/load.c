@@ -97,6 +97,10 @@ static cl_vocab *assemble(cl_host *host, reader *r, bool always_fallback, cl_err
         /* It drops whitespace, or under another tokenizer makes llama.cpp abort on two spaces. */
         cl_fail(error, CL_UNSUPPORTED,
                 "the 'whitespace' pre-tokenizer cannot be served: it does not preserve text");
+    } else if (!strcmp(host->pre_name, "jais-2")) {
+        cl_fail(error, CL_UNSUPPORTED,
+                "the 'jais-2' pre-tokenizer cannot be served: it splits whitespace by a run's whole length, "
+                "which cannot be checked token by token; use this model without canonical-llama");
     } else if (count_strings(r, r->api->gguf_find_key(r->file, "tokenizer.ggml.tokens")) != (size_t)count) {
         cl_fail(error, CL_BAD_FILE, "the file does not hold the vocabulary that was loaded");
     } else {
