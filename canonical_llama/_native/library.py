@@ -1,11 +1,13 @@
 """Loads the C library, with its own headers as the declarations."""
 
+import io
 import re
 import sys
 from importlib.resources import files
 from typing import Any
 
 import cffi
+from cffi.recompiler import make_py_source
 
 Pointer = Any  # cffi's values have no useful static type
 
@@ -14,8 +16,18 @@ _PUBLIC_HEADER = (_PACKAGE / "canonical_llama.h").read_text(encoding="utf-8")
 _NOT_FOR_CFFI = re.compile(r"^#ifdef __cplusplus\n.*\n|^#(.*\\\n)*.*|\bCL_API\b", re.MULTILINE)
 _SUFFIX = {"win32": "dll", "darwin": "dylib"}.get(sys.platform, "so")
 
-ffi: Any = cffi.FFI()
-ffi.cdef(_NOT_FOR_CFFI.sub("", _PUBLIC_HEADER + (_PACKAGE / "binding.h").read_text(encoding="utf-8")))
+
+def _declared(headers: str) -> Any:
+    """cffi's out-of-line kind of FFI. The other takes a lock, on which a finalizer can deadlock."""
+    parser: Any = cffi.FFI()
+    parser.cdef(_NOT_FOR_CFFI.sub("", headers))
+    source, module = io.StringIO(), dict[str, Any]()
+    make_py_source(parser, "declarations", source)
+    exec(source.getvalue(), module)
+    return module["ffi"]
+
+
+ffi: Any = _declared(_PUBLIC_HEADER + (_PACKAGE / "binding.h").read_text(encoding="utf-8"))
 lib: Any = ffi.dlopen(str(_PACKAGE / f"canonical_llama.{_SUFFIX}"))
 
 HOST_SYMBOLS = re.findall(r"CL_SYMBOL\((\w\w+)\)", _PUBLIC_HEADER)
