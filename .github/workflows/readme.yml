@@ -29,7 +29,7 @@ jobs:
           python-version: "3.12"
       - run: |
           python3 -m venv .venv
-          CXXFLAGS=-U__AMX_INT8__ ${{ matrix.programs }}/pip install .
+          ${{ matrix.programs }}/pip install .
           ${{ matrix.programs }}/canonical-llama generate -t 0 --schema examples/order.schema.json \
             "Extract the order: Ada Okafor in Lisbon orders 3 kettles."
       - run: scripts/test

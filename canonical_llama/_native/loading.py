@@ -6,6 +6,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -103,3 +104,21 @@ def trained_context(path: Path) -> int:
 def silence() -> None:
     """Hide llama.cpp's log, including the warnings that `verbose=False` lets through."""
     api._logger.logger.setLevel(logging.CRITICAL + 1)
+
+
+def withdraw_buffer_type(name: bytes) -> None:
+    """Take it off the CPU's list of ways to store weights, so that no model loaded later uses its kernels."""
+    library, address = libraries()[0], ctypes.c_void_p
+    if not hasattr(library, "ggml_backend_cpu_reg"):  # the device registry would start up a GPU's driver
+        return
+    registry = ctypes.CFUNCTYPE(address)(("ggml_backend_cpu_reg", library))()
+    find = ctypes.CFUNCTYPE(address, address, ctypes.c_char_p)(("ggml_backend_reg_get_proc_address", library))
+    name_of = ctypes.CFUNCTYPE(ctypes.c_char_p, address)(("ggml_backend_buft_name", library))
+    lister = find(registry, b"ggml_backend_dev_get_extra_bufts")
+    listed = ctypes.CFUNCTYPE(ctypes.POINTER(address), address)(lister)(None)
+    for at, kind in enumerate([*(each for each in takewhile(bool, listed) if name_of(each) != name), None]):
+        listed[at] = kind
+
+
+# GCC 12 optimizes away the set-up of the AMX tiles, which then crash. Other CPUs do not list them.
+withdraw_buffer_type(b"AMX")
