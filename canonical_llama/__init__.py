@@ -1,5 +1,6 @@
 """Make a llama.cpp model emit only the token sequences that its own tokenizer would write."""
 
+from canonical_llama import _native  # noqa: F401
 from canonical_llama._checking.audit import Audit, audit
 from canonical_llama._checking.sampler import sampler_chain
 from canonical_llama._checking.vocabulary import Cursor, Vocabulary

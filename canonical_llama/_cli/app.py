@@ -1,6 +1,7 @@
 """The command's entry point."""
 
 import os
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -62,7 +63,11 @@ def _overview(
 def main() -> None:
     terminal.use_utf8()
     try:
+        if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         app(prog_name="canonical-llama")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (OSError, ValueError, RuntimeError, MemoryError) as error:
         print(f"canonical-llama: {terminal.one_line(str(error) or type(error).__name__)}", file=sys.stderr)
         sys.exit(2)

@@ -1,14 +1,24 @@
-"""The two libraries underneath: our own, through cffi, and llama.cpp."""
+"""The two libraries underneath: our own, through cffi, and llama.cpp. The package imports this first."""
 
+import _thread
 import os
+import signal
 import sys
 from pathlib import Path
 
+# The command imports the package before it can catch anything.
+_IS_COMMAND = (sys.argv[:1] == ["-m"] and "canonical_llama" in sys.orig_argv) or any(
+    Path(program).stem == "canonical-llama" for program in sys.argv[:1]
+)
+_print_unraisable = sys.unraisablehook
 
-def _runs_as_command() -> bool:
-    """The command imports the package before it can catch anything."""
-    as_module = sys.argv[:1] == ["-m"] and "canonical_llama" in sys.orig_argv
-    return as_module or (bool(sys.argv) and Path(sys.argv[0]).stem == "canonical-llama")
+
+def _repeat_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a callback from C, such as llama.cpp's log, or in a finalizer."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        _thread.start_new_thread(_thread.interrupt_main, ())  # from this thread, it would land right here
+    else:
+        _print_unraisable(unraisable)
 
 
 def _import_host() -> None:
@@ -22,10 +32,13 @@ def _import_host() -> None:
             else f"LLAMA_CPP_LIB_PATH ({folder}) must hold the llama.cpp that its version was written for"
         )
         message = " ".join(f"llama-cpp-python cannot be imported: {error}; {advice}".split())
-        if _runs_as_command():
+        if _IS_COMMAND:
             print(f"canonical-llama: {message}", file=sys.stderr)
             raise SystemExit(2) from None
         raise ImportError(message) from error
 
 
+if _IS_COMMAND and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback; `main` puts Python's handler back
+sys.unraisablehook = _repeat_interrupt
 _import_host()
