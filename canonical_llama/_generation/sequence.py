@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from canonical_llama._cache.device import DeviceRow
 from canonical_llama._checking.position import Position
@@ -12,6 +13,7 @@ from canonical_llama._native.library import Pointer, check, create, ffi, lib
 from canonical_llama._native.loading import pointer_to
 
 MODES = {name: getattr(lib, f"CL_MODE_{name.upper()}") for name in ("sample", "rewrite", "observe", "mask")}
+_LAYOUTS: WeakKeyDictionary[Tables, Pointer] = WeakKeyDictionary()  # as each model has written JSON so far
 
 
 def _check(status: int) -> None:
@@ -21,11 +23,11 @@ def _check(status: int) -> None:
 
 
 class Sequence:
-    def __init__(self, pointer: Pointer) -> None:
+    def __init__(self, pointer: Pointer, layout: Pointer) -> None:
         if not pointer:
             callbacks.raise_failure()
             raise MemoryError
-        self._grammar = callbacks.take_clone()  # the engine has only a pointer to it
+        self._grammar, self._layout = callbacks.take_clone(), layout  # the engine has only pointers to them
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_sequence_free)
         self.step: Pointer = lib.cl_sequence_step(pointer)
 
@@ -60,19 +62,20 @@ class Sequence:
             setattr(params, name, value)
         params.mode, params.banned_count = MODES[mode], len(arrays["banned"])
         params.cursor = position.pointer if position else ffi.NULL
+        params.layout = layout = _LAYOUTS.setdefault(tables, ffi.new("cl_layout *"))
         tables.check_usable()
         arguments = tables.pointer, prompt, len(prompt), params
         if grammar is None or isinstance(grammar, tuple):
-            sequence = cls(create(lib.cl_sequence_new, *arguments))
+            sequence = cls(create(lib.cl_sequence_new, *arguments), layout)
         else:
             with callbacks.lent(grammar) as lent:
-                sequence = cls(create(lib.cl_sequence_new_with_grammar, *arguments, lent))
+                sequence = cls(create(lib.cl_sequence_new_with_grammar, *arguments, lent), layout)
         if bias_only:
             lib.cl_sequence_promise_bias_only(sequence.pointer)
         return sequence
 
     def clone(self) -> "Sequence":
-        return Sequence(lib.cl_sequence_clone(self.pointer))
+        return Sequence(lib.cl_sequence_clone(self.pointer), self._layout)
 
     def reseed(self, seed: int, stream: int) -> None:
         lib.cl_sequence_reseed(self.pointer, seed, stream % 2**32)

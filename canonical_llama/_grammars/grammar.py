@@ -9,11 +9,12 @@ from typing import Any, get_origin
 from llama_cpp.llama_grammar import JSON_GBNF, LlamaGrammar
 
 from canonical_llama._checking.tables import Tables
-from canonical_llama._grammars import gbnf, patterns
-from canonical_llama._grammars.matcher import Matcher
+from canonical_llama._grammars import gbnf
+from canonical_llama._grammars.matcher import JsonMatcher, of_terminal
+from canonical_llama._grammars.patterns import Translation, one_of
 from canonical_llama._grammars.reading import Reader
-from canonical_llama._grammars.rules import Source, Unsatisfiable
-from canonical_llama._grammars.writing import ENDLESS, Writer
+from canonical_llama._grammars.rules import Malformed, Source, Unsatisfiable
+from canonical_llama._grammars.writing import ENDLESS, MOST_DEPTH, Writer
 from canonical_llama._native.callbacks import Grammar
 from canonical_llama._native.host import Chain
 
@@ -49,72 +50,62 @@ def for_schema(schema: object, field: str) -> Constraint:
 
     `field` is the schema's name in errors.
     """
-    if isinstance(schema, type) or get_origin(schema):
-        return _for_type(schema, field)
-    schema = {"type": "object"} if schema is None or schema == {} else schema
-    if not isinstance(schema, Mapping | bool):
-        raise SchemaError(field, "must be an object")
+    objection = None
     try:
-        text = json.dumps(schema, default=dict)
-        if len(text) > MOST_BYTES:
-            raise SchemaError(field, f"is larger than {MOST_BYTES:,} bytes")
-        return _compiled(text, field)
-    except SchemaError:
-        raise
+        if isinstance(schema, type) or get_origin(schema):
+            from canonical_llama._grammars.classes import described  # pydantic is slow to import
+
+            schema, objection = described(schema)
+        schema = {"type": "object"} if schema is None or schema == {} else schema
+        if not isinstance(schema, Mapping | bool):
+            raise TypeError("it must be an object")
+        text = json.dumps(schema, default=dict, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode(errors="replace")) > MOST_BYTES:
+            raise OverflowError(f"is larger than {MOST_BYTES:,} bytes")
+        plain = _compiled(text, field)
+        return Constraint(plain.matcher, plain.relaxed, objection) if objection else plain
+    except Malformed as error:
+        problem = f"has a malformed {_named(error.args[0])}"
+    except Unsatisfiable as error:
+        is_endless = error.args[0] == ENDLESS
+        cause = (
+            "each value must contain another" if is_endless else f"no value can meet {_named(error.args[0])}"
+        )
+        problem = f"is unsatisfiable: {cause}"
     except RecursionError:
-        raise SchemaError(field, "is nested too deeply") from None
-    except OverflowError:
-        raise SchemaError(field, "is too large to compile") from None
+        problem = f"is nested more than {MOST_DEPTH} deep"
+    except OverflowError as error:
+        problem = str(error)
     except (TypeError, ValueError) as error:
-        raise SchemaError(field, f"cannot be compiled: {error}") from error
-
-
-def _for_type(kind: Any, field: str) -> Constraint:
-    import pydantic
-
-    adapter = pydantic.TypeAdapter(kind)
-
-    def objection(text: str) -> str | None:
-        try:
-            adapter.validate_json(text)
-        except pydantic.ValidationError as error:
-            return str(error)
-        return None
-
-    plain = for_schema(adapter.json_schema(), field)
-    return Constraint(plain.matcher, plain.relaxed, objection)
+        problem = f"cannot be compiled: {error}"
+    raise SchemaError(field, problem)
 
 
 def for_regex(pattern: str, field: str) -> Constraint:
-    """The whole text must match."""
+    """The whole text must match. What cannot be enforced is refused."""
     try:
-        return Constraint(Matcher.of_text(patterns.translate(pattern)[0].text.replace("/", r"\/")))
-    except ValueError as error:
-        raise SchemaError(field, f"cannot be compiled: {error}", subject="regular expression") from None
+        translation = Translation(pattern, bare=True)
+        if translation.lack or not any(of_terminal(translation.terminal).clone().look(b"")):
+            raise ValueError(translation.lack or "no text matches it")
+        return Constraint(of_terminal(translation.terminal))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SchemaError(field, f"cannot be enforced: {error}", subject="regular expression") from None
 
 
 def for_choices(choices: Sequence[str], field: str) -> Constraint:
     """The text is one of these."""
-    if isinstance(choices, str) or not choices or not all(isinstance(each, str) for each in choices):
-        raise SchemaError(field, "must be a list of one or more strings", subject="value")
-    return Constraint(Matcher.of_text("|".join(map(patterns.literal, choices))))
+    try:
+        if isinstance(choices, str) or not choices or not all(isinstance(each, str) for each in choices):
+            raise ValueError("it must be one or more strings")
+        return Constraint(of_terminal(one_of(choices)))
+    except (TypeError, ValueError) as error:
+        raise SchemaError(field, f"cannot be enforced: {error}", subject="list") from None
 
 
 @functools.lru_cache(maxsize=_CACHED_SCHEMAS)
 def _compiled(text: str, field: str) -> Constraint:
-    reader = Reader(json.loads(text))
-    schema = reader.read()
-    if reader.malformed:
-        raise SchemaError(field, f"has a malformed {_named(reader.malformed[0])}")
-    writer = Writer({})
-    try:
-        matcher = Matcher.compiled(writer.write(schema))
-    except Unsatisfiable as error:
-        if error.args[0] == ENDLESS:
-            raise SchemaError(
-                field, "is unsatisfiable: through $ref, each value must contain another"
-            ) from None
-        raise SchemaError(field, f"is unsatisfiable: no value can meet {_named(error.args[0])}") from None
+    writer = Writer()
+    matcher = JsonMatcher(writer.write(Reader(json.loads(text)).read()), writer.numbers)
     reasons = {source[:2]: (source, reason) for source, reason in (writer.relaxed | writer.given_up).items()}
     relaxed = tuple(f"{_named(source)} is not enforced: {reason}" for source, reason in reasons.values())
     if relaxed:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Container, Iterator
 from typing import Any
 
+from canonical_llama._grammars.patterns import other_than
 from canonical_llama._grammars.rules import (
     NUMBERS,
     SUBJECTS,
@@ -19,6 +20,7 @@ from canonical_llama._grammars.rules import (
     keys_of,
     nothing,
     of_kind,
+    type_of,
     types_of,
     under,
 )
@@ -57,13 +59,13 @@ class Logic:
         for rule in rules:
             if rule.source in self._given_up:
                 continue
-            options = [[rule]]
-            if rule.kind == "anyOf":
-                branches = [branch for branch in rule.value if branch not in within]
-                options = [
-                    case for branch in branches for case in self.spread(branch.rules, (*within, branch))
-                ]
-                self._spend("anyOf", rule.source, len(options))
+            if rule.kind != "anyOf":
+                for case in cases:
+                    case.append(rule)
+                continue
+            branches = [branch for branch in rule.value if branch not in within]
+            options = [case for branch in branches for case in self.spread(branch.rules, (*within, branch))]
+            self._spend("anyOf", rule.source, len(options))
             if len(cases) > 1 and len(options) > 1 and len(cases) * len(options) > _MOST_CASES:
                 raise Unenforceable(rule.source, _TOO_MANY)
             cases = [case + option for case in cases for option in options or [nothing(rule.source).rules]]
@@ -100,8 +102,9 @@ class Logic:
             return not values
         for name in types_of(case):
             if name == "object" and depth:
-                members = (self.spread(under(case, key)) for key in dict.fromkeys(of_kind(case, "required")))
-                if not any(all(self._is_void(each, depth - 1) for each in cases) for cases in members):
+                members, required = of_kind(case, "members"), dict.fromkeys(of_kind(case, "required"))
+                spread = (self.spread(under(members, key)) for key in required)
+                if not any(all(self._is_void(each, depth - 1) for each in cases) for cases in spread):
                     return False
             elif name not in ("string", *NUMBERS) or _can_write(name, case):
                 return False
@@ -130,15 +133,15 @@ def _narrowed(case: list[Rule]) -> list[Rule]:
     if subjects and not any(rule.kind in ("type", "enum") for rule in case):
         case = [*case, Rule("type", subjects, source)]
     keys = keys_of(case)
-    is_opened = any(each.others for each in members) or max(of_kind(case, "minProperties"), default=0) > len(
-        keys
-    )
-    if any(each.closes for each in members) and not is_opened:
+    least = max(of_kind(case, "minProperties"), default=0)
+    if (
+        any(each.closes for each in members)
+        and not any(each.others for each in members)
+        and least <= len(keys)
+    ):
         patterns = {pattern: Schema([]) for each in members for pattern in each.patterned}
-        case = [
-            *case,
-            Rule("members", Members(dict.fromkeys(keys, Schema([])), patterns, nothing(source)), source),
-        ]
+        closed = Members(dict.fromkeys(keys, Schema([])), patterns, nothing(source))
+        return [*case, Rule("members", closed, source)]
     return case
 
 
@@ -167,6 +170,8 @@ def _opposites(rule: Rule, case: list[Rule], source: Source) -> Iterator[list[tu
         yield from [[typed, (kind.replace("min", "max"), value - 1)]] if value else []
     elif kind.startswith("max"):
         yield [typed, (kind.replace("max", "min"), value + 1)]
+    elif kind == "pattern" and not value.lack:
+        yield [typed, ("pattern", value.negated())]
     elif kind == "required":
         yield [typed, ("members", Members({value: nothing(source)}))]
     elif kind == "members":
@@ -184,16 +189,9 @@ def _opposites(rule: Rule, case: list[Rule], source: Source) -> Iterator[list[tu
 def _other_values(values: Values) -> Iterator[list[tuple[str, Any]]]:
     listed = values.by_type
     yield [("type", SUBJECTS["items"] | SUBJECTS["members"])]
-    yield [
-        (
-            "enum",
-            Values.of(
-                each for key, each in Values.of([None, True, False]).by_type.items() if key not in listed
-            ),
-        )
-    ]
-    strings = frozenset(value for name, value in listed if name == "string")
-    yield [("type", SUBJECTS["except"]), *([("except", strings)] if strings else [])]
+    yield [("enum", Values.of(each for each in (None, True, False) if (type_of(each), each) not in listed))]
+    strings = [value for name, value in listed if name == "string"]
+    yield [("type", SUBJECTS["pattern"]), *([("pattern", other_than(strings))] if strings else [])]
     numbers = sorted(value for name, value in listed if name in NUMBERS)
     for low, high in zip([None, *numbers], [*numbers, None], strict=True):
         bounds = [("exclusiveMinimum", low), ("exclusiveMaximum", high)]

@@ -1,9 +1,9 @@
-"""A place in a JSON text, which llguidance follows a byte at a time."""
+"""A place in a Lark grammar, which llguidance follows a byte at a time."""
 
+import copy
 import functools
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
@@ -20,23 +20,16 @@ _LIMITS = LLParserLimits(
     max_lexer_states=_AMPLE,
     verbose_errors=False,
 )
-_STYLE = {
-    "item_separator": ", ",
-    "key_separator": ": ",
-    "whitespace_flexible": False,
-    "json_allow_general_unicode_escapes": True,
-}
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*("|\\?\Z)', re.DOTALL)
-_ESCAPE = re.compile(rb"\\.", re.DOTALL)
-_LAST_NUMBER = re.compile(rb"[0-9.eE+-]*\Z")
+_LAST_NUMBER = re.compile(rb"[\d.eE+-]*\Z")
 # Without limits, a model can write digits for ever, or a number that parsers round to infinity or to an
 # exclusive bound. A bound has fewer decimals than the longest run, so that a number can always be finished.
 MOST_DECIMALS = 11
-_OVERLONG_NUMBER = re.compile(rb"\d{25}|\.\d*(?:0{12}|9{12})|[eE]\+?\d{3}|[eE]-\d{4}")
+_OVERLONG_NUMBER = re.compile(rb"[\d.eE+-]*(?:\d{25}|\.\d*(?:0{12}|9{12})|[eE]\+?\d{3}|[eE]-\d{4})")
 
 
 class _Bytes:
-    """A tokenizer of the 256 bytes and an end, so that one compiled schema serves every model."""
+    """A tokenizer of the 256 bytes and an end, so that one compiled grammar serves every model."""
 
     tokens = (*(bytes([byte]) for byte in range(_END)), b"<end>")
     eos_token_id, bos_token_id, special_token_ids = _END, None, (_END,)
@@ -49,50 +42,25 @@ _TOKENIZER = LLTokenizer(TokenizerWrapper(_Bytes()), slices=[])
 
 
 class Matcher:
-    """The engine's `Grammar`, for a schema that llguidance understands."""
+    """The engine's `Grammar`. It raises ValueError, in llguidance's words."""
 
-    def __init__(self, parser: LLMatcher, unfinished: bytes = b"") -> None:
-        self._parser = parser
-        self._unfinished = unfinished  # a number, or a string's quote and perhaps an escape's backslash
-
-    @classmethod
-    def of_text(cls, regex: str) -> "Matcher":
-        grammar = f'%llguidance {{"no_forcing": true}}\nstart: /{regex}/'
-        matcher = _TextMatcher(LLMatcher(_TOKENIZER, grammar, log_level=0, limits=_LIMITS))
-        matcher._check_health()
-        return matcher
-
-    @classmethod
-    def compiled(cls, schema: Mapping[str, object]) -> "Matcher":
-        """Raises ValueError, in llguidance's words."""
-        # Its own forcing runs to the end of what is forced, however long that takes.
-        text = json.dumps({**schema, "x-guidance": _STYLE})
-        grammar = f'%llguidance {{"no_forcing": true}}\nstart: %json {text}'
-        matcher = cls(LLMatcher(_TOKENIZER, grammar, log_level=0, limits=_LIMITS))
-        matcher._check_health()
-        return matcher
+    def __init__(self, lark: str) -> None:
+        # llguidance's own forcing runs to the end of what is forced, however long that takes.
+        grammar = f'%llguidance {{"no_forcing": true}}\n{lark}'
+        self._parser = LLMatcher(_TOKENIZER, grammar, log_level=0, limits=_LIMITS)
+        self._check_health()
 
     def _check_health(self) -> None:
         if self._parser.is_error():
-            raise ValueError(self._parser.get_error().partition("\n")[0].split("compile JSON schema: ")[-1])
-
-    def _tokens(self, text: bytes) -> list[int]:
-        """llguidance lacks the escape of a slash, but knows another for the same character."""
-        if b"/" in text:
-            whole = _ESCAPE.sub(lambda found: found[0].replace(b"/", b"u002f"), self._unfinished + text)
-            text = whole[len(self._unfinished) :]
-        return list(text)
+            raise ValueError(re.sub(r"^at \S+ |.*JSON schema: |\n(?s:.*)", "", self._parser.get_error()))
 
     def _permits(self, text: bytes) -> bool:
-        if not text:
-            return self._parser.is_accepting()
-        tokens = self._tokens(text)
-        return self._parser.validate_tokens(tokens) == len(tokens) and not _OVERLONG_NUMBER.search(
-            _STRING.sub(b" ", self._unfinished + text)
-        )
+        return self._parser.validate_tokens(list(text)) == len(text) if text else self._parser.is_accepting()
 
     def clone(self) -> "Matcher":
-        return type(self)(self._parser.deep_copy(), self._unfinished)
+        clone = copy.copy(self)
+        clone._parser = self._parser.deep_copy()
+        return clone
 
     def check(self, candidates: Sequence[bytes]) -> list[bool]:
         permitted = [self._permits(text) for text in candidates]
@@ -100,38 +68,50 @@ class Matcher:
         return permitted
 
     def accept(self, text: bytes) -> None:
-        self._parser.consume_tokens(self._tokens(text))
+        self._parser.consume_tokens(list(text))
         self._check_health()
-        text = self._unfinished + text
-        ends = [string[1] for string in _STRING.finditer(text)]
-        if ends and ends[-1] != b'"':
-            self._unfinished = b'"' + ends[-1]
-        else:
-            self._unfinished = _LAST_NUMBER.findall(text)[0]
 
     def look(self, ahead: bytes) -> tuple[bytes, bytes, bool]:
-        parser, tokens, forced = self._parser, self._tokens(ahead), b""
-        parser.consume_tokens(tokens)
+        parser, forced = self._parser, b""
+        parser.consume_tokens(list(ahead))
         following, can_end = _unpacked(parser.compute_bitmask())
         while len(following) == 1 and not can_end and len(forced) < _MOST_FORCED:
             forced += following
             parser.consume_token(following[0])
             following, can_end = _unpacked(parser.compute_bitmask())
-        parser.rollback(len(tokens) + len(forced))
+        parser.rollback(len(ahead) + len(forced))
         self._check_health()
-        return forced, following + b"/" * (self._unfinished + ahead + forced).endswith(b"\\"), can_end
+        return forced, following, can_end
 
-    def matches(self, value: object) -> bool:
-        text, scout = json.dumps(value, ensure_ascii=False).encode(), self.clone()
-        return scout._permits(text) and scout._parser.consume_tokens(list(text)) and scout._permits(b"")
+    def matches(self, text: bytes) -> bool:
+        parser = self._parser.deep_copy()
+        return parser.try_consume_tokens(list(text)) == len(text) and parser.is_accepting()
 
 
-class _TextMatcher(Matcher):
-    def _tokens(self, text: bytes) -> list[int]:
-        return list(text)
+class JsonMatcher(Matcher):
+    """It also keeps a number short, unless the schema lists it."""
+
+    def __init__(self, lark: str, listed: Collection[str]) -> None:
+        super().__init__(lark)
+        self._listed = [number for number in map(str.encode, listed) if _OVERLONG_NUMBER.match(number)]
+        self._unfinished = b""  # a number, or a string's quote and perhaps an escape's backslash
 
     def _permits(self, text: bytes) -> bool:
-        return self._parser.validate_tokens(list(text)) == len(text) if text else self._parser.is_accepting()
+        return super()._permits(text) and all(
+            any(number.startswith(start) for number in self._listed)
+            for start in _OVERLONG_NUMBER.findall(_STRING.sub(b" ", self._unfinished + text))
+        )
+
+    def accept(self, text: bytes) -> None:
+        super().accept(text)
+        text = self._unfinished + text
+        ends = _STRING.findall(text)
+        self._unfinished = b'"' + ends[-1] if ends and ends[-1] != b'"' else _LAST_NUMBER.findall(text)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def of_terminal(terminal: str) -> Matcher:
+    return Matcher(f"start: TEXT\nTEXT: {terminal}")
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,58 +1,76 @@
-"""A schema's patterns and formats, in the dialect of Rust's regular expressions, which llguidance reads."""
+"""Regular expressions as terminals of llguidance's Lark, whose `&` and `~` also serve for lookaheads."""
 
+import contextlib
 import functools
+import json
 import re
+import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from canonical_llama._grammars.matcher import Matcher
+from canonical_llama._grammars.matcher import of_terminal
 
-_ESCAPE = r"\\(?:[pPxu]\{[^}]*\}|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c[A-Za-z]|k<\w+>|.)"
-_TOKEN = re.compile(
-    rf"{_ESCAPE}|\[\^?(?:\[:\w+:\]|\\.|[^\]\\])*\]|\(\?(?:<?[=!]|P?<\w+>|:)|\{{\d+(?:,\d*)?\}}|.", re.DOTALL
-)
+_ESCAPE = r"\\(?:[pPxu]\{[^}]*\}|[pP]\w|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c[A-Za-z]|k<\w+>|.)"
+_REPEAT = r"(?:[*+?]|\{(?:\d+,?\d*|,\d+)\})\??"
+_OPENER = r"\(\?(?:<?[=!]|P?<\w+>|[imsu]*[:)])"
+_TOKEN = re.compile(rf"{_ESCAPE}|\[\^?(?:\[:\w+:\]|\\.|[^\]\\])*\]|{_OPENER}|{_REPEAT}|.", re.DOTALL)
 _CLASS_TOKEN = re.compile(rf"{_ESCAPE}|\[:\w+:\]|.", re.DOTALL)
-_LOOKAROUNDS = ("(?=", "(?!", "(?<=", "(?<!")
-_ANY = r"[\s\S]"
-_RESPELLED = {
-    ".": r"[^\n\r]",
-    r"\S": r"[^\s\x1c-\x1f\x{feff}]",  # what ECMAScript, Python and Rust agree on
-    r"\Z": "$",
-    "[^]": _ANY,
-    "[]": r"[^\s\S]",
-    "{": r"\{",
-    "}": r"\}",
+_STARTS, _ENDS, _LOOKAHEADS = ("^", r"\A"), ("$", r"\Z", r"\z"), ("(?=", "(?!")
+_LACKS = {
+    **dict.fromkeys((*_STARTS, *_ENDS, *_LOOKAHEADS), "it repeats an anchor or a lookahead"),
+    **dict.fromkeys(("(?<=", "(?<!"), "it has a lookbehind"),
+    **dict.fromkeys((r"\b", r"\B"), "it has a word boundary"),
 }
+_ANY, _NONE = r"[\s\S]", r"[^\s\S]"
+# What ECMAScript, Python and Rust agree on. In bare text, a word has the letters of any script.
+_SETS = {r"\d": "[0-9]", r"\D": r"[^\d]", r"\w": "[0-9A-Za-z_]", r"\W": r"[^\w\p{N}]"}
+_SETS |= {r"\S": r"[^\s\x1c-\x1f\x{feff}]"}
+_BARE_SETS = _SETS | {r"\w": r"[\p{L}\p{N}_]"}
+UNESCAPED = r'[^"\\\x00-\x1f]'
+_ESCAPED = {each: json.dumps(each)[2:-1].replace("\\", r"\\") for each in ['"', "\\", *map(chr, range(32))]}
+CHARACTER = rf"(?:{UNESCAPED}|\\(?:{'|'.join(_ESCAPED.values())}))"  # as `json.dumps` writes one
+_LONGEST_TERMINAL = 1_000_000
 
 
 class Pattern(NamedTuple):
-    text: str
-    keyword: str = "pattern"  # or "format", for one that llguidance knows by name
-    lack: str = ""  # why the text lets more through than the schema's own
+    terminal: str  # for the text between a string's quotes
+    lack: str = ""  # why it lets more through than the schema's own
+    text: str = ""  # as the schema has it
 
     def matches(self, string: str) -> bool:
-        return _matcher(self).matches(string)
+        return of_terminal(self.terminal).matches(json.dumps(string, ensure_ascii=False)[1:-1].encode())
+
+    def negated(self) -> "Pattern":
+        return Pattern(f"(/{CHARACTER}*/ & ~{self.terminal})")
 
 
-@functools.lru_cache(maxsize=256)
-def _matcher(pattern: Pattern) -> Matcher:
-    return Matcher.compiled({"type": "string", pattern.keyword: pattern.text})
+class _Item(NamedTuple):
+    token: str  # a character, class, anchor or a group's opener
+    flags: str = ""
+    branches: "list[list[_Item]] | None" = None
+    repeat: str = ""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it holds no anchor or lookahead."""
+        inner = (item for branch in self.branches or () for item in branch)
+        return self.token not in (*_STARTS, *_ENDS, *_LOOKAHEADS) and all(item.is_plain for item in inner)
 
 
-def _escape(token: str) -> str:
+def _escape(token: str, sets: dict[str, str]) -> str:
     """ECMAScript lets a backslash stand before any character."""
     if len(token) == 3 and token[1] == "c":
         return rf"\x{ord(token[2]) % 32:02x}"
     if len(token) > 2 or token[1] in "dDwWsSfnrtvpP":
-        return token
-    return r"\x00" if token[1] == "0" else literal(token[1])
+        return sets.get(token, token)
+    return r"\x00" if token[1] == "0" else _literal(token[1])
 
 
-def literal(text: str) -> str:
+def _literal(text: str) -> str:
     return "".join(each if each.isalnum() else rf"\x{{{ord(each):x}}}" for each in text)
 
 
-def _class(token: str) -> str:
+def _class(token: str, sets: dict[str, str]) -> str:
     """In Rust, `[`, `&&`, `--` and `~~` have a meaning inside a class."""
     opener = "[^" if token.startswith("[^") else "["
     parts = _CLASS_TOKEN.findall(token[len(opener) : -1])
@@ -64,109 +82,139 @@ def _class(token: str) -> str:
             continue
         may_span = not _is_set(part) and written[-1:] != ["-"]
         part = r"\x08" if part == r"\b" else part
-        written.append(_escape(part) if part[0] == "\\" else part if _is_set(part) else literal(part))
-    return _without_nul(f"{opener}{''.join(written)}]")
-
-
-def _without_nul(characters: str) -> str:
-    """llguidance lets a quote and a backslash into any class that has all the control characters."""
-    return rf"[{characters}&&[^\x00]]"
+        written.append(_escape(part, sets) if part[0] == "\\" else part if _is_set(part) else _literal(part))
+    return f"{opener}{''.join(written)}]"
 
 
 def _is_set(part: str) -> bool:
     return bool(re.match(r"\\[dDwWsSpP]|\[:", part))
 
 
-def _group_end(tokens: list[str], start: int) -> int:
-    depth = 0
-    for at in range(start, len(tokens)):
-        depth += tokens[at].startswith("(") - (tokens[at] == ")")
-        if not depth:
-            return at
-    return len(tokens)
+class Translation:
+    """Of a pattern over the text of a JSON string, or with `bare` over plain text. It raises ValueError."""
+
+    def __init__(self, text: str, *, bare: bool = False) -> None:
+        self.lack = ""  # what cannot be matched is left out, so that the rest still holds
+        self._bare, self._tokens = bare, iter([*_TOKEN.findall(text), ")"])
+        whole = [_Item("(", branches=self._branches(""))]
+        if next(self._tokens, None):
+            raise ValueError("a parenthesis closes nothing")
+        self._any = _ANY if bare else CHARACTER
+        self.terminal = self._then(whole, '""' if bare else f"/{CHARACTER}*/", at_start=True)
+        if not bare:  # a schema's pattern may match anywhere
+            later = self._then(whole, f"/{CHARACTER}*/", at_start=False)
+            self.terminal = f"({self.terminal} | /{CHARACTER}+/ {later})"
+        of_terminal(self.terminal)
+
+    def _branches(self, flags: str) -> list[list[_Item]]:
+        branches: list[list[_Item]] = [[]]
+        for token in self._tokens:
+            items = branches[-1]
+            if token == ")":
+                return branches
+            if token == "|":
+                branches.append([])
+            elif token == "[" or token == "\\" or (re.fullmatch(_REPEAT, token) and not items):
+                raise ValueError(f"{token} is out of place")
+            elif re.fullmatch(_REPEAT, token):
+                last = _Item("(", flags, [items[-1:]]) if items[-1].repeat else items[-1]
+                items[-1] = last._replace(repeat=token[0] + token[1:].removesuffix("?"))
+            elif re.fullmatch(r"\(\?\w+\)", token):
+                flags += token[2:-1]
+            else:
+                inner = flags + token[2:-1] * token.endswith(":")
+                items.append(_Item(token, flags, self._branches(inner) if token[0] == "(" else None))
+        raise ValueError("a parenthesis is not closed")
+
+    def _then(self, items: list[_Item], rest: str, *, at_start: bool) -> str:
+        """A terminal for the items and all the text after them, which is `rest`."""
+        at = next(
+            (at for at, item in enumerate(items) if not (item.is_plain or item.repeat[:1] not in "?")), None
+        )
+        plain = "".join(map(self._regex, items[:at]))
+        if at is not None:
+            item, after, at_start = items[at], items[at + 1 :], at_start and not plain
+            if item.token in _STARTS and not (at_start or item.repeat):
+                return f"/{_NONE}/"
+            branches = [[item._replace(repeat="")], []] if item.repeat else item.branches or [[]]
+            then = functools.partial(self._then, at_start=at_start)
+            if item.token in _LOOKAHEADS and not item.repeat:
+                ahead = " | ".join(then(each, f"/{self._any}*/") for each in branches)
+                rest = f"({'~' * (item.token == '(?!')}({ahead}) & ({then(after, rest)}))"
+            else:
+                ways = " | ".join(then(each + after, rest) for each in branches)
+                rest = f'("" & ({ways}))' if item.token in _ENDS and not item.repeat else f"({ways})"
+        if len(rest) > _LONGEST_TERMINAL:
+            raise ValueError("it has too many ways to begin and end")
+        return f"/{plain}/ {rest}" if plain else rest
+
+    def _regex(self, item: _Item) -> str:
+        if item.token in _LACKS:
+            self.lack = _LACKS[item.token]
+            return "(?:)"
+        if re.match(r"\\(?:[1-9]|k<)", item.token):
+            self.lack = "it has a backreference"
+            return f"{self._any}*"
+        ways = ["".join(map(self._regex, branch)) for branch in item.branches or ()]
+        return f"(?:{'|'.join(ways or self._character(item))}){item.repeat.replace('{,', '{0,')}"
+
+    def _character(self, item: _Item) -> list[str]:
+        """The ways to write it: as it is, or in JSON with an escape."""
+        token, sets = item.token, _BARE_SETS if self._bare else _SETS
+        token = {".": _ANY if "s" in item.flags else r"[^\n\r]", "[^]": _ANY, "[]": _NONE}.get(token, token)
+        characters = {"[": _class, "\\": _escape}.get(token[0], lambda *_: _literal(token))(token, sets)
+        flags, escapes = "i" * ("i" in item.flags), []
+        if self._bare:
+            return [f"(?{flags}:{characters})"]
+        with contextlib.suppress(re.error), warnings.catch_warnings():  # Python does not know every class
+            warnings.simplefilter("ignore")
+            escapes = [_ESCAPED[each] for each in re.findall(token, "".join(_ESCAPED))]
+        return [f"(?{flags}:[{characters}&&{UNESCAPED}])", *(rf"\\{escape}" for escape in escapes)]
 
 
-def _translated(tokens: list[str]) -> Pattern:
-    """What cannot be matched is left out, so that the rest still holds."""
-    written, lack, at = [], "", 0
-    while at < len(tokens):
-        token = tokens[at]
-        if token in _LOOKAROUNDS:
-            token, lack, at = "(?:)", "it has a lookaround", _group_end(tokens, at)
-        elif token in (r"\b", r"\B"):
-            token, lack = "(?:)", "it has a word boundary"
-        elif re.match(r"\\(?:[1-9]|k<)", token):
-            token, lack = f"(?:{_ANY}*)", "it has a backreference"
-        elif token in _RESPELLED:
-            token = _RESPELLED[token]
-        elif token.startswith("(?"):
-            token = "(?:"
-        elif len(token) > 1 and token[0] == "[":
-            token = _class(token)
-        elif len(token) > 1 and token[0] == "\\" and token not in (r"\A", r"\z"):
-            token = _escape(token)
-        written.append(token)
-        at += 1
-    return Pattern("".join(written), lack=lack)
-
-
-def translate(text: str, *, apart: bool = True) -> list[Pattern]:
-    """Patterns that a string must all match. With `apart`, each leading lookahead becomes one of its own."""
-    tokens, parts = _TOKEN.findall(text), []
-    while apart and tokens[:2] == ["^", "(?="] and not _has_branches(tokens):
-        end = _group_end(tokens, 1)
-        parts.append(["^", "(?:", *tokens[2 : end + 1]])
-        del tokens[1 : end + 1]
-    patterns = [_translated(part) for part in [*parts, tokens]]
+@functools.lru_cache(maxsize=1024)
+def translate(text: str) -> Pattern:
+    """Raises re.error for one that neither llguidance nor Python can read."""
     try:
-        for pattern in patterns:
-            _matcher(pattern)
+        translation = Translation(text)
     except ValueError:
-        return [Pattern("", lack="llguidance cannot compile it")]
-    return patterns
+        re.compile(text)
+        return Pattern(f"/{CHARACTER}*/", "llguidance cannot compile it")
+    return Pattern(translation.terminal, translation.lack, text)
 
 
-def _has_branches(tokens: list[str]) -> bool:
-    at = 0
-    while at < len(tokens) and tokens[at] != "|":
-        at = _group_end(tokens, at) + 1
-    return at < len(tokens)
+def one_of(texts: Iterable[str]) -> str:
+    """A terminal for just these texts."""
+    return (
+        "("
+        + " | ".join(json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") for text in texts)
+        + ")"
+    )
 
 
 def other_than(strings: Iterable[str]) -> Pattern:
-    """Any other string stops short of them, or leaves them at some character."""
-    excluded = set(strings)
-    following = dict.fromkeys(excluded, "")
-    for start in sorted({string[: size + 1] for string in excluded for size in range(len(string))}):
-        following[start[:-1]] = following.get(start[:-1], "") + start[-1]
-    ways = [
-        literal(start)
-        + (f"(?:{_without_nul(f'[^{literal(known)}]')}{_ANY}*)" if known else f"(?:{_ANY}+)")
-        + "?" * (start not in excluded)
-        for start, known in sorted(following.items())
-    ]
-    return Pattern(f"^(?:{'|'.join(ways)})$")
+    return Pattern(one_of(json.dumps(string, ensure_ascii=False)[1:-1] for string in strings)).negated()
 
 
 # llguidance's own dates and times allow the year 0, any 29 February and a 61st second, which parsers refuse.
 _FOURTH = "(?:0[48]|[2468][048]|[13579][26])"
-_DATE = (
+DATE = (
     r"(?:(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])-"
     r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
     rf"|(?:\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
 )
 _CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_CLOCK}:[0-5]\d(?:\.\d{{1,9}})?(?:[zZ]|[+-]{_CLOCK})"
+TIME, ZONE = rf"{_CLOCK}:[0-5]\d(?:\.\d{{1,9}})?", f"(?:[zZ]|[+-]{_CLOCK})"
 _HEX = "[0-9a-fA-F]"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 _SCHEME = "[a-zA-Z][a-zA-Z0-9+.-]*:"
 _URI_PART = rf"(?:[\w.~!$&'()*+,;=-]|%{_HEX}{{2}})"
 _SEGMENT = f"(?:{_URI_PART}|[:@])"
 _SEGMENTS = f"(?:/{_SEGMENT}*)*"
-_SPELLED_OUT = {
-    "date": _DATE,
-    "time": _TIME,
-    "date-time": f"{_DATE}[tT]{_TIME}",
+FORMATS = {
+    "date": DATE,
+    "time": TIME + ZONE,
+    "date-time": f"{DATE}[tT]{TIME}{ZONE}",
     "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
     **{
         f"uuid{version}": f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
@@ -180,7 +228,4 @@ _SPELLED_OUT = {
         rf"(?:\?(?:{_SEGMENT}|[/?])*)?(?:#(?:{_SEGMENT}|[/?])*)?"
     ),
 }
-FORMATS = {
-    **{name: Pattern(name, "format") for name in ("duration", "email", "hostname", "ipv4", "ipv6", "uri")},
-    **{name: Pattern(f"^{text}$") for name, text in _SPELLED_OUT.items()},
-}
+NATIVE_FORMATS = ("duration", "email", "hostname", "ipv4", "ipv6", "uri")  # which llguidance knows by name

@@ -1,25 +1,28 @@
 """Reads a JSON schema of any draft into rules. Nothing is ever fetched."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
-from canonical_llama._grammars.patterns import FORMATS, translate
+from canonical_llama._grammars.patterns import FORMATS, NATIVE_FORMATS, Pattern, translate
 from canonical_llama._grammars.rules import (
     NUMBERS,
     SUBJECTS,
     TYPES,
     Items,
+    Malformed,
     Members,
     Rule,
     Schema,
     Source,
     Values,
     nothing,
-    of_kind,
     type_of,
 )
+
+MOST_SCHEMAS = 20_000
 
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
@@ -32,6 +35,8 @@ _UNSUPPORTED = {
     **dict.fromkeys(("contains", "minContains", "maxContains"), SUBJECTS["items"]),
 }
 _NO_GRAMMAR = "it has no grammar"
+# With a limit on its digits, this pattern lacks an anchor, so it matches "12 euros", which pydantic refuses.
+_PYDANTICS_DECIMAL = re.compile("^(" + re.escape("^(?!^[-+.]*$)[+-]?0*") + ".*)")
 # The Python types that each keyword's value may have.
 _SHAPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("$ref", "pattern", "format"), (str,)),
@@ -66,18 +71,24 @@ def _is_malformed(keyword: str, value: Any) -> bool:
 
 class Reader:
     def __init__(self, document: Any) -> None:
-        self.malformed: list[Source] = []
+        draft = str(document.get("$schema")) if isinstance(document, dict) else ""
+        self._id = "id" if re.search("draft-0[0-4]", draft) else "$id"
+        self._ref_stands_alone = "draft-0" in draft
         self._nodes: dict[str, tuple[Any, str]] = {}  # by place, each with its base URI
         self._places = {"": "#"}  # by URI
         self._schemas: dict[str, Schema] = {}
+        self._unread: list[str] = []
         self._index(document, "#", "")
 
     def _index(self, node: Any, place: str, base: str) -> None:
         if isinstance(node, dict):
-            if isinstance(name := node.get("$id", node.get("id")), str):
-                base, anchor = _resolved(base, name)
-                self._places.setdefault(f"{base}#{anchor}" if anchor else base, place)
-                self._places.setdefault(base, place)
+            for keyword in ("$id", "id"):  # another draft's can be referred to, but does not move the base
+                if isinstance(node.get(keyword), str):
+                    address, anchor = _resolved(base, node[keyword])
+                    self._places.setdefault(f"{address}#{anchor}", place)
+                    self._places.setdefault(address, place)
+                    if keyword == self._id and not (self._ref_stands_alone and "$ref" in node and base):
+                        base = address
             for keyword in ("$anchor", "$dynamicAnchor"):
                 if isinstance(node.get(keyword), str):
                     self._places.setdefault(f"{base}#{node[keyword]}", place)
@@ -86,38 +97,44 @@ class Reader:
             for step, child in node.items() if isinstance(node, dict) else enumerate(node):
                 self._index(child, _below(place, step), base)
 
-    def read(self, place: str = "#", *steps: object) -> Schema:
+    def read(self) -> Schema:
+        root = self._schema("#")
+        for place in self._unread:
+            self._schemas[place].rules += self._rules(self._nodes[place][0], place)
+        return root
+
+    def _schema(self, place: str, *steps: object) -> Schema:
+        """Its rules are read later, since it may contain itself."""
         place = _below(place, *steps)
         if place not in self._schemas:
-            schema = self._schemas[place] = Schema([])  # first, because it may refer to itself
-            schema.rules += self._rules(self._nodes[place][0], place)
+            if len(self._schemas) == MOST_SCHEMAS:
+                raise OverflowError(f"has more than {MOST_SCHEMAS:,} subschemas")
+            self._schemas[place] = Schema([])
+            self._unread.append(place)
         return self._schemas[place]
 
-    def _ignored(self, source: Source) -> Rule:
-        self.malformed.append(source)
-        return Rule("unenforced", (TYPES, "it is malformed"), source)
-
     def _rules(self, node: Any, place: str) -> Iterator[Rule]:
-        if node is False:
-            yield from nothing(Source("false", place)).rules
-        elif not isinstance(node, dict | bool):
-            yield self._ignored(Source("schema", place))
-        elif isinstance(node, dict):
-            sound = {keyword: value for keyword, value in node.items() if not _is_malformed(keyword, value)}
-            yield from (self._ignored(Source(keyword, place)) for keyword in node if keyword not in sound)
-            # Keywords that depend on each other make one rule, which stands where the first of them does.
-            members, items = (next((k for k in sound if k in group), None) for group in (_MEMBERS, _ITEMS))
-            for keyword in sorted(sound, key=lambda keyword: keyword in _CONDITIONS):
-                source = Source(keyword, place)
-                if keyword == members:
-                    yield from self._members(sound, source)
-                elif keyword == items:
-                    yield from self._items(sound, source)
-                elif keyword in _UNSUPPORTED:
-                    yield Rule("unenforced", (_UNSUPPORTED[keyword], _NO_GRAMMAR), source)
-                else:
-                    yield from self._combinations(sound, source)
-                    yield from _assertions(sound, source)
+        if isinstance(node, bool):
+            yield from () if node else nothing(Source("false", place)).rules
+            return
+        if not isinstance(node, dict):
+            raise Malformed(Source("schema", place))
+        for keyword, value in node.items():
+            if _is_malformed(keyword, value):
+                raise Malformed(Source(keyword, place))
+        # Keywords that depend on each other make one rule, which stands where the first of them does.
+        members, items = (next((k for k in node if k in group), None) for group in (_MEMBERS, _ITEMS))
+        for keyword in sorted(node, key=lambda keyword: keyword in _CONDITIONS):
+            source = Source(keyword, place)
+            if keyword == members:
+                yield from self._members(node, source)
+            elif keyword == items:
+                yield from self._items(node, source)
+            elif keyword in _UNSUPPORTED:
+                yield Rule("unenforced", (_UNSUPPORTED[keyword], _NO_GRAMMAR), source)
+            else:
+                yield from self._combinations(node, source)
+                yield from _assertions(node, source)
 
     def _reference(self, text: str, source: Source) -> Rule:
         base, fragment = _resolved(self._nodes[source.place][1], text)
@@ -127,7 +144,9 @@ class Reader:
         place = self._places[base] + fragment if is_pointer else self._places.get(f"{base}#{fragment}", "")
         if place.rstrip("/") == self._places[base] and place not in self._nodes:  # "#/" for "#"
             place = self._places[base]
-        return Rule("anyOf", (self.read(place),), source) if place in self._nodes else self._ignored(source)
+        if place not in self._nodes:
+            raise Malformed(source)
+        return Rule("anyOf", (self._schema(place),), source)
 
     def _combinations(self, node: dict[str, Any], source: Source) -> Iterator[Rule]:
         """The keywords that hold schemas for this same value, all in terms of `anyOf` and `not`."""
@@ -137,7 +156,7 @@ class Reader:
             return Rule("anyOf", tuple(Schema(rules) for rules in branches), source._replace(part=part))
 
         def holding(*steps: object) -> list[Rule]:
-            return [Rule("anyOf", (self.read(place, *steps),), source)] if steps[0] in node else []
+            return [Rule("anyOf", (self._schema(place, *steps),), source)] if steps[0] in node else []
 
         if keyword == "$ref":
             yield self._reference(value, source)
@@ -146,17 +165,18 @@ class Reader:
                 if keyword == "allOf" or isinstance(value, list | dict):
                     yield from holding(keyword, *steps)
         elif keyword in ("anyOf", "oneOf"):
-            branches = tuple(self.read(place, keyword, at) for at in range(len(value)))
-            yield Rule("anyOf", branches, source) if keyword == "anyOf" else _one_of(branches, source)
+            branches = tuple(self._schema(place, keyword, at) for at in range(len(value)))
+            may_overlap = keyword == "oneOf" and not _are_distinct_constants(value)
+            yield Rule("anyOf", _apart(branches, source) if may_overlap else branches, source)
             # OpenAPI's way to name the key that tells the branches apart, which pydantic then demands.
             if isinstance(tag := node.get("discriminator"), dict) and isinstance(
                 tag.get("propertyName"), str
             ):
                 yield Rule("required", tag["propertyName"], Source("discriminator", place))
         elif keyword in ("not", "propertyNames"):
-            yield Rule(keyword, self.read(place, keyword), source)
+            yield Rule(keyword, self._schema(place, keyword), source)
         elif keyword == "if" and node.keys() & {"then", "else"}:
-            otherwise = Rule("not", self.read(place, "if"), source._replace(part="else"))
+            otherwise = Rule("not", self._schema(place, "if"), source._replace(part="else"))
             yield either(holding("if") + holding("then"), [otherwise, *holding("else")])
         elif keyword in _DEPENDENCIES:
             for key, needs in value.items():
@@ -177,17 +197,21 @@ class Reader:
         ):
             subjects = SUBJECTS["items" if keyword in _ITEMS else "members"]
             return None, [Rule("unenforced", (subjects, _NO_GRAMMAR), Source(keyword, place))]
-        return self.read(place, keyword) if keyword else None, []
+        return self._schema(place, keyword) if keyword else None, []
 
     def _members(self, node: dict[str, Any], source: Source) -> Iterator[Rule]:
         place, properties = source.place, node.get("properties", {})
         others, unenforced = self._leftovers(node, place, "additionalProperties", "unevaluatedProperties")
-        named = {key: self.read(place, "properties", key) for key in properties}
-        patterned: dict[Any, Schema] = {}
+        named = {key: self._schema(place, "properties", key) for key in properties}
+        patterned, patterns = {}, Source("patternProperties", place)
         for text in node.get("patternProperties", ()):
-            [pattern], schema = translate(text, apart=False), self.read(place, "patternProperties", text)
-            both = [Rule("anyOf", (each,), source) for each in (patterned.get(pattern), schema) if each]
-            patterned[pattern] = Schema(both)
+            pattern = _pattern(text, patterns)
+            patterned[pattern] = (
+                Schema([]) if pattern.lack else self._schema(place, "patternProperties", text)
+            )
+            unenforced += [Rule("unenforced", (SUBJECTS["members"], pattern.lack), patterns)] * bool(
+                pattern.lack
+            )
         yield Rule("members", Members(named, patterned, others, "properties" in node), source)
         yield from unenforced
         for key, schema in properties.items():
@@ -199,7 +223,7 @@ class Reader:
         if isinstance(node.get("items"), list):  # as drafts before 2020 have it
             first, after = "items", "additionalItems"
         rest, unenforced = self._leftovers(node, source.place, after, "unevaluatedItems")
-        leading = [self.read(source.place, first, at) for at in range(len(node.get(first, ())))]
+        leading = [self._schema(source.place, first, at) for at in range(len(node.get(first, ())))]
         yield Rule("items", Items(leading, rest or Schema([])), source)
         yield from unenforced
 
@@ -212,16 +236,26 @@ def _resolved(base: str, reference: str) -> tuple[str, str]:
         return reference, ""
 
 
-def _one_of(branches: tuple[Schema, ...], source: Source) -> Rule:
-    enums = [enum for branch in branches for enum in of_kind(branch.rules, "enum")[:1]]
-    values = [value for enum in enums for value in enum.by_type]
-    if len(enums) == len(branches) and len(set(values)) == len(values):  # a long list of titled constants
-        return Rule("anyOf", branches, source)
-    apart = [Rule("not", branch, source._replace(part="only one")) for branch in branches]
-    alone = [
-        [Rule("anyOf", (each,), source), *apart[:at], *apart[at + 1 :]] for at, each in enumerate(branches)
-    ]
-    return Rule("anyOf", tuple(map(Schema, alone)), source)
+def _pattern(text: str, source: Source) -> Pattern:
+    try:
+        return translate(text)
+    except re.error:
+        raise Malformed(source) from None
+
+
+def _are_distinct_constants(nodes: list[Any]) -> bool:
+    """As in a long list of titled values, which need not be set apart pair by pair."""
+    lists = [each.get("enum", [each.get("const", {})]) if isinstance(each, dict) else {} for each in nodes]
+    values = [value for each in lists for value in (each if isinstance(each, list) else [{}])]
+    return len(Values.of(each for each in values if not isinstance(each, list | dict)).by_type) == len(values)
+
+
+def _apart(branches: tuple[Schema, ...], source: Source) -> tuple[Schema, ...]:
+    others = [Rule("not", branch, source._replace(part="only one")) for branch in branches]
+    return tuple(
+        Schema([Rule("anyOf", (each,), source), *others[:at], *others[at + 1 :]])
+        for at, each in enumerate(branches)
+    )
 
 
 def _assertions(node: dict[str, Any], source: Source) -> Iterator[Rule]:
@@ -237,10 +271,12 @@ def _assertions(node: dict[str, Any], source: Source) -> Iterator[Rule]:
     elif keyword == "required" and isinstance(value, list):
         yield from (Rule("required", key, source._replace(part=key)) for key in value)
     elif keyword == "pattern":
-        yield from (Rule("pattern", pattern, source) for pattern in translate(value))
+        yield Rule("pattern", _pattern(_PYDANTICS_DECIMAL.sub(r"\1$", value), source), source)
+    elif keyword == "format" and value in FORMATS:
+        yield Rule("pattern", translate(f"^{FORMATS[value]}$"), source)
     elif keyword == "format":
         unknown = Rule("unenforced", (SUBJECTS["pattern"], f"the format {value[:40]!r} is unknown"), source)
-        yield Rule("pattern", FORMATS[value], source) if value in FORMATS else unknown
+        yield Rule("format", value, source) if value in NATIVE_FORMATS else unknown
     elif keyword in ("minimum", "maximum"):
         exclusive = f"exclusive{keyword.title()}"  # a flag, in drafts 3 and 4
         yield Rule(exclusive if node.get(exclusive) is True else keyword, value, source)
@@ -254,6 +290,8 @@ def _assertions(node: dict[str, Any], source: Source) -> Iterator[Rule]:
 
 def _among(values: list[Any], source: Source) -> Rule:
     """An array or object becomes a schema that only it meets."""
+    if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+        raise Malformed(source)
     simple = Rule("enum", Values.of(value for value in values if not isinstance(value, list | dict)), source)
     branches = []
     for value in values:

@@ -9,10 +9,11 @@ from canonical_llama._grammars.patterns import Pattern
 # A set of types that has "number" also has "integer".
 TYPES = frozenset({"null", "boolean", "integer", "number", "string", "array", "object"})
 NUMBERS = frozenset({"integer", "number"})
+_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
 # The one type that each kind of rule has a say about.
 SUBJECTS = {
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), NUMBERS),
-    **dict.fromkeys(("minLength", "maxLength", "pattern", "except"), frozenset({"string"})),
+    **dict.fromkeys(("minLength", "maxLength", "pattern", "format"), frozenset({"string"})),
     **dict.fromkeys(("minItems", "maxItems", "items", "uniqueItems"), frozenset({"array"})),
     **dict.fromkeys(
         ("minProperties", "maxProperties", "members", "required", "propertyNames"), frozenset({"object"})
@@ -29,7 +30,7 @@ class Source(NamedTuple):
 class Rule(NamedTuple):
     """`kind` is a keyword that has the same value in JSON Schema, or one of these:
 
-    type: a set of types.                 enum: a `Values`.           except: strings that it must not be.
+    type: a set of types.                 enum: a `Values`.           format: a name that llguidance knows.
     pattern: a `Pattern`.                 items: an `Items`.          members: a `Members`.
     required: one key.                    anyOf: schemas.             not, propertyNames: a schema.
     unenforced: the types that a keyword has a say about, and why it is not enforced.
@@ -76,10 +77,12 @@ class Members:
 
     def under(self, key: str) -> list[Schema]:
         found = [self.named[key]] if key in self.named else []
-        found += [
-            schema for pattern, schema in self.patterned.items() if not pattern.lack and pattern.matches(key)
-        ]
+        found += [schema for pattern, schema in self.patterned.items() if pattern.matches(key)]
         return found or ([self.others] if self.others else [])
+
+
+class Malformed(Exception):
+    """The argument is the source of a keyword whose value makes no sense."""
 
 
 class Unenforceable(Exception):
@@ -91,10 +94,7 @@ class Unsatisfiable(Exception):
 
 
 def type_of(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        return "integer"
-    names = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
-    return names.get(type(value), "null")
+    return "integer" if isinstance(value, float) and value.is_integer() else _NAMES.get(type(value), "null")
 
 
 def nothing(source: Source) -> Schema:
@@ -115,6 +115,5 @@ def keys_of(rules: list[Rule]) -> list[str]:
     return list(dict.fromkeys(named + of_kind(rules, "required")))
 
 
-def under(rules: Iterable[Rule], key: str) -> list[Rule]:
-    schemas = [schema for members in of_kind(rules, "members") for schema in members.under(key)]
-    return [rule for schema in schemas for rule in schema.rules]
+def under(members: Iterable[Members], key: str) -> list[Rule]:
+    return [rule for each in members for schema in each.under(key) for rule in schema.rules]

@@ -1,16 +1,16 @@
-"""Writes the rules for a null, boolean, number or string as a schema that llguidance takes."""
+"""Writes the rules for a null, boolean, number or string as lexemes: Lark terminals, or `%json` schemas."""
 
 import decimal
 import functools
 import json
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
 
 from canonical_llama._grammars.matcher import MOST_DECIMALS, Matcher
-from canonical_llama._grammars.patterns import other_than
+from canonical_llama._grammars.patterns import CHARACTER, UNESCAPED, one_of
 from canonical_llama._grammars.rules import (
     SUBJECTS,
     Rule,
@@ -28,6 +28,11 @@ _LARGEST_MULTIPLE = 1e15
 _LARGEST_STEP = 10_000  # without its point. llguidance has a state for each remainder.
 _SCALE: int = 10**MOST_DECIMALS
 _LONGEST = 2**31
+_EXPONENTS = range(-99, 100)
+_HEX = "[0-9a-fA-F]"
+_FREE_CHARACTER = (  # in any spelling, with surrogates only in pairs
+    rf'(?:{UNESCAPED}|\\["\\\/bfnrt]|\\u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]){_HEX}{{2}})'
+)
 _SIGNS = {"minimum": 1, "exclusiveMinimum": 1, "maximum": -1, "exclusiveMaximum": -1}
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "minimum": operator.ge,
@@ -38,7 +43,9 @@ _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "minLength": lambda value, least: len(value) >= least,
     "maxLength": lambda value, most: len(value) <= most,
     "pattern": lambda value, pattern: pattern.matches(value),
-    "except": lambda value, excluded: value not in excluded,
+    "format": lambda value, name: _matcher(_native(type="string", format=name)).matches(
+        json.dumps(value).encode()
+    ),
 }
 
 
@@ -57,11 +64,27 @@ def listed_values(rules: list[Rule]) -> list[Any] | None:
     ]
 
 
-def write_values(values: list[Any], source: Source) -> Any:
-    for value in values:
-        if isinstance(value, int | float) and value != _inward(value, 1):
-            raise Unenforceable(source, f"llguidance cannot write the number {value}")
-    return {"enum": values}
+def spellings(value: Any) -> list[str]:
+    """Of a listed value, such as `1e-05` and `0.00001`."""
+    texts = [json.dumps(value, ensure_ascii=False)]
+    if isinstance(value, float):
+        texts += [f"{decimal.Decimal(texts[0]):f}".removesuffix(".0")]
+    return texts
+
+
+def statement(name: str, lexeme: str) -> str:
+    """Defines the rule `name`."""
+    return f"{name}: {lexeme}" if lexeme[0] == "%" else f"{name}: {name.upper()}\n{name.upper()}: {lexeme}"
+
+
+def _native(**schema: Any) -> str:
+    parts = {keyword: value for keyword, value in schema.items() if value != []}
+    return "%json " + json.dumps(parts | {"x-guidance": {"whitespace_flexible": False}})
+
+
+@functools.lru_cache(maxsize=1024)
+def _matcher(lexeme: str) -> Matcher:
+    return Matcher(statement("start", lexeme))
 
 
 def _inward(bound: float, sign: int, *, exclusive: bool = False) -> float:
@@ -73,7 +96,7 @@ def _inward(bound: float, sign: int, *, exclusive: bool = False) -> float:
     return float(sign * math.ceil(Fraction(lower) * _SCALE) / _SCALE)
 
 
-def _number(name: str, rules: list[Rule]) -> dict[str, Any]:
+def _number(name: str, rules: list[Rule]) -> str:
     steps = of_kind(rules, "multipleOf")
     parts = [{"multipleOf": step} for step in steps]
     parts += [{"minimum": -_LARGEST_MULTIPLE, "maximum": _LARGEST_MULTIPLE}] if steps else []
@@ -88,56 +111,61 @@ def _number(name: str, rules: list[Rule]) -> dict[str, Any]:
             parts.append({inclusive: _inward(bound, _SIGNS[kind], exclusive=True)})
         else:
             parts.append({kind: _inward(bound, _SIGNS[kind])})
-    return {"type": name, "allOf": parts}
+    return _native(type=name, allOf=parts)
 
 
-def _shortened_bounds(rules: list[Rule]) -> list[Any]:
-    """Under the maximum 0.95, llguidance takes 0.90 but not 0.9. These are the numbers that it misses."""
+def _missed_numbers(rules: list[Rule]) -> list[str]:
+    """Within bounds, llguidance takes no exponent, and under the maximum 0.95 it takes 0.90 but not 0.9."""
+
+    def among(values: Iterable[float]) -> list[Any]:
+        return listed_values([*rules, Rule("enum", Values.of(values), Source("enum", "#"))]) or []
+
     bounds = [Fraction(str(_inward(bound, _SIGNS[kind]))) for kind, bound, _ in rules if kind in _SIGNS]
     shortened = {int(bound * 10**size) / 10**size for bound in bounds for size in range(1, MOST_DECIMALS)}
-    candidates = Values.of(
-        sorted(value for value in shortened if value % 1 and value not in map(float, bounds))
-    )
-    return listed_values([*rules, Rule("enum", candidates, Source("enum", "#"))]) or []
+    lexemes = [one_of(spellings(value)) for value in among(sorted(shortened)) if value % 1]
+    for sign in () if of_kind(rules, "multipleOf") else ("", "-"):
+        met = set(among(float(f"{sign}1e{power}") for power in _EXPONENTS))
+        powers = [at for at in _EXPONENTS if {float(f"{sign}1e{at}"), float(f"{sign}10e{at}")} <= met]
+        exponents = "|".join(f"-0?{-power}" if power < 0 else rf"\+?0?{power}" for power in powers)
+        lexemes += [rf"/{sign}[1-9](\.[0-9]+)?[eE]({exponents})/"] * bool(powers)
+    return lexemes
 
 
-def _string(rules: list[Rule]) -> dict[str, Any]:
-    patterns = of_kind(rules, "pattern") + [other_than(strings) for strings in of_kind(rules, "except")]
-    schema = {
-        "type": "string",
-        "allOf": [{pattern.keyword: pattern.text} for pattern in patterns if pattern.text],
-    }
-    lengths = [("minLength", max(of_kind(rules, "minLength"), default=0))]
-    lengths += [("maxLength", min([*of_kind(rules, "maxLength"), _LONGEST]))]
-    return schema | {keyword: length for keyword, length in lengths if length != _LONGEST}
+def _string(rules: list[Rule]) -> str:
+    patterns, least = of_kind(rules, "pattern"), max(of_kind(rules, "minLength"), default=0)
+    most = min([*of_kind(rules, "maxLength"), _LONGEST])
+    if least > most:
+        return r"/[^\s\S]/"
+    if formats := [{"format": name} for name in of_kind(rules, "format")]:
+        # It cannot negate a pattern, and is given one that it refuses.
+        formats += [{"pattern": pattern.text or "(?!)"} for pattern in patterns]
+        return _native(
+            type="string", allOf=formats, minLength=least, maxLength=most if most < _LONGEST else []
+        )
+    length = f"/{CHARACTER if patterns else _FREE_CHARACTER}{{{least},{most if most < _LONGEST else ''}}}/"
+    return rf'"\"" ({" & ".join([length, *(pattern.terminal for pattern in patterns)])}) "\""'
 
 
-@functools.lru_cache(maxsize=1024)
-def complaint(schema: str) -> str:
-    """What llguidance has against a schema, if anything."""
+def _complaint(lexeme: str) -> str:
+    """What llguidance has against it, if anything."""
     try:
-        matcher = Matcher.compiled(json.loads(schema))
-        forced, following, _ = matcher.look(b"")
+        forced, following, _ = _matcher(lexeme).clone().look(b"")
     except ValueError as error:
-        return str(error)
+        return "Unsatisfiable" if "NoExtension" in str(error) else str(error)
     return "" if forced or following else "Unsatisfiable"
 
 
-def write_scalar(name: str, rules: list[Rule]) -> dict[str, Any]:
+def write_scalar(name: str, rules: list[Rule]) -> list[str]:
     """For the type `name`. If llguidance refuses the rules, the first one that it stumbles on is blamed."""
-
-    def schema(rules: list[Rule]) -> dict[str, Any]:
-        written = _string(rules) if name == "string" else _number(name, rules)
-        return {keyword: value for keyword, value in written.items() if value != []}
-
+    if name in ("null", "boolean"):
+        return ['"null"' if name == "null" else '"true" | "false"']
+    write = _string if name == "string" else functools.partial(_number, name)
     rules = [rule for rule in rules if name in SUBJECTS.get(rule.kind, ())]
-    rules.sort(key=lambda rule: rule.kind == "multipleOf")
-    if rules and complaint(json.dumps(schema(rules))):
+    rules.sort(key=lambda rule: (rule.kind == "multipleOf", rule.kind != "format"))
+    if rules and _complaint(write(rules)):
         for count, rule in enumerate(rules, 1):
-            if (reason := complaint(json.dumps(schema(rules[:count])))).startswith("Unsatisfiable"):
+            if (reason := _complaint(write(rules[:count]))).startswith("Unsatisfiable"):
                 raise Unsatisfiable(rule.source)
             if reason:
                 raise Unenforceable(rule.source, "llguidance cannot compile it with the keywords beside it")
-    if name == "number" and (missed := _shortened_bounds(rules)):
-        return {"anyOf": [schema(rules), {"enum": missed}]}
-    return schema(rules)
+    return [write(rules), *(_missed_numbers(rules) if name == "number" and rules else ())]

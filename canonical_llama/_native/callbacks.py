@@ -1,6 +1,7 @@
 """Lets the C engine ask a grammar that is written in Python."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -70,16 +71,18 @@ def _accept(state: Pointer, text: Pointer) -> int:
     return 0
 
 
+@functools.lru_cache(maxsize=256)
+def _flags(following: bytes) -> bytes:
+    return bytes(byte in following for byte in range(256))
+
+
 def _look(state: Pointer, ahead: Pointer, size: int, outlook: Pointer) -> int:
     forced, following, can_end = ffi.from_handle(state).look(ffi.unpack(ahead, size))
     outlook.names_tokens = getattr(ffi.from_handle(state), "names_tokens", False)
     outlook.forced_size = min(len(forced), _MOST_FORCED)
     ffi.memmove(outlook.forced, forced, outlook.forced_size)
     if len(forced) <= _MOST_FORCED:
-        flags = bytearray(256)
-        for byte in following:
-            flags[byte] = True
-        ffi.memmove(outlook.next, flags, len(flags))
+        ffi.memmove(outlook.next, _flags(bytes(following)), 256)
         outlook.can_end = can_end
     return 0
 
@@ -98,7 +101,8 @@ def lent(grammar: Grammar) -> Iterator[Pointer]:
     """A `cl_grammar`, from which to make a sequence."""
     state = ffi.new_handle(grammar)
     try:
-        yield ffi.new("cl_grammar *", {"size": ffi.sizeof("cl_grammar"), "state": state, **_CALLBACKS})
+        fields = {"size": ffi.sizeof("cl_grammar"), "state": state, "follows_intent": True}
+        yield ffi.new("cl_grammar *", fields | _CALLBACKS)
     except ValueError:
         raise_failure()
         raise

@@ -227,7 +227,7 @@ CL_API struct llama_sampler *cl_filter_new(cl_vocab *vocab, const cl_filter_para
 typedef struct cl_continuation {
     const char *bytes; /* not terminated; they may stop inside a character */
     size_t size;       /* 0 stands for the end of the text */
-    int32_t token;     /* that writes them, for a grammar that names tokens; -1 for forced text */
+    int32_t token;     /* that writes them, for a grammar that names tokens; -1 for text to force */
 } cl_continuation;
 
 /* What must and may come next. It arrives saying that anything may, and it is never wrong to leave it so. */
@@ -257,6 +257,11 @@ typedef struct cl_grammar {
     /* Set this if a call costs as much as thousands of candidates. All that the outlook leaves are then
      * checked together, instead of the likeliest first. */
     bool is_slow_to_call;
+    /* Set this to keep a draw close to a token that the grammar refuses. If the model reaches for the wrong
+     * closing mark, the value then ends with the right one, where a plain mask might add digits or words.
+     * The whitespace before the last mark of a JSON text is then forced too, to match that after the first.
+     */
+    bool follows_intent;
 } cl_grammar;
 
 /* ---- Sequence: one generation, with healing, rewriting, forced text and cutting back ----
@@ -283,7 +288,13 @@ typedef enum cl_mode {
     CL_MODE_MASK = 3
 } cl_mode;
 
-/* Start from cl_sequence_defaults(). Nothing that it points to is kept. */
+/* How a model lays out JSON, as sequences have seen it. They guess from it, so it changes only how many
+ * passes they take. Start with zeros, and keep one for each model. It serves one thread at a time. */
+typedef struct cl_layout {
+    uint8_t gaps[8][8][4]; /* private */
+} cl_layout;
+
+/* Start from cl_sequence_defaults(). Nothing that it points to is kept, except `layout`. */
 typedef struct cl_sequence_params {
     cl_sampler_params sampling;
     cl_mode mode; /* default CL_MODE_REWRITE */
@@ -304,6 +315,9 @@ typedef struct cl_sequence_params {
     bool forces;   /* default true: append what the grammar leaves no choice about, with no row read */
     bool guesses;  /* default true: ask for the rows after a likely choice in the same batch */
     bool measures; /* default false: fill in each draw's probabilities, at the cost of a whole mask */
+    bool crowded;  /* default false: other sequences share its passes, so only a safe guess pays */
+    /* Default NULL, and the sequence learns the layout by itself. It must outlive the sequence's clones. */
+    cl_layout *layout;
 } cl_sequence_params;
 
 typedef enum cl_end {

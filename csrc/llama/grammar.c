@@ -197,7 +197,7 @@ cl_sequence *cl_sequence_new(cl_vocab *vocab, const int32_t *prompt, size_t coun
     bool is_slow = reads_bytes && has_many_alternatives(params->grammar_text);
     start.scouts = !is_slow;
     cl_grammar grammar = {sizeof grammar, &start, clone, release, check, accept, reads_bytes ? look : NULL,
-                          is_slow};
+                          is_slow,        false};
     cl_sequence_params rest = *params;
     rest.grammar = NULL;
     return cl_sequence_new_with_grammar(vocab, prompt, count, &rest, &grammar, error);

@@ -30,11 +30,30 @@ static cl_choice select_permitted(const turn *u, const float *logits, const cl_c
     return choice;
 }
 
+/* False if the plain mask should decide. Probabilities that are measured are always those under the mask. */
+static bool select_near(const turn *u, const float *logits, cl_choice *choice) {
+    cl_selector *selector = &u->chooser->selector;
+    if (!u->constraint->grammar.follows_intent || selector->measures) {
+        return false;
+    }
+    cl_gate gate;
+    *choice = cl_select_row(selector, NULL, NULL, logits, u->row->rest);
+    if (choice->status || !cl_constraint_gate_near(u->constraint, (int32_t)choice->index, &gate)) {
+        return choice->status == CL_UNDECIDED;
+    }
+    *choice = cl_select_row(selector, NULL, &gate, logits, u->row->rest);
+    return choice->status ? choice->status == CL_UNDECIDED : !cl_is_struck(u->row, (int32_t)choice->index);
+}
+
 static cl_choice select_from(const turn *u, const cl_cursor *cursor) {
     if (u->journal->status) {
         return (cl_choice){.status = u->journal->status};
     }
     const float *logits = u->row->adjusted ? u->row->adjusted : u->row->logits;
+    cl_choice nearby;
+    if (u->constraint && !cursor && select_near(u, logits, &nearby)) {
+        return nearby;
+    }
     return u->constraint ? select_permitted(u, logits, cursor)
                          : cl_select_row(&u->chooser->selector, cursor, NULL, logits, u->row->rest);
 }

@@ -18,9 +18,11 @@ cl_constraint *cl_constraint_copy(const cl_constraint *original, cl_journal *jou
 }
 
 cl_constraint *cl_constraint_new(cl_journal *journal, const cl_vocab *vocab, const cl_grammar *grammar,
-                                 bool text_only) {
-    return cl_constraint_copy(&(cl_constraint){.vocab = vocab, .grammar = *grammar, .text_only = text_only},
-                              journal);
+                                 bool text_only, cl_layout *layout) {
+    return cl_constraint_copy(
+        &(cl_constraint){
+            .vocab = vocab, .grammar = *grammar, .text_only = text_only, .shared_layout = layout},
+        journal);
 }
 
 void cl_constraint_free(cl_constraint *constraint) {
@@ -37,6 +39,8 @@ void cl_constraint_accept(cl_constraint *constraint, int32_t token, cl_bytes tex
     c->has_outlook &=
         outlook->forced_size < sizeof outlook->forced && cl_starts_with(cl_outlook_forced(outlook), text);
     cl_utf8_read_all(&c->character, text);
+    cl_layout_read(&c->place, text, cl_constraint_layout(c));
+    c->last = text.size ? text.data[text.size - 1] : c->last;
     cl_continuation accepted = {(const char *)text.data, text.size, token};
     if (!c->journal->status && cl_went_well(c->journal, c->grammar.accept(c->grammar.state, &accepted)) &&
         c->has_outlook) {
@@ -64,7 +68,8 @@ bool cl_outlook_is_narrow(const cl_outlook *outlook) {
     return outlook->forced_size || count <= NARROW;
 }
 
-static void look(cl_constraint *c, cl_bytes ahead, cl_outlook *outlook) {
+void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *outlook) {
+    cl_constraint *c = constraint;
     cl_outlook_open(outlook);
     if (c->grammar.look && !c->journal->status) {
         cl_went_well(c->journal,
@@ -78,10 +83,19 @@ static void look(cl_constraint *c, cl_bytes ahead, cl_outlook *outlook) {
 
 const cl_outlook *cl_constraint_outlook(cl_constraint *constraint) {
     if (!constraint->has_outlook) {
-        look(constraint, cl_string(""), &constraint->outlook);
+        cl_constraint_look(constraint, cl_string(""), &constraint->outlook);
     }
     constraint->has_outlook = true;
     return &constraint->outlook;
+}
+
+bool cl_constraint_permits(cl_constraint *constraint, cl_bytes text) {
+    cl_constraint *c = constraint;
+    cl_continuation asked = {(const char *)text.data, text.size, CL_NONE};
+    bool is_permitted = false;
+    return !c->journal->status &&
+           cl_went_well(c->journal, c->grammar.check(c->grammar.state, &asked, 1, &is_permitted)) &&
+           is_permitted;
 }
 
 /* ---- The gate ---- */
@@ -99,8 +113,9 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
     if (cl_has(c->vocab, token, CL_ENDS)) {
         return outlook->can_end && !outlook->forced_size && (!c->text_only || !character.missing);
     }
-    return piece.size && agrees(piece, cl_outlook_forced(outlook), outlook->next) &&
-           (c->with_hidden || outlook->names_tokens || !cl_has(c->vocab, token, CL_HIDDEN)) &&
+    return piece.size && !c->shunned[piece.data[0]] &&
+           agrees(piece, cl_outlook_forced(outlook), outlook->next) &&
+           (c->with_hidden || !cl_has(c->vocab, token, CL_HIDDEN)) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
@@ -168,11 +183,14 @@ static size_t prune(cl_constraint *c, uint64_t *bits) {
     for (int32_t byte = 0; byte < 256; byte++) {
         uint8_t first = (uint8_t)byte;
         cl_span tokens = cl_tokens_starting(vocab, first, first);
-        if (outlook->next[first] && is_narrow && tokens.end - tokens.begin > LARGE_GROUP) {
+        if (!outlook->next[first] || c->shunned[first]) {
+            continue;
+        }
+        if (is_narrow && tokens.end - tokens.begin > LARGE_GROUP) {
             cl_outlook after;
-            look(c, (cl_bytes){&first, 1}, &after);
+            cl_constraint_look(c, (cl_bytes){&first, 1}, &after);
             count += mark_agreeing(vocab, first, cl_outlook_forced(&after), after.next, bits);
-        } else if (outlook->next[first]) {
+        } else {
             count += mark_all(tokens, bits);
         }
     }
@@ -208,5 +226,41 @@ static bool narrow(void *constraint, uint64_t *bits, bool exactly) {
 
 cl_gate cl_constraint_gate(cl_constraint *constraint, bool with_hidden) {
     constraint->with_hidden = with_hidden;
+    memset(constraint->shunned, 0, sizeof constraint->shunned);
     return (cl_gate){constraint, check, narrow, constraint->grammar.is_slow_to_call};
+}
+
+/* ---- Staying close to a refused token ---- */
+
+typedef enum { MARK, DIGIT, LETTER, BLANK } byte_class;
+
+static byte_class class_of(uint8_t byte) {
+    bool is_letter = byte >= 0x80 || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z');
+    return is_letter ? LETTER : byte >= '0' && byte <= '9' ? DIGIT : cl_is_space(byte) ? BLANK : MARK;
+}
+
+bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate *gate) {
+    cl_constraint *c = constraint;
+    const cl_outlook *outlook = cl_constraint_outlook(c);
+    *gate = cl_constraint_gate(c, false);
+    bool is_permitted;
+    check(c, &wanted, 1, &is_permitted);
+    if (is_permitted || outlook->forced_size || c->character.missing) {
+        return false;
+    }
+    cl_bytes piece = cl_is_barrier(c->vocab, wanted) ? cl_string("") : cl_piece(c->vocab, wanted);
+    uint8_t first = piece.size ? piece.data[0] : 0;
+    /* A mark that may stand here is kept, as the quote of `",` is where only `"}` would do. */
+    bool keeps_mark = first && class_of(first) == MARK && outlook->next[first];
+    /* Otherwise the number, word or gap that the model meant to leave does not grow. */
+    byte_class run = class_of(c->last);
+    uint8_t leaving = run == BLANK && piece.size ? piece.data[piece.size - 1] : first;
+    if (!keeps_mark && (run == MARK || run == class_of(leaving))) {
+        return false;
+    }
+    for (int32_t byte = 0; byte <= UINT8_MAX; byte++) {
+        bool is_numeric = run == DIGIT && !c->place.is_quoted && (byte == '.' || (byte | 0x20) == 'e');
+        c->shunned[byte] = keeps_mark ? byte != first : class_of((uint8_t)byte) == run || is_numeric;
+    }
+    return true;
 }

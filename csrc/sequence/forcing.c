@@ -1,6 +1,7 @@
 #include "sequence/forcing.h"
 
 #define MOST_GUESSED 40 /* tokens */
+#define MOST_CHOICES 32 /* of layout, in one guess */
 
 /* The transcript's tail with the forced text after it, and what may follow that. */
 typedef struct {
@@ -33,12 +34,10 @@ static size_t before_open_character(cl_bytes text, size_t from) {
                                                                                         : text.size;
 }
 
-/* False if there is none, or no spelling of it. Free the spelling in either case. */
-static bool spell_forced_text(const cl_forcer *f, forced_text *forced) {
-    const cl_transcript *t = f->transcript;
-    forced->spelling = (cl_respelling){0};
-    forced->after = *cl_constraint_outlook(f->constraint);
-    cl_bytes more = cl_outlook_forced(&forced->after);
+/* Spells the tail and as much of `more` as can stand alone, and says how much that is. 0 if there is no
+ * spelling. Free the spelling in either case. */
+static size_t spell_more(const cl_transcript *t, cl_bytes more, cl_respelling *spelling) {
+    *spelling = (cl_respelling){0};
     cl_buffer text = {0};
     size_t size = 0;
     if (more.size && cl_write_tail(t, &text) && cl_add_text(t->journal, &text, more)) {
@@ -47,11 +46,46 @@ static bool spell_forced_text(const cl_forcer *f, forced_text *forced) {
         size = CL_MIN(before_special(t->rules.vocab, cl_contents(&text), known), end) - known;
     }
     free(text.data);
-    bool found = size && cl_respell_tail(t, cl_slice(more, 0, size), &forced->spelling);
-    if (size < more.size) {
+    return size && cl_respell_tail(t, cl_slice(more, 0, size), spelling) ? size : 0;
+}
+
+/* After its forced text. */
+static bool must_end(const cl_outlook *outlook) {
+    return outlook->can_end && !memchr(outlook->next, true, sizeof outlook->next);
+}
+
+/* The last whitespace of a JSON text changes neither its value nor what follows, so it gets no pass. */
+static void add_closing(cl_constraint *c, cl_outlook *outlook) {
+    cl_place_in_json place = c->place;
+    cl_layout_read(&place, cl_outlook_forced(outlook), NULL);
+    cl_bytes closing = cl_layout_closing(&place, outlook->next);
+    cl_outlook closed = *outlook;
+    if (!c->grammar.follows_intent || !closing.size ||
+        closed.forced_size + closing.size > sizeof closed.forced) {
+        return;
+    }
+    memcpy(closed.forced + closed.forced_size, closing.data, closing.size);
+    closed.forced_size += closing.size;
+    if (cl_constraint_permits(c, cl_outlook_forced(&closed))) {
+        cl_outlook after;
+        cl_constraint_look(c, cl_outlook_forced(&closed), &after);
+        if (!after.forced_size && must_end(&after)) {
+            memset(closed.next, 0, sizeof closed.next);
+            closed.can_end = true;
+            *outlook = closed;
+        }
+    }
+}
+
+/* False if there is none, or no spelling of it. Free the spelling in either case. */
+static bool spell_forced_text(const cl_forcer *f, forced_text *forced) {
+    forced->after = *cl_constraint_outlook(f->constraint);
+    add_closing(f->constraint, &forced->after);
+    size_t size = spell_more(f->transcript, cl_outlook_forced(&forced->after), &forced->spelling);
+    if (size < forced->after.forced_size) {
         cl_outlook_open(&forced->after);
     }
-    return found;
+    return size;
 }
 
 /* Whether some token is `text` and then a byte that may come next. */
@@ -122,29 +156,95 @@ bool cl_force(const cl_forcer *f) {
     return any;
 }
 
+int32_t cl_forced_end(const cl_forcer *f) {
+    const cl_vocab *vocab = f->transcript->rules.vocab;
+    const cl_outlook *outlook = cl_constraint_outlook(f->constraint);
+    bool is_over = !outlook->forced_size && must_end(outlook) && !f->constraint->character.missing;
+    for (int32_t token = 0; is_over && token < vocab->size; token++) {
+        if (cl_has(vocab, token, CL_ENDS)) {
+            return token;
+        }
+    }
+    return CL_NONE;
+}
+
+/* ---- Guessing ---- */
+
+/* Stretches of forced text, with a likely byte of layout after each but the last. */
+typedef struct {
+    cl_buffer text;
+    cl_outlook stretches[MOST_CHOICES];
+    size_t ends[MOST_CHOICES], count;
+} likely_text;
+
+static void find_likely_text(cl_constraint *c, likely_text *likely) {
+    cl_place_in_json place = c->place;
+    likely->stretches[0] = *cl_constraint_outlook(c);
+    for (;;) {
+        const cl_outlook *outlook = &likely->stretches[likely->count];
+        cl_add_text(c->journal, &likely->text, cl_outlook_forced(outlook));
+        cl_layout_read(&place, cl_outlook_forced(outlook), NULL);
+        likely->ends[likely->count++] = likely->text.size;
+        if (likely->count == MOST_CHOICES || !cl_outlook_is_narrow(outlook) ||
+            outlook->forced_size == sizeof outlook->forced) {
+            return;
+        }
+        int32_t guess = cl_layout_guess(cl_constraint_layout(c), &place, outlook->next);
+        cl_bytes byte = {&(uint8_t){(uint8_t)guess}, 1};
+        if (guess == CL_NONE || !cl_add_text(c->journal, &likely->text, byte)) {
+            return;
+        }
+        cl_layout_read(&place, byte, NULL);
+        cl_constraint_look(c, cl_contents(&likely->text), &likely->stretches[likely->count]);
+    }
+}
+
+/* Whether the token that writes these bytes of the text would be appended with no draw. */
+static bool would_be_forced(const cl_vocab *vocab, const likely_text *likely, size_t from, size_t to) {
+    for (size_t i = 0; i < likely->count; i++) {
+        const cl_outlook *stretch = &likely->stretches[i];
+        if (from < to && from + stretch->forced_size >= likely->ends[i] && to <= likely->ends[i]) {
+            return !runs_on(vocab, cl_slice(cl_contents(&likely->text), from, likely->ends[i]), stretch);
+        }
+    }
+    return false;
+}
+
 /* A space is nearly always part of the next token, if it can be. */
 static bool joins_next(const cl_vocab *vocab, int32_t token, const cl_outlook *next) {
     cl_bytes piece = cl_piece(vocab, token);
-    cl_outlook likely = *next;
-    likely.next['-'] = false; /* few numbers are negative, and many vocabularies join no digit to a space */
+    cl_outlook likely = {0};
+    for (size_t byte = 0; byte < CL_LENGTH(likely.next); byte++) {
+        /* Few numbers are negative, and many vocabularies join no digit to a space. */
+        likely.next[byte] = next->next[byte] && byte != '-' && !cl_is_space((uint8_t)byte);
+    }
     return piece.size == 1 && piece.data[0] == ' ' && runs_on(vocab, piece, &likely);
 }
 
 void cl_guess_forced(const cl_forcer *f, cl_batch *batch, bool all_rows) {
     const cl_transcript *t = f->transcript;
+    const cl_vocab *vocab = t->rules.vocab;
     size_t tail = t->ids.count - t->settled;
-    forced_text forced;
-    const cl_ids *ids = &forced.spelling.ids;
+    likely_text likely;
+    likely.text = (cl_buffer){0};
+    likely.count = 0;
+    find_likely_text(f->constraint, &likely);
+    const cl_outlook *last = &likely.stretches[likely.count - 1];
+    cl_respelling r;
     /* A model that has written `{` where it could have written `{"` means to go on otherwise. */
-    if (spell_forced_text(f, &forced) && cl_count_standing(t, ids) == tail) {
-        size_t count = ids->count - joins_next(t->rules.vocab, cl_last(ids), &forced.after);
-        for (size_t i = tail, from = forced.spelling.known; i < CL_MIN(count, tail + MOST_GUESSED); i++) {
-            bool is_drawn = i == tail || all_rows || needs_draw(f, &forced, ids->ids[i], from);
-            if (!cl_batch_guess(batch, ids->ids[i], is_drawn, f->limit)) {
+    if (spell_more(t, cl_contents(&likely.text), &r) && cl_count_standing(t, &r.ids) == tail) {
+        /* No row is read after the last token of a text that must then end. */
+        bool is_last_idle = joins_next(vocab, cl_last(&r.ids), last) || (!all_rows && must_end(last));
+        for (size_t i = tail, from = 0; i < CL_MIN(r.ids.count - is_last_idle, tail + MOST_GUESSED); i++) {
+            size_t to = from + cl_tail_text_at(t, &r.ids, i).size;
+            bool is_drawn = i == tail || all_rows || cl_is_banned(f->steering, r.ids.ids[i]) ||
+                            !would_be_forced(vocab, &likely, from, to);
+            if (!cl_batch_guess(batch, r.ids.ids[i], is_drawn, f->limit)) {
                 break;
             }
-            from += cl_tail_text_at(t, ids, i).size;
+            from = to;
         }
     }
-    cl_respelling_free(&forced.spelling);
+    cl_respelling_free(&r);
+    free(likely.text.data);
 }

@@ -18,6 +18,9 @@ typedef struct {
 
 /* Appends the tokens that the grammar leaves no choice about. False if there are none. */
 bool cl_force(const cl_forcer *f);
-/* Extends a batch that ends with the transcript by the rest of the forced text. With `all_rows`, also the
- * tokens that could be forced will be drawn. */
+/* A token that ends the text, if the grammar permits nothing else. Otherwise CL_NONE. */
+int32_t cl_forced_end(const cl_forcer *f);
+/* Extends a batch that ends with the transcript by the rest of the forced text, and by what is forced after
+ * that if the model keeps to its layout. With `all_rows`, also the tokens that could be forced will be drawn.
+ */
 void cl_guess_forced(const cl_forcer *f, cl_batch *batch, bool all_rows);

@@ -53,10 +53,12 @@ cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
     s->max_tokens = params->max_tokens ? CL_MIN(params->max_tokens, INT32_MAX / 4) : INT32_MAX / 4;
     s->max_length = params->max_length ? params->max_length : SIZE_MAX;
     s->forces = params->forces && s->chooser.policy.insists;
-    s->guesses = params->guesses && s->chooser.policy.insists;
+    s->guesses = params->guesses && s->chooser.policy.mends;
+    s->copier.is_crowded = params->crowded;
     s->step.end_token = CL_NONE;
     if (grammar) {
-        s->constraint = cl_constraint_new(&s->journal, vocab, grammar, !s->chooser.policy.judges);
+        s->constraint =
+            cl_constraint_new(&s->journal, vocab, grammar, !s->chooser.policy.judges, params->layout);
     }
     open_runs(s, prompt, count, params);
     if (!grammar && count < s->max_length) { /* a grammar chooses the first text, which is then mended */

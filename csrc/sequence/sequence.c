@@ -1,7 +1,6 @@
 /* From one step to the next: reading a row, ending, and deciding which row is wanted. */
 #include "sequence/sequence.h"
 
-#include "sequence/copying.h"
 #include "sequence/forcing.h"
 
 #define SPARE_DRAWS 8
@@ -60,6 +59,25 @@ static void end_here(cl_sequence *s, cl_end end) {
     end_at(s, limit_of(s), false, end);
 }
 
+static void end_with(cl_sequence *s, int32_t token) {
+    bool fits = s->transcript.ids.count <= limit_of(s);
+    s->step.end_token = fits ? token : CL_NONE;
+    end_at(s, limit_of(s), false, fits ? CL_END_TOKEN : CL_END_LENGTH);
+}
+
+/* No pass is spent on an end that is certain, and needs no mending. */
+static bool end_if_forced(cl_sequence *s) {
+    const cl_transcript *t = &s->transcript;
+    cl_forcer forcer = forcer_of(s);
+    int32_t token = s->forces ? cl_forced_end(&forcer) : CL_NONE;
+    if (token == CL_NONE || t->dangles || !cl_ends_at(t, t->ids.count)) {
+        return false;
+    }
+    cl_add_draw(&s->steering, token);
+    end_with(s, token);
+    return true;
+}
+
 static bool is_at_limit(const cl_sequence *s) {
     size_t limit = limit_of(s);
     size_t room = limit - CL_MIN(limit, s->transcript.start);
@@ -84,14 +102,17 @@ static void settle(cl_sequence *s) {
 
 static void guess(cl_sequence *s) {
     size_t count = s->shown.ids.count;
-    if (s->shown.agreed == count && count == s->transcript.ids.count) {
+    cl_constraint *c = s->constraint;
+    bool is_as_written = s->shown.agreed == count && count == s->transcript.ids.count;
+    if (c && is_as_written) {
         cl_forcer forcer = forcer_of(s);
         cl_guess_forced(&forcer, &s->batch, !s->forces);
     }
+    if (s->batch.ids.count == count && c && is_as_written && !s->copier.is_crowded) {
+        cl_guess_first_word(&s->batch, &s->transcript, c, limit_of(s));
+    }
     if (s->batch.ids.count == count && count > s->transcript.base) {
-        const cl_outlook *outlook = s->constraint ? cl_constraint_outlook(s->constraint) : NULL;
-        const bool *likely = outlook && !outlook->forced_size ? outlook->next : NULL;
-        cl_guess_copy(s->vocab, &s->batch, s->transcript.base, limit_of(s), likely);
+        cl_guess_copy(&s->copier, &s->batch, &s->transcript, c, limit_of(s));
     }
 }
 
@@ -108,7 +129,7 @@ static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
     }
     size_t first_row = s->healing && !s->batch.ids.count ? s->transcript.base - 1 : step->row;
     step->keep = cl_batch_start(&s->batch, wanted, step->floor, first_row);
-    if (s->guesses) {
+    if (s->guesses && !s->healing) {
         guess(s);
     }
     step->row_count = s->batch.row_count;
@@ -149,7 +170,7 @@ cl_status cl_sequence_next_step(cl_sequence *s) {
         }
         if (is_at_limit(s)) {
             end_here(s, CL_END_LENGTH);
-        } else {
+        } else if (s->journal.status || !end_if_forced(s)) {
             settle(s);
         }
     }
@@ -193,9 +214,7 @@ static void draw(cl_sequence *s, cl_row row) {
     step->log_z = choice.log_z;
     cl_add_draw(&s->steering, token);
     if (cl_has(s->vocab, token, CL_ENDS)) {
-        bool fits = t->ids.count <= limit_of(s);
-        step->end_token = fits ? token : CL_NONE;
-        end_at(s, limit_of(s), false, fits ? CL_END_TOKEN : CL_END_LENGTH);
+        end_with(s, token);
         return;
     }
     if (s->constraint) {

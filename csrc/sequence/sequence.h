@@ -39,6 +39,7 @@
 
 #include "sequence/batch.h"
 #include "sequence/choosing.h"
+#include "sequence/copying.h"
 #include "sequence/healing.h"
 #include "sequence/shown.h"
 
@@ -53,6 +54,7 @@ struct cl_sequence {
     cl_transcript transcript;
     cl_shown shown;
     cl_batch batch;
+    cl_copier copier;
     cl_healing *healing;       /* while it lasts */
     cl_constraint *constraint; /* under a grammar */
 
