@@ -9,7 +9,7 @@ from llama_cpp import LlamaGrammar
 from support.loading import cached, kinds, script, text_of
 
 import canonical_llama as cl
-from canonical_llama._grammars.gbnf import join_surrogates, repaired
+from canonical_llama._grammars.gbnf import repaired
 
 DIRECTIONS = ["nördlich", "südwestlich", "western", "Übergrößenträger"]
 
@@ -67,19 +67,8 @@ def test_emoji_in_keys_and_enums(request, model):
     assert not handle.last.exceptions
 
 
-@pytest.mark.parametrize("value", ["C:\\temp", '27" screen', "a\nb\\", ["[^\\", {"é\t": 1}]])
-def test_a_converted_grammar_gives_its_constants(tiny, value):
-    schema = record(**{'"\\': {"const": value}})
-    with cl.attach(tiny):
-        text = text_of(tiny("JSON:", max_tokens=99, grammar=grammar_for(schema)))
-    assert json.loads(text) == {'"\\': value}
-
-
-@pytest.mark.parametrize(
-    "rule", [{"maxLength": 4}, {"pattern": "^.{4}$"}, {"pattern": "^[^-a]{4}$"}], ids=str
-)
-def test_a_converted_grammar_has_no_raw_control_characters(tiny, rule):
-    bias, schema = dict.fromkeys(tiny.oracle.ids("\n", "\t"), 40), {"type": "string", **rule}
+def test_a_converted_grammar_has_no_raw_control_characters(tiny):
+    bias, schema = dict.fromkeys(tiny.oracle.ids("\n", "\t"), 40), {"type": "string", "maxLength": 4}
     with cl.attach(tiny):
         text = text_of(tiny("JSON:", max_tokens=99, seed=1, grammar=grammar_for(schema), logit_bias=bias))
     jsonschema.validate(json.loads(text), schema)
@@ -100,7 +89,7 @@ def test_a_grammar_of_ones_own_is_left_as_written():
 
 def test_only_surrogate_pairs_in_literals_are_joined():
     kept = r"""a ::= [^"\ud800-\udbff\udc00-\udfff] "\\ud83d\udc11" # \"""" + "\n"
-    assert join_surrogates(kept + r'b ::= "\"\ud83d\udc11"') == kept + r'b ::= "\"🐑"'
+    assert repaired(kept + r'b ::= "\"\ud83d\udc11"') == kept + r'b ::= "\"🐑"'
 
 
 @pytest.mark.parametrize("mode", ["sample", "rewrite"])

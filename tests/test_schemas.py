@@ -21,11 +21,11 @@ TREE = {"properties": {"children": {"type": "array", "items": {"$ref": "#", "max
 
 # Each has a schema, texts that it permits, and texts that it does not.
 ENFORCED = {
-    "any object": (None, ['{"a": [1, {"b": null}]}'], ["[]", '{"a":1}', '{ "a": 1}', "{} "]),
+    "any object": (None, ['{"a": [1, {"b": null}]}'], ["[]", " {}", "{} "]),
     "key order": (
         {"properties": {"b": INTEGER, "a": INTEGER}, "required": ["a"]},
-        ['{"b": 1, "a": 2}', '{"a": 2}'],
-        ['{"a": 2, "b": 1}', '{"a": 2, "c": 3}', "1"],
+        ['{"b": 1, "a": 2}', '{"a": 2}', '{"a": 2, "b": 1}'],
+        ['{"b": 1, "a": 2, "b": 1}', '{"a": 2, "c": 3}', "1"],
     ),
     "opened": (
         {"properties": {"a": STRING}, "additionalProperties": INTEGER},
@@ -156,18 +156,13 @@ def test_bounds_hold_exactly():
         ({"items": INTEGER, "uniqueItems": True}, "uniqueItems", "[1, 1]", '[""]'),
         ({"items": INTEGER, "contains": {"const": 1}}, "contains", "[2]", '[""]'),
         ({**STRING, "format": "colour", "maxLength": 3}, "format", '"red"', '"blue"'),
-        ({"pattern": "^(?!x)[a-z]+$"}, "pattern", '"x"', '"1"'),
+        ({"pattern": "^[a-z]+(?<!x)$"}, "pattern", '"x"', '"1"'),
         ({"pattern": r"^([a-z])\1$"}, "pattern", '"ab"', '"11"'),
-        ({"pattern": "(", "maxLength": 1}, "pattern", '"a"', '"ab"'),
+        ({"pattern": "(?#any)", "maxLength": 1}, "pattern", '"a"', '"ab"'),
         ({"$ref": "https://example.invalid/a.json", **STRING}, "$ref", '""', "1"),
-        ({**STRING, "oneOf": [{"pattern": "a"}, {"pattern": "b"}]}, "oneOf", '"ab"', '"c"'),
+        ({**STRING, "oneOf": [{"format": "email"}, {"pattern": "b"}]}, "oneOf", '"a@b.c"', '"c"'),
         ({**INTEGER, "not": {"multipleOf": 2}}, "not", "2", "2.5"),
         ({**INTEGER, "multipleOf": 1048576, "minimum": 1}, "multipleOf", "3", "0"),
-        ({**INTEGER, "enum": [2**53 + 1]}, "enum", str(2**53 + 1), "2.5"),
-        # llama-cpp-python answers these, although they are malformed or unsatisfiable.
-        ({**INTEGER, "minimum": "1", "maximum": 5}, "minimum", "0", "6"),
-        ({**INTEGER, "minimum": 5, "maximum": 1}, "maximum", "5", "1"),
-        ({**INTEGER, "enum": ["1"]}, "type", '"1"', "1"),
     ],
 )
 def test_one_keyword_is_relaxed_and_the_rest_holds(schema, keyword, good, bad):
@@ -189,13 +184,17 @@ def nested(depth):
         (record(a={"type": "text"}), "malformed type at #/properties/a"),
         (record(a="string"), "malformed schema at #/properties/a"),
         ({"$ref": "#/$defs/missing"}, "malformed $ref at #"),
+        (record(a={"pattern": "("}), "malformed pattern at #/properties/a"),
+        (record(a={"minimum": "1"}), "malformed minimum at #/properties/a"),
+        (record(a={**INTEGER, "minimum": 5, "maximum": 1}), "no value can meet maximum at #/properties/a"),
+        (record(a={**INTEGER, "enum": ["1"]}), "no value can meet type at #/properties/a"),
         (False, "unsatisfiable"),
         ({"not": {}}, "no value can meet not at #"),
         (record(a={"enum": []}), "no value can meet enum at #/properties/a"),
         (record(a={"$ref": "#"}), "must contain another"),
         ({"type": "array", "minItems": 10**9}, "too large"),
         ({"description": "a" * 4_000_000}, "larger than 4,000,000 bytes"),
-        (nested(500), "nested too deeply"),
+        (nested(500), "nested more than 200 deep"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -204,13 +203,6 @@ def test_refusals_name_the_field(schema, message):
         for_schema(schema, "tools[0]")
     assert message in str(refusal.value)
     assert refusal.value.field == "tools[0]"
-
-
-def test_a_forgiving_caller_keeps_the_rest_of_a_malformed_schema():
-    grammar = for_schema(record(a={"type": "float"}, b=INTEGER), "field", forgiving=True)
-    assert relaxations(grammar) == ("type at #/properties/a is not enforced: it is malformed",)
-    assert permits(grammar, '{"a": 1.5, "b": 1}')
-    assert not permits(grammar, '{"a": 1.5}')
 
 
 def test_a_schema_is_compiled_and_warned_of_once():
@@ -247,7 +239,7 @@ def test_random_texts_of_random_schemas_are_valid():
     for seed in range(100):
         rng = random.Random(seed)
         schema = random_schema(rng)
-        grammar = for_schema(schema, "field", forgiving=True)
+        grammar = for_schema(schema, "field")
         validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
         for text in filter(None, (random_text(rng, grammar.matcher) for _ in range(4))):
             value = json.loads(text)

@@ -1,5 +1,7 @@
 """Random JSON schemas and values, and random texts that a schema's grammar permits."""
 
+from canonical_llama._grammars.grammar import SchemaError, for_schema
+
 KEYS = ["a", "ab", "é", 'q"', "/~"]
 SIMPLE = [None, True, False, 0, 1, -3, 2.5, 12, "", "a", "ab", "7", "C:\\temp", '27" screen', "a\n🐑"]
 PATTERNS = [
@@ -86,8 +88,15 @@ def _schema(rng, depth):
 
 
 def random_schema(rng):
-    tree = {"properties": {"a": _schema_without_reference(rng), "ab": {"$ref": "#/$defs/tree"}}}
-    return {**_schema(rng, 2), "$defs": {"tree": tree}}
+    """One that some value meets."""
+    while True:
+        tree = {"properties": {"a": _schema_without_reference(rng), "ab": {"$ref": "#/$defs/tree"}}}
+        schema = {**_schema(rng, 2), "$defs": {"tree": tree}}
+        try:
+            for_schema(schema, "field")
+            return schema
+        except SchemaError as error:
+            assert "unsatisfiable" in str(error), schema
 
 
 def _schema_without_reference(rng):
