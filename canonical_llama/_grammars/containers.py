@@ -1,6 +1,6 @@
 """Arrays and objects as llguidance's parametric rules, whose 64 bits remember what has been written."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from canonical_llama._grammars.patterns import one_of
@@ -9,7 +9,6 @@ from canonical_llama._grammars.scalars import spellings
 
 BITS = 64
 UNBOUNDED = 2**20  # more items or keys than any context holds
-_ALWAYS = "ge(_, 0)"  # llguidance drops a rule that only changes the parameter, unless it has a condition
 # The model chooses the layout, but whitespace always ends.
 PUNCTUATION = r"""
 GAP: /[ \t]{0,2}((\r?\n){1,2}[ \t]{0,40})?/
@@ -107,37 +106,38 @@ class Object:
         return lacking
 
     def written(self, name: str, named: Namer) -> str:
-        return "\n".join(self._lines(name, named))
-
-    def _lines(self, name: str, named: Namer) -> Iterator[str]:
         """The parameter has a count of required keys, a count of the others, and a bit for each optional key.
 
         Keys that get no bit keep their order, and the parameter ends with the number of the last of those.
         """
-
-        def member(key: str, value: Definition) -> str:
-            return f"{named(one_of(spellings(key)))} COLON {named(value)}"
-
-        optional = [member(key, value) for key, value in self.optional.items() if value.is_met]
+        optional = [(one_of(spellings(key)), value) for key, value in self.optional.items() if value.is_met]
         start = max(len(self.required), 1).bit_length()
         flags = start + max(self.most if self.most < UNBOUNDED else self.least, 1).bit_length()
         end = BITS - len(optional).bit_length() * (flags + len(optional) > BITS)
         done, others = f"[0:{start}]", f"[{start}:{flags}]"
         has_room = f"lt({others}, {self.most})" if self.most < UNBOUNDED else "true"
-        ways = [
-            f"{member(key, value)} {name}_::incr({done}) %if eq({done}, {at})"
-            for at, (key, value) in enumerate(self.required.items())
-        ]
-        for bit, text in enumerate(optional, flags):
+        ways: list[str] = []
+        lines = []
+
+        def add(key: Definition | str, value: Definition, condition: str, *changes: str) -> None:
+            """A rule makes one change. llguidance fails on one that writes nothing or has no condition."""
+            parts, rule = [named(key), "COLON", named(value)], f"{name}_"
+            for change in changes[:0:-1]:
+                following, rule = rule, f"{name}_{len(lines)}"
+                lines.append(f"{rule}::_: {parts.pop()} {following}::{change} %if ge(_, 0)")
+            ways.append(f"{' '.join(parts)} {rule}::{changes[0]} %if {condition}")
+
+        for at, (key, value) in enumerate(self.required.items()):
+            add(one_of(spellings(key)), value, f"eq({done}, {at})", f"incr({done})")
+        count = [f"incr({others})"] if self.least or self.most < UNBOUNDED else []
+        for bit, member in enumerate(optional, flags):
             if bit < end:
-                ways.append(f"{text} {name}_other::set_bit({bit}) %if and(bit_clear({bit}), {has_room})")
-                continue
-            is_later = f"le([{end}:{BITS}], {bit - end})"
-            ways.append(f"{text} {name}_{bit}::bit_and({2**end - 1}) %if and({is_later}, {has_room})")
-            yield f"{name}_{bit}::_: {name}_other::bit_or({bit - end + 1 << end}) %if {_ALWAYS}"
-        for key, value in self.unnamed:
-            if key.is_met and value.is_met:
-                ways.append(f"{named(key)} COLON {named(value)} {name}_other::_ %if {has_room}")
+                add(*member, f"and(bit_clear({bit}), {has_room})", f"set_bit({bit})", *count)
+            else:
+                numbered = f"bit_and({2**end - 1})", f"bit_or({bit - end + 1 << end})"
+                add(*member, f"and(le([{end}:{BITS}], {bit - end}), {has_room})", *numbered, *count)
+        for keys, value in self.unnamed:
+            if keys.is_met and value.is_met:
+                add(keys, value, has_room, f"incr({others})")
         may_close = f"and(eq({done}, {len(self.required)}), ge({others}, {self.least}))"
-        yield f"{name}_other::_: {name}_::incr({others}) %if {_ALWAYS}"
-        yield _rule(name, "object", ways, may_close, len(self.required) + self.least)
+        return "\n".join([*lines, _rule(name, "object", ways, may_close, len(self.required) + self.least)])
