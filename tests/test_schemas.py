@@ -1,5 +1,6 @@
 """What a JSON schema permits, what is reported as relaxed, and what is refused."""
 
+import functools
 import itertools
 import json
 import random
@@ -26,6 +27,83 @@ ENFORCED = {
         {"properties": {"b": INTEGER, "a": INTEGER}, "required": ["a"]},
         ['{"b": 1, "a": 2}', '{"a": 2}', '{"a": 2, "b": 1}'],
         ['{"b": 1, "a": 2, "b": 1}', '{"a": 2, "c": 3}', "1"],
+    ),
+    "layout": (
+        record(a={"items": INTEGER}, b={"properties": {}}),
+        [
+            *(json.dumps({"a": [1, 2], "b": {}}, indent=indent) for indent in (None, 0, 2, 8, "\t")),
+            '{"a":[],"b":{}}',
+            '{ "a" : [ 1 , 2 ] ,\r\n\r\n"b": { } }',
+        ],
+        ['{"a": [1 2], "b": {}}', '{\n\n\n"a": [], "b": {}}', "{\n" + " " * 41 + '"a": [], "b": {}}'],
+    ),
+    "required keys keep their order": (
+        record(why=STRING, answer=INTEGER),
+        ['{"why": "", "answer": 1}'],
+        ['{"answer": 1, "why": ""}', '{"why": "",}'],
+    ),
+    "more optional keys than bits": (
+        {"properties": {f"k{at}": INTEGER for at in range(100)}, "maxProperties": 4},
+        ['{"k70": 1, "k9": 1, "k99": 1, "k2": 1}'],
+        ['{"k70": 1, "k70": 1}', '{"k99": 1, "k70": 1}', json.dumps({f"k{at}": 1 for at in range(95, 100)})],
+    ),
+    "counted keys": (
+        {"properties": dict.fromkeys("abcd", INTEGER), "minProperties": 2, "maxProperties": 3},
+        ['{"d": 1, "a": 1}', '{"b": 1, "c": 1, "a": 1}'],
+        ['{"a": 1}', '{"a": 1, "b": 1, "c": 1, "d": 1}'],
+    ),
+    "a key that matches two patterns": (
+        {"patternProperties": {"^a": {"minimum": 1}, "b$": {"maximum": 2}}, "additionalProperties": STRING},
+        ['{"ab": 2, "a": 3, "b": 0, "c": ""}'],
+        ['{"ab": 3}', '{"ab": 0}', '{"a": ""}', '{"c": 1}'],
+    ),
+    "unique labels": (
+        {"items": {"enum": ["bug", "billing", "speed"]}, "uniqueItems": True},
+        ["[]", '["speed", "bug", "billing"]'],
+        ['["speed", "speed"]', '["bug", "speed", "bug"]', '["bug", "speed", "billing",]'],
+    ),
+    "unique integers": (
+        {
+            "items": {**INTEGER, "minimum": 1, "maximum": 64},
+            "uniqueItems": True,
+            "minItems": 2,
+            "maxItems": 3,
+        },
+        ["[64, 6]", "[1, 10, 11]"],
+        ["[1]", "[64, 64]", "[1, 2, 3, 4]", "[0, 1]"],
+    ),
+    "listed numbers": (
+        {"enum": ["a", 0.3333333333333333, 10**15, 10**30, 1e-15, 2.0]},
+        ['"a"', "0.3333333333333333", str(10**15), str(10**30), "1e-15", "0.000000000000001", "2", "2.0"],
+        ['"b"', "0.333", str(10**15 + 1), str(10**29)],
+    ),
+    "exponents": ({"minimum": 0, "maximum": 2000}, ["1.5e-3", "9E+02"], ["3e3", "-1e-3"]),
+    "id outside draft 4": (
+        record(u={"id": "U", "type": "array", "items": {"$ref": "#"}}),
+        ['{"u": [{"u": []}]}'],
+        ['{"u": [[]]}'],
+    ),
+    "id in draft 4": (
+        {
+            "$schema": "http://json-schema.org/draft-04/schema#",
+            **record(u={"id": "U", "type": "array", "items": {"$ref": "#"}}),
+        },
+        ['{"u": [[]]}'],
+        ['{"u": [{"u": []}]}'],
+    ),
+    "negative lookahead": ({"pattern": r"^(?!x|\s*$).+$"}, ['"ax"', r'"\""'], ['"xa"', '" "']),
+    "anchors in groups": ({"pattern": "(^|/)a(?:$|,)"}, ['"a"', '"b/a,c"'], ['"ba"', '"ab"']),
+    "flags": ({"pattern": "^a(?i:b)c$"}, ['"aBc"'], ['"Abc"', '"abC"']),
+    "negated pattern": ({**STRING, "oneOf": [{"pattern": "a"}, {"pattern": "b"}]}, ['"a"'], ['"ab"', '"c"']),
+    "pydantic 2.12's Decimal": (
+        {"pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"},
+        ['"12.50"', '"-.5"'],
+        ['""', '"-."', '"12 euros"'],
+    ),
+    "pydantic 2.12's Decimal of few digits": (
+        {"pattern": r"^(?!^[-+.]*$)[+-]?0*(?:\d{0,3}|(?=[\d.]{1,6}0*$)\d{0,3}\.\d{0,2}0*$)"},
+        ['"12"', '"123.45"'],
+        ['""', '"12 euros"', '"1234"', '"1.234"'],
     ),
     "opened": (
         {"properties": {"a": STRING}, "additionalProperties": INTEGER},
@@ -154,6 +232,7 @@ def test_bounds_hold_exactly():
     ("schema", "keyword", "good", "bad"),
     [
         ({"items": INTEGER, "uniqueItems": True}, "uniqueItems", "[1, 1]", '[""]'),
+        ({"items": {"enum": list(range(65))}, "uniqueItems": True}, "uniqueItems", "[1, 1]", "[65]"),
         ({"items": INTEGER, "contains": {"const": 1}}, "contains", "[2]", '[""]'),
         ({**STRING, "format": "colour", "maxLength": 3}, "format", '"red"', '"blue"'),
         ({"pattern": "^[a-z]+(?<!x)$"}, "pattern", '"x"', '"1"'),
@@ -173,8 +252,28 @@ def test_one_keyword_is_relaxed_and_the_rest_holds(schema, keyword, good, bad):
     assert not permits(grammar, f'{{"a/b": {bad}}}')
 
 
-def nested(depth):
-    return json.loads('{"items": ' * depth + "true" + "}" * depth)
+def nested(depth, around=lambda inner: {"items": inner}):
+    return functools.reduce(lambda inner, _: around(inner), range(depth), INTEGER)
+
+
+def ring(size, stride):
+    """No definition is far from the first, but a path through them all is long."""
+    count = size * stride
+    steps = {at: {"a": (at + 1) % count, "b": (at + size) % count} for at in range(count)}
+    return {
+        str(at): {"properties": {key: {"$ref": f"#/$defs/{to}"} for key, to in keys.items()}}
+        for at, keys in steps.items()
+    }
+
+
+def test_what_is_within_the_limits_is_taken():
+    assert permits(for_schema(nested(200), "field"), "[" * 200 + "1" + "]" * 200)
+    assert permits(
+        for_schema(nested(200, lambda inner: record(a=inner)), "field"), '{"a":' * 200 + "1" + "}" * 200
+    )
+    assert permits(for_schema({**INTEGER, "description": "あ" * 1_300_000}, "field"), "1")
+    wide = for_schema(record(**{f"k{at}": INTEGER for at in range(10_000)}), "field")
+    assert wide.matcher.clone().check([b'{"k0": 1, "k1": 2, "k2"', b'{"k0": 1}']) == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +293,13 @@ def nested(depth):
         (record(a={"$ref": "#"}), "must contain another"),
         ({"type": "array", "minItems": 10**9}, "too large"),
         ({"description": "a" * 4_000_000}, "larger than 4,000,000 bytes"),
-        (nested(500), "nested more than 200 deep"),
+        ({"description": "あ" * 1_400_000}, "larger than 4,000,000 bytes"),
+        (nested(5000), "nested more than 200 deep"),
+        (nested(201), "nested more than 200 deep"),
+        (nested(201, lambda inner: record(a=inner)), "nested more than 200 deep"),
+        ({"$ref": "#/$defs/0", "$defs": ring(150, 20)}, "nested more than 200 deep"),
+        (record(**{f"k{at}": INTEGER for at in range(20_000)}), "more than 20,000 subschemas"),
+        ({"items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3}, "can meet uniqueItems"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

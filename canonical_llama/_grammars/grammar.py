@@ -85,7 +85,7 @@ def for_regex(pattern: str, field: str) -> Constraint:
     """The whole text must match. What cannot be enforced is refused."""
     try:
         translation = Translation(pattern, bare=True)
-        if translation.lack or not any(of_terminal(translation.terminal).clone().look(b"")):
+        if translation.lack or of_terminal(translation.terminal).is_void:
             raise ValueError(translation.lack or "no text matches it")
         return Constraint(of_terminal(translation.terminal))
     except (TypeError, ValueError, RecursionError) as error:

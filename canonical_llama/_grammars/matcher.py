@@ -83,6 +83,11 @@ class Matcher:
         self._check_health()
         return forced, following, can_end
 
+    @property
+    def is_void(self) -> bool:
+        parser = self._parser.deep_copy()
+        return not any(parser.compute_bitmask()) or parser.is_error()
+
     def matches(self, text: bytes) -> bool:
         parser = self._parser.deep_copy()
         return parser.try_consume_tokens(list(text)) == len(text) and parser.is_accepting()

@@ -16,8 +16,9 @@ _OPENER = r"\(\?(?:<?[=!]|P?<\w+>|[imsu]*[:)])"
 _TOKEN = re.compile(rf"{_ESCAPE}|\[\^?(?:\[:\w+:\]|\\.|[^\]\\])*\]|{_OPENER}|{_REPEAT}|.", re.DOTALL)
 _CLASS_TOKEN = re.compile(rf"{_ESCAPE}|\[:\w+:\]|.", re.DOTALL)
 _STARTS, _ENDS, _LOOKAHEADS = ("^", r"\A"), ("$", r"\Z", r"\z"), ("(?=", "(?!")
+_ASSERTIONS = (*_STARTS, *_ENDS, *_LOOKAHEADS)
 _LACKS = {
-    **dict.fromkeys((*_STARTS, *_ENDS, *_LOOKAHEADS), "it repeats an anchor or a lookahead"),
+    **dict.fromkeys(_ASSERTIONS, "it repeats an anchor or a lookahead"),
     **dict.fromkeys(("(?<=", "(?<!"), "it has a lookbehind"),
     **dict.fromkeys((r"\b", r"\B"), "it has a word boundary"),
 }
@@ -50,11 +51,10 @@ class _Item(NamedTuple):
     branches: "list[list[_Item]] | None" = None
     repeat: str = ""
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether it holds no anchor or lookahead."""
-        inner = (item for branch in self.branches or () for item in branch)
-        return self.token not in (*_STARTS, *_ENDS, *_LOOKAHEADS) and all(item.is_plain for item in inner)
+    def holds(self, tokens: tuple[str, ...]) -> bool:
+        return self.token in tokens or any(
+            item.holds(tokens) for each in self.branches or () for item in each
+        )
 
 
 def _escape(token: str, sets: dict[str, str]) -> str:
@@ -126,27 +126,29 @@ class Translation:
                 items.append(_Item(token, flags, self._branches(inner) if token[0] == "(" else None))
         raise ValueError("a parenthesis is not closed")
 
-    def _then(self, items: list[_Item], rest: str, *, at_start: bool) -> str:
+    def _then(self, items: list[_Item], rest: str, at_start: bool) -> str:
         """A terminal for the items and all the text after them, which is `rest`."""
-        at = next(
-            (at for at, item in enumerate(items) if not (item.is_plain or item.repeat[:1] not in "?")), None
-        )
-        plain = "".join(map(self._regex, items[:at]))
-        if at is not None:
-            item, after, at_start = items[at], items[at + 1 :], at_start and not plain
-            if item.token in _STARTS and not (at_start or item.repeat):
-                return f"/{_NONE}/"
-            branches = [[item._replace(repeat="")], []] if item.repeat else item.branches or [[]]
-            then = functools.partial(self._then, at_start=at_start)
-            if item.token in _LOOKAHEADS and not item.repeat:
-                ahead = " | ".join(then(each, f"/{self._any}*/") for each in branches)
-                rest = f"({'~' * (item.token == '(?!')}({ahead}) & ({then(after, rest)}))"
-            else:
-                ways = " | ".join(then(each + after, rest) for each in branches)
-                rest = f'("" & ({ways}))' if item.token in _ENDS and not item.repeat else f"({ways})"
-        if len(rest) > _LONGEST_TERMINAL:
+        special = (at for at, item in enumerate(items) if item.repeat in "?" and item.holds(_ASSERTIONS))
+        count = next(special, len(items))
+        if count:
+            plain, items = f"/{''.join(map(self._regex, items[:count]))}/", items[count:]
+            if at_start and any(item.holds(_STARTS) for item in items):
+                empty, other = (self._then(items, rest, each) for each in (True, False))
+                return f'(("" & {plain}) {empty} | (~"" & {plain}) {other})'
+            return f"{plain} {self._then(items, rest, False)}"
+        if not items:
+            return rest
+        item, *after = items
+        if item.token in _STARTS and not (at_start or item.repeat):
+            return f"/{_NONE}/"
+        branches = [[item._replace(repeat="")], []] if item.repeat else item.branches or [[]]
+        if item.token in _LOOKAHEADS and not item.repeat:
+            ahead = " | ".join(self._then(each, f"/{self._any}*/", at_start) for each in branches)
+            return f"({'~' * (item.token == '(?!')}({ahead}) & ({self._then(after, rest, at_start)}))"
+        ways = " | ".join(self._then(each + after, rest, at_start) for each in branches)
+        if len(ways) > _LONGEST_TERMINAL:
             raise ValueError("it has too many ways to begin and end")
-        return f"/{plain}/ {rest}" if plain else rest
+        return f'("" & ({ways}))' if item.token in _ENDS and not item.repeat else f"({ways})"
 
     def _regex(self, item: _Item) -> str:
         if item.token in _LACKS:

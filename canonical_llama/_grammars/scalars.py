@@ -149,10 +149,9 @@ def _string(rules: list[Rule]) -> str:
 def _complaint(lexeme: str) -> str:
     """What llguidance has against it, if anything."""
     try:
-        forced, following, _ = _matcher(lexeme).clone().look(b"")
+        return "Unsatisfiable" if _matcher(lexeme).is_void else ""
     except ValueError as error:
-        return "Unsatisfiable" if "NoExtension" in str(error) else str(error)
-    return "" if forced or following else "Unsatisfiable"
+        return str(error)
 
 
 def write_scalar(name: str, rules: list[Rule]) -> list[str]:

@@ -259,8 +259,8 @@ typedef struct cl_grammar {
     bool is_slow_to_call;
     /* Set this to keep a draw close to a token that the grammar refuses. If the model reaches for the wrong
      * closing mark, the value then ends with the right one, where a plain mask might add digits or words.
-     * The whitespace before the last mark of a JSON text is then forced too, to match that after the first.
-     */
+     * JSON then stays on one line if the model would have begun with prose, and the whitespace before its
+     * last mark is forced to match that after its first. */
     bool follows_intent;
 } cl_grammar;
 
@@ -291,7 +291,7 @@ typedef enum cl_mode {
 /* How a model lays out JSON, as sequences have seen it. They guess from it, so it changes only how many
  * passes they take. Start with zeros, and keep one for each model. It serves one thread at a time. */
 typedef struct cl_layout {
-    uint8_t gaps[8][8][4]; /* private */
+    uint8_t gaps[2][8][8][4], was_one_line; /* private */
 } cl_layout;
 
 /* Start from cl_sequence_defaults(). Nothing that it points to is kept, except `layout`. */

@@ -115,7 +115,8 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
     }
     return piece.size && !c->shunned[piece.data[0]] &&
            agrees(piece, cl_outlook_forced(outlook), outlook->next) &&
-           (c->with_hidden || !cl_has(c->vocab, token, CL_HIDDEN)) &&
+           (c->is_last_resort ||
+            (!cl_has(c->vocab, token, CL_HIDDEN) && cl_layout_permits(&c->place, piece))) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
@@ -224,8 +225,8 @@ static bool narrow(void *constraint, uint64_t *bits, bool exactly) {
     return true;
 }
 
-cl_gate cl_constraint_gate(cl_constraint *constraint, bool with_hidden) {
-    constraint->with_hidden = with_hidden;
+cl_gate cl_constraint_gate(cl_constraint *constraint, bool is_last_resort) {
+    constraint->is_last_resort = is_last_resort;
     memset(constraint->shunned, 0, sizeof constraint->shunned);
     return (cl_gate){constraint, check, narrow, constraint->grammar.is_slow_to_call};
 }
@@ -245,11 +246,14 @@ bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate 
     *gate = cl_constraint_gate(c, false);
     bool is_permitted;
     check(c, &wanted, 1, &is_permitted);
+    cl_bytes piece = cl_is_barrier(c->vocab, wanted) ? cl_string("") : cl_piece(c->vocab, wanted);
+    uint8_t first = piece.size ? piece.data[0] : 0;
+    /* A model that meant to write prose has chosen no layout. Indenting then costs tokens and right answers.
+     */
+    c->place.is_one_line |= !is_permitted && !c->place.depth && class_of(first) == LETTER;
     if (is_permitted || outlook->forced_size || c->character.missing) {
         return false;
     }
-    cl_bytes piece = cl_is_barrier(c->vocab, wanted) ? cl_string("") : cl_piece(c->vocab, wanted);
-    uint8_t first = piece.size ? piece.data[0] : 0;
     /* A mark that may stand here is kept, as the quote of `",` is where only `"}` would do. */
     bool keeps_mark = first && class_of(first) == MARK && outlook->next[first];
     /* Otherwise the number, word or gap that the model meant to leave does not grow. */

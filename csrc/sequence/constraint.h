@@ -9,8 +9,8 @@ typedef struct {
     cl_journal *journal; /* after a failure nothing is permitted, and the grammar is not called */
     const cl_vocab *vocab;
     cl_grammar grammar;
-    bool text_only;   /* bytes that are not UTF-8 are refused, whatever the grammar says */
-    bool with_hidden; /* for the current gate */
+    bool text_only;      /* bytes that are not UTF-8 are refused, whatever the grammar says */
+    bool is_last_resort; /* for the current gate */
     bool has_outlook;
     bool shunned[256]; /* first bytes that the current gate refuses */
     uint8_t last;      /* byte that was accepted */
@@ -26,9 +26,9 @@ cl_constraint *cl_constraint_new(cl_journal *journal, const cl_vocab *vocab, con
 cl_constraint *cl_constraint_copy(const cl_constraint *original, cl_journal *journal);
 void cl_constraint_free(cl_constraint *constraint);
 
-/* A grammar reads a control token's text, which the output would not show. So the gate refuses those
- * unless `with_hidden`. */
-cl_gate cl_constraint_gate(cl_constraint *constraint, bool with_hidden);
+/* A grammar reads a control token's text, which the output would not show. So the gate refuses those, and
+ * line breaks in JSON that should have none, unless it `is_last_resort`. */
+cl_gate cl_constraint_gate(cl_constraint *constraint, bool is_last_resort);
 /* If the grammar refuses the token that the model wanted, gives a gate for those that are close to it. */
 bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate *gate);
 /* Moves past the text of a permitted token, or with CL_NONE past forced text. */

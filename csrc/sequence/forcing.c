@@ -179,6 +179,7 @@ typedef struct {
 
 static void find_likely_text(cl_constraint *c, likely_text *likely) {
     cl_place_in_json place = c->place;
+    place.is_one_line |= !c->last && cl_constraint_layout(c)->was_one_line; /* the first draw will tell */
     likely->stretches[0] = *cl_constraint_outlook(c);
     for (;;) {
         const cl_outlook *outlook = &likely->stretches[likely->count];

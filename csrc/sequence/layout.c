@@ -1,6 +1,6 @@
 #include "sequence/layout.h"
 
-#define DEPTHS CL_LENGTH(((cl_layout *)NULL)->gaps[0])
+#define DEPTHS CL_LENGTH(((cl_layout *)NULL)->gaps[0][0])
 
 /* A gap belongs to the mark before it if that is one of the first, or else to the mark after it. */
 static const char leading[] = "{[,:", trailing[] = "}],:";
@@ -30,7 +30,8 @@ static void read_mark(cl_place_in_json *place, uint8_t byte, cl_layout *learnt) 
     int32_t kind = kind_of_gap(place, byte);
     if (learnt && kind != CL_NONE) {
         place->gap.is_known = true;
-        memcpy(learnt->gaps[kind][place->depth % DEPTHS], &place->gap, sizeof place->gap);
+        learnt->was_one_line = place->is_one_line;
+        memcpy(learnt->gaps[place->is_one_line][kind][place->depth % DEPTHS], &place->gap, sizeof place->gap);
     }
     if (place->depth == 1 && (place->mark == '{' || place->mark == '[')) {
         place->first = place->gap;
@@ -62,11 +63,22 @@ void cl_layout_read(cl_place_in_json *place, cl_bytes text, cl_layout *learnt) {
     }
 }
 
+bool cl_layout_permits(const cl_place_in_json *place, cl_bytes text) {
+    cl_place_in_json after = *place;
+    for (size_t at = 0; place->is_one_line && at < text.size; at++) {
+        cl_layout_read(&after, cl_slice(text, at, at + 1), NULL);
+        if (after.depth && after.gap.blank && (after.gap.blank != ' ' || after.gap.width > 1)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* Until it has been seen, a gap is as Python writes it. */
 static cl_gap usual_gap(const cl_layout *layout, const cl_place_in_json *place, int32_t kind) {
     cl_gap gap = {0};
     if (kind != CL_NONE) {
-        memcpy(&gap, layout->gaps[kind][place->depth % DEPTHS], sizeof gap);
+        memcpy(&gap, layout->gaps[place->is_one_line][kind][place->depth % DEPTHS], sizeof gap);
     }
     return gap.is_known ? gap : (cl_gap){.blank = ' ', .width = place->mark == ',' || place->mark == ':'};
 }

@@ -16,10 +16,13 @@ typedef struct {
     uint8_t mark; /* the last byte that was not whitespace */
     size_t depth;
     bool is_quoted, is_escaped;
+    bool is_one_line; /* a gap may be one space at most */
 } cl_place_in_json;
 
 /* Moves past the text. `learnt` may be NULL. */
 void cl_layout_read(cl_place_in_json *place, cl_bytes text, cl_layout *learnt);
+/* False if the text has a gap that JSON on one line may not have. */
+bool cl_layout_permits(const cl_place_in_json *place, cl_bytes text);
 /* The likely one of the `next` bytes, or CL_NONE where the choice is more than one of layout. */
 int32_t cl_layout_guess(const cl_layout *layout, const cl_place_in_json *place, const bool *next);
 /* If only whitespace and the outermost closing mark are left, gives those, laid out as the opening mark was.

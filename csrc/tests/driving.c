@@ -51,6 +51,8 @@ request random_request(const toy *t, const cl_vocab *vocab, uint64_t seed) {
         }
     }
     e.params.max_length = pick(&seed, 6) ? 0 : e.prompt_count + 1 + pick(&seed, 8);
+    e.follows_intent = e.over_bytes && pick(&seed, 2);
+    e.params.crowded = !pick(&seed, 4);
     return e;
 }
 
@@ -179,6 +181,7 @@ outcome run_request(const toy *t, cl_vocab *vocab, const request *e) {
     cl_error error;
     toy_place place = {e->pattern ? e->pattern : "", .failing_call = e->failing_call};
     cl_grammar bytes = toy_byte_grammar(&place);
+    bytes.follows_intent = e->follows_intent;
     cl_sequence *sequence =
         e->pattern && e->over_bytes
             ? cl_sequence_new_with_grammar(vocab, e->prompt, e->prompt_count, &params, &bytes, &error)
@@ -240,7 +243,7 @@ outcome check_request(const toy *t, cl_vocab *vocab, request e) {
     e.clones = !e.clones;
     e.streams = !e.streams;
     e.leading = e.dictates || e.model % 2 ? 0 : 1 + e.model % 24;
-    e.over_bytes = !e.over_bytes;
+    e.over_bytes = e.follows_intent || !e.over_bytes;
     outcome second = run_request(t, vocab, &e);
     EXPECT(first.status == second.status && first.count == second.count &&
            (first.events == second.events || e.leading));

@@ -15,6 +15,7 @@ typedef struct {
     size_t cut_after;    /* reads; 0 is never */
     bool streams, drafts, clones;
     bool over_bytes;     /* the pattern is a cl_grammar, and not llama.cpp's */
+    bool follows_intent; /* which only that kind can */
     size_t failing_call; /* of that grammar */
     bool dictates;       /* a processor permits only a few tokens, at every other draw */
     bool bias_only;

@@ -1,5 +1,6 @@
 /* The sequence engine, on many made-up vocabularies, models and requests. */
 #include "driving.h"
+#include "sequence/layout.h"
 
 static void test_bad_arguments_are_named(cl_vocab *vocab) {
     cl_sequence_params params = cl_sequence_defaults();
@@ -36,6 +37,29 @@ static void test_a_grammars_failure_is_passed_on(const toy *t, cl_vocab *vocab) 
     EXPECT(status == CL_OK && e.failing_call > 6);
 }
 
+static int32_t guess_after(const cl_layout *layout, const char *text, const char *permitted) {
+    cl_place_in_json place = {0};
+    bool next[256] = {0};
+    for (; *permitted; permitted++) {
+        next[(uint8_t)*permitted] = true;
+    }
+    cl_layout_read(&place, cl_string(text), NULL);
+    return cl_layout_guess(layout, &place, next);
+}
+
+static void test_a_layout_is_learnt_for_each_depth(void) {
+    cl_layout layout = {0};
+    EXPECT(guess_after(&layout, "{\"a\":1,", " \n\"") == ' ');
+    cl_layout_read(&(cl_place_in_json){0}, cl_string("A \"{b. {\n\t\"\\\"[\": [1,2],\n\t\"b\": 3\n}"),
+                   &layout);
+    EXPECT(guess_after(&layout, "{\"a\":1,", " \n\t\"") == '\n');
+    EXPECT(guess_after(&layout, "{\"a\":1,\n", " \n\t\"") == '\t');
+    EXPECT(guess_after(&layout, "{\"a\":1,\n\t", " \n\t\"") == '"');
+    EXPECT(guess_after(&layout, "{\"a\":[1,", " \n\t\"") == '"');
+    EXPECT(guess_after(&layout, "{\"a\":1", " \n,}") == CL_NONE);
+    EXPECT(guess_after(&layout, "{\"a,", " \n\"") == CL_NONE);
+}
+
 /* Few random requests are observed, still canonical, and stopped inside a character. */
 static uint32_t observe_briefly(const toy *t, cl_vocab *vocab) {
     uint32_t kinds = 0;
@@ -51,6 +75,7 @@ static uint32_t observe_briefly(const toy *t, cl_vocab *vocab) {
 int main(int count, char **arguments) {
     uint64_t vocabularies = count > 1 ? strtoull(arguments[1], NULL, 10) : 16;
     uint32_t kinds = 0;
+    test_a_layout_is_learnt_for_each_depth();
     for (uint64_t seed = 0; seed < vocabularies; seed++) {
         toy *t = toy_random(seed);
         bool fallback = seed % 16 == 7;

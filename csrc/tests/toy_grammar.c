@@ -114,8 +114,9 @@ static cl_status look_at_bytes(void *state, const char *ahead, size_t size, cl_o
 
 cl_grammar toy_byte_grammar(toy_place *place) {
     place->places = with_skips(place->pattern, 1);
-    return (cl_grammar){sizeof(cl_grammar), place,        clone_bytes,   free,
-                        check_bytes,        accept_bytes, look_at_bytes, place->pattern[0] == '1'};
+    return (cl_grammar){
+        sizeof(cl_grammar),       place, clone_bytes, free, check_bytes, accept_bytes, look_at_bytes,
+        place->pattern[0] == '1', false};
 }
 
 struct llama_sampler *toy_grammar_new(const cl_vocab *vocab, const char *pattern) {

@@ -1,0 +1,118 @@
+"""Regular expressions, choices and pydantic's types as constraints."""
+
+import datetime
+import json
+import random
+import re
+from decimal import Decimal
+from typing import Annotated
+
+import pydantic
+import pytest
+from support.schemas import random_text
+
+from canonical_llama._grammars.grammar import SchemaError, for_choices, for_regex, for_schema
+
+
+def random_pattern(rng, depth=2):
+    def item():
+        kind = rng.random()
+        if kind < 0.2:
+            return rng.choice("^$")
+        if depth and kind < 0.5:
+            opener = rng.choice(["(", "(?:", "(?=", "(?!", "(?i:"])
+            return f"{opener}{random_pattern(rng, depth - 1)})" + rng.choice(["", "", "?", "*"])
+        atom = rng.choice(["a", "B", ".", r"\d", r"\W", "[^a]", '["b]', r"\\", "/"])
+        return atom + rng.choice(["", "", "?", "*", "+?", "{2}", "{,2}"])
+
+    return "|".join("".join(item() for _ in range(rng.randint(1, 3))) for _ in range(rng.choice([1, 1, 2])))
+
+
+def test_random_patterns_agree_with_python():
+    rng, compared = random.Random(0), 0
+    texts = ["", *("".join(rng.choices('aabB1"\\/\t', k=rng.randint(1, 4))) for _ in range(60))]
+    for pattern in (random_pattern(rng) for _ in range(150)):
+        try:
+            bare, quoted = for_regex(pattern, "regex"), for_schema({"pattern": pattern}, "schema")
+        except SchemaError as error:
+            assert "repeats an anchor" in str(error) or not any(re.fullmatch(pattern, each) for each in texts)
+            continue
+        compared += 1
+        if (text := random_text(rng, quoted.matcher)) and "\\n" not in text:  # Python's $ matches before one
+            assert re.search(pattern, json.loads(text)), (pattern, text)
+        for text in texts:
+            assert bare.matcher.matches(text.encode()) == bool(re.fullmatch(pattern, text)), (pattern, text)
+            assert quoted.matcher.matches(json.dumps(text).encode()) == bool(re.search(pattern, text)), (
+                pattern,
+                text,
+            )
+    assert compared > 60
+
+
+def test_a_word_in_bare_text_may_be_of_any_script():
+    matcher = for_regex(r"\w+ \d+", "regex").matcher
+    assert [matcher.matches(text.encode()) for text in ("Müller 12", "Müller ١٢")] == [True, False]
+
+
+def test_choices_are_taken_as_text():
+    choices = ["", "a.c", "a|b", '"\\/\n\x7f\x00', "🐑", "0" * 40]
+    matcher, rng = for_choices(choices, "choices").matcher, random.Random(0)
+    assert {random_text(rng, matcher) for _ in range(300)} == set(choices)
+
+
+@pytest.mark.parametrize(
+    ("make", "value", "message"),
+    [
+        (for_regex, "(a", "parenthesis"),
+        (for_regex, r"(a)\1", "backreference"),
+        (for_regex, "(?=a)b", "no text matches"),
+        (for_regex, 5, "string"),
+        (for_choices, [], "one or more strings"),
+        (for_choices, "ab", "one or more strings"),
+        (for_choices, ["a", 1], "one or more strings"),
+        (for_schema, random.Random, "cannot be compiled"),
+    ],
+)
+def test_refusals_name_the_field(make, value, message):
+    with pytest.raises(SchemaError, match=f" in field .*{message}"):
+        make(value, "field")
+
+
+@pytest.mark.parametrize(
+    ("kind", "good"),
+    [
+        (Decimal, ['"12.50"', "12.5", '"-3"']),
+        (Annotated[Decimal, pydantic.Field(max_digits=5, decimal_places=2)], ['"999.99"', "-999.99", "7"]),
+        (Annotated[Decimal, pydantic.Field(max_digits=2)], ["99", "9.9", '"0.99"']),
+        (Annotated[Decimal, pydantic.Field(gt=0, le=Decimal("9.5"), decimal_places=1)], ["9.5", "0.1"]),
+        (pydantic.NaiveDatetime, ['"2024-02-29T12:00:00"']),
+        (pydantic.AwareDatetime, ['"2024-02-29T12:00:00+01:00"']),
+        (datetime.datetime, ['"2024-02-29 12:00:00"', '"2024-02-29T12:00:00Z"']),
+        (datetime.time, ['"09:30:00"']),
+        (dict[int, bool], ['{"12": true}']),
+    ],
+    ids=str,
+)
+def test_pydantic_accepts_what_its_class_permits(kind, good):
+    model, rng = pydantic.create_model("Row", a=(kind, ...)), random.Random(0)
+    constraint = for_schema(model, "field")
+    assert constraint.relaxed == ()
+    assert all(constraint.matcher.matches(f'{{"a": {text}}}'.encode()) for text in good)
+    for text in filter(None, (random_text(rng, constraint.matcher) for _ in range(40))):
+        model.model_validate_json(text)
+
+
+def test_a_validator_objects_to_what_no_grammar_can_rule_out():
+    class Pair(pydantic.BaseModel):
+        low: int
+        high: int
+
+        @pydantic.model_validator(mode="after")
+        def ordered(self):
+            if self.low > self.high:
+                raise ValueError("low is above high")
+            return self
+
+    objection = for_schema(list[Pair], "field").objection
+    assert objection('[{"low": 1, "high": 2}]') is None
+    assert "low is above high" in objection('[{"low": 2, "high": 1}]')
