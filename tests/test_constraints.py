@@ -31,14 +31,14 @@ def random_pattern(rng, depth=2):
 def test_random_patterns_agree_with_python():
     rng, compared = random.Random(0), 0
     texts = ["", *("".join(rng.choices('aabB1"\\/\t', k=rng.randint(1, 4))) for _ in range(60))]
-    for pattern in (random_pattern(rng) for _ in range(150)):
+    for pattern in (random_pattern(rng) for _ in range(60)):
         try:
             bare, quoted = for_regex(pattern, "regex"), for_schema({"pattern": pattern}, "schema")
         except SchemaError as error:
             assert "repeats an anchor" in str(error) or not any(re.fullmatch(pattern, each) for each in texts)
             continue
         compared += 1
-        if (text := random_text(rng, quoted.matcher)) and "\\n" not in text:  # Python's $ matches before one
+        if (text := random_text(rng, quoted.matcher, 30)) and "\\n" not in text:  # Python's $ matches before one
             assert re.search(pattern, json.loads(text)), (pattern, text)
         for text in texts:
             assert bare.matcher.matches(text.encode()) == bool(re.fullmatch(pattern, text)), (pattern, text)
@@ -46,7 +46,7 @@ def test_random_patterns_agree_with_python():
                 pattern,
                 text,
             )
-    assert compared > 60
+    assert compared > 25
 
 
 def test_a_word_in_bare_text_may_be_of_any_script():

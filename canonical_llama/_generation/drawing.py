@@ -77,8 +77,8 @@ class Drawing(Job):
             bias_only=not self._sampling.logits_processor,
             fixed=self.fixed,
             forces=not steering.needs_every_row and self.request.max_tokens != 0,
-            guesses=self.cache.slots == 1  # a guess saves a pass, which a full batch makes anyway
-            and not (steering.needs_every_row or model.is_recurrent or self._on_device),
+            guesses=not (steering.needs_every_row or model.is_recurrent or self._on_device),
+            crowded=self.cache.slots > 1,
             **settings,
         )
         self.sequence.reseed(self._seed, stream)

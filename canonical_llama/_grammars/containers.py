@@ -117,7 +117,7 @@ class Object:
         done, others = f"[0:{start}]", f"[{start}:{flags}]"
         has_room = f"lt({others}, {self.most})" if self.most < UNBOUNDED else "true"
         ways: list[str] = []
-        lines = []
+        lines: list[str] = []
 
         def add(key: Definition | str, value: Definition, condition: str, *changes: str) -> None:
             """A rule makes one change. llguidance fails on one that writes nothing or has no condition."""

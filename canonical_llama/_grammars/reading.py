@@ -245,7 +245,9 @@ def _pattern(text: str, source: Source) -> Pattern:
 
 def _are_distinct_constants(nodes: list[Any]) -> bool:
     """As in a long list of titled values, which need not be set apart pair by pair."""
-    lists = [each.get("enum", [each.get("const", {})]) if isinstance(each, dict) else {} for each in nodes]
+    lists: list[Any] = [
+        each.get("enum", [each.get("const", {})]) if isinstance(each, dict) else {} for each in nodes
+    ]
     values = [value for each in lists for value in (each if isinstance(each, list) else [{}])]
     return len(Values.of(each for each in values if not isinstance(each, list | dict)).by_type) == len(values)
 

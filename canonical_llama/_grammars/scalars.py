@@ -43,9 +43,7 @@ _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "minLength": lambda value, least: len(value) >= least,
     "maxLength": lambda value, most: len(value) <= most,
     "pattern": lambda value, pattern: pattern.matches(value),
-    "format": lambda value, name: _matcher(_native(type="string", format=name)).matches(
-        json.dumps(value).encode()
-    ),
+    "format": lambda value, name: _has_format(value, name),
 }
 
 
@@ -85,6 +83,10 @@ def _native(**schema: Any) -> str:
 @functools.lru_cache(maxsize=1024)
 def _matcher(lexeme: str) -> Matcher:
     return Matcher(statement("start", lexeme))
+
+
+def _has_format(value: str, name: str) -> bool:
+    return _matcher(_native(type="string", format=name)).matches(json.dumps(value).encode())
 
 
 def _inward(bound: float, sign: int, *, exclusive: bool = False) -> float:

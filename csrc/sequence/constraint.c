@@ -113,10 +113,15 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
     if (cl_has(c->vocab, token, CL_ENDS)) {
         return outlook->can_end && !outlook->forced_size && (!c->text_only || !character.missing);
     }
-    return piece.size && !c->shunned[piece.data[0]] &&
-           agrees(piece, cl_outlook_forced(outlook), outlook->next) &&
-           (c->is_last_resort ||
-            (!cl_has(c->vocab, token, CL_HIDDEN) && cl_layout_permits(&c->place, piece))) &&
+    if (!piece.size || c->shunned[piece.data[0]] ||
+        !agrees(piece, cl_outlook_forced(outlook), outlook->next)) {
+        return false;
+    }
+    bool is_visible = outlook->names_tokens || !cl_has(c->vocab, token, CL_HIDDEN);
+    /* Braces in free text are not JSON's. */
+    bool keeps_layout =
+        cl_layout_permits(&c->place, piece) || !(c->place.is_quoted || cl_outlook_is_narrow(outlook));
+    return (c->is_last_resort || (is_visible && keeps_layout)) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
