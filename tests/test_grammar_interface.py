@@ -67,7 +67,7 @@ def test_a_grammar_in_python_is_obeyed_in_few_calls(request, model):
     made = [generate(request.getfixturevalue(model), OneOf(texts, calls), seed) for seed in range(12)]
     assert len({text for text, _ in made}) > 1
     assert {text for text, _ in made} <= set(texts)
-    draws = sum(draws for _, draws in made)
+    draws = sum(draws + 1 for _, draws in made)  # the end is forced, but it is asked about too
     assert draws < 12 * 12
     assert calls["check"] + calls["accept"] + calls["look"] < 8 * draws
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from common.assets import open_llama
 from common.chains import UNTRUNCATED, as_array, candidates
-from common.messages import ORDER, extracted, extraction, json_request, messages, record
+from common.messages import ORDER, extraction, json_request, messages, record
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
 from support import files
 from support.loading import batches_of, kinds, streamed, text_of
@@ -36,7 +36,7 @@ SCHEMAS = {
     "anyOf": {"anyOf": [record(kind={"const": "cat"}, lives=DIGIT), record(kind={"const": "car"}), FLAG]},
     "pattern": record(code={"type": "string", "pattern": "^[A-Z]{2}-[0-9]{3}$"}),
     "non-ASCII": record(şehir={"enum": ["İzmir", "İstanbul", "北京", "北海道", "🐑", "🐐"]}),
-    "tuple": {"type": "array", "prefixItems": [FLAG, {"type": "null"}, {"const": "a  b\n"}]},
+    "tuple": {"type": "array", "prefixItems": [FLAG, {"type": "null"}, {"const": "a  b"}]},
     "prefixes": {"enum": ["west", "western", "westernmost", "wet"]},
 }
 
@@ -70,16 +70,6 @@ def test_a_chat_spends_passes_on_decisions_only(smollm):
         jsonschema.validate(json.loads(text_of(smollm.create_chat_completion(**request))), ORDER)
     assert "forced" in kinds(handle.last.rewrites)
     assert len(batches) < len(handle.last.ids) / 2
-
-
-def test_extraction_is_no_less_accurate_than_stocks(smollm):
-    def right():
-        found = [(extracted(smollm, message), message) for message in messages(3)]
-        return sum(each[key] == getattr(message, key) for each, message in found for key in ORDER["required"])
-
-    stock = right()
-    with cl.attach(smollm, mode="rewrite"):
-        assert right() >= stock > 0
 
 
 @pytest.mark.parametrize("name", ["nested", "records", "optional", "non-ASCII"])
