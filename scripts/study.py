@@ -1,4 +1,4 @@
-"""Runs the trials of `canonical-llama measure` on four models, for the table and plot of docs/study.md."""
+"""Runs the trials of `canonical-llama measure` on four models, and writes docs/study.md's table and plot."""
 
 import argparse
 import json
@@ -10,12 +10,14 @@ from itertools import islice
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from common import labelled
 from common.assets import open_llama
 from common.chains import DEFAULTS, UNTRUNCATED
-from common.markdown import print_header, print_row
+from common.markdown import write_table
+from common.messages import record
 
 import canonical_llama as cl
-from canonical_llama._measuring import trials
+from canonical_llama._measuring import cases, trials
 from canonical_llama._measuring.findings import MEASURES, findings
 
 ROOT = Path(__file__).parents[1]
@@ -25,23 +27,47 @@ MODELS = {
     "360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
-HOT = "at temperature 1"
+HOT, ADDRESSES = "at temperature 1", "from addresses"
+TRIED_ORDERS = 300  # the layout's rules were chosen on these, so they are not graded
+
+
+def orders(bench):
+    return trials.records(bench, islice(cases.orders(), TRIED_ORDERS, None))
+
+
+def addresses(bench):
+    """Those that have just these parts. Only the orders' schema is checked for validity."""
+    parts = ["number", "street", "city", "state", "zip"]
+    schema = record(**{part: {"type": "string"} for part in parts})
+    rows = [
+        (text, {part: found[part] for part in parts})
+        for text, found in labelled.addresses().graded
+        if not found["unit"]
+    ]
+    whole = [
+        cases.Order(*row, "Extract the address as JSON.", schema) for row in rows if all(row[1].values())
+    ]
+    for outcomes in trials.records(bench, whole):
+        yield [each for each in outcomes if each[0] == "records_right"]
+
+
 # Each trial, its sampling, and its number of cases for each model. A case of free text is 8 outputs.
 PLAN = {
-    "cut lines": (trials.cut_lines, DEFAULTS, (150, 150, 100, 60)),
-    "names": (trials.names, DEFAULTS, (100, 100, 80, 0)),
-    "records": (trials.records, DEFAULTS, (0, 100, 100, 4)),
-    "free text": (trials.free_text, DEFAULTS, (12, 12, 5, 0)),
-    HOT: (trials.free_text, UNTRUNCATED, (8, 8, 0, 0)),
+    "orders": (orders, DEFAULTS, (0, 100, 50, 8)),
+    ADDRESSES: (addresses, DEFAULTS, (0, 60, 40, 8)),
+    "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 40, 0)),
+    "names": (trials.names, DEFAULTS, (60, 60, 0, 0)),
+    "free text": (trials.free_text, DEFAULTS, (6, 6, 0, 0)),
+    HOT: (trials.free_text, UNTRUNCATED, (5, 5, 0, 0)),
 }
+UNLISTED = ["batch_seconds"]  # docs/performance.md has batches
 PLOTTED = ["cut_lines", "names_rewrite", "names_sample"]
-FEWEST_CASES = 20  # for a share to be worth a row
 
 
 def outcomes_of(model, folder, scale):
     """Each trial is saved when it is done, so a run that was stopped goes on from there."""
-    record = folder / f"{model}-{scale:g}.json"
-    outcomes = json.loads(record.read_text()) if record.exists() else {}
+    saved = folder / f"{model}-{scale:g}.json"
+    outcomes = json.loads(saved.read_text()) if saved.exists() else {}
     counts = {name: math.ceil(scale * plan[2][list(MODELS).index(model)]) for name, plan in PLAN.items()}
     if missing := [name for name, count in counts.items() if count and name not in outcomes]:
         with open_llama(cl.model_path(MODELS[model]), n_threads=1, n_threads_batch=1) as llm:
@@ -50,9 +76,9 @@ def outcomes_of(model, folder, scale):
             trials.warm_up(bench)
             for name in missing:
                 (trial, sampling, _), start = PLAN[name], time.process_time()
-                cases = islice(trial(replace(bench, sampling=sampling)), counts[name])
-                outcomes[name] = [outcome for case in cases for outcome in case]
-                record.write_text(json.dumps(outcomes))
+                done = islice(trial(replace(bench, sampling=sampling)), counts[name])
+                outcomes[name] = [outcome for case in done for outcome in case]
+                saved.write_text(json.dumps(outcomes))
                 print(f"{model}, {name}: {time.process_time() - start:.0f} s", file=sys.stderr)
     return outcomes
 
@@ -63,9 +89,8 @@ def rows_of(outcomes):
     for model, by_trial in outcomes.items():
         for trial, found in by_trial.items():
             for each in findings(found):
-                says_something = each.measure.kind == "cost" or each.cases >= FEWEST_CASES
-                if says_something and (trial != HOT or each.name == "splits"):
-                    rows.append((each.measure.title + f" {HOT}" * (trial == HOT), model, each))
+                if each.name not in UNLISTED:
+                    rows.append((each.measure.title + f" {trial}" * (trial in (HOT, ADDRESSES)), model, each))
     return sorted(rows, key=lambda row: (list(MEASURES).index(row[2].name), row[0]))
 
 
@@ -101,11 +126,12 @@ def main():
     rows = rows_of(
         {model: outcomes_of(model, arguments.folder, arguments.scale) for model in arguments.models}
     )
-    print_header("Measure", "Model", "Stock", "Attached", "Change", "Verdict")
-    previous = None
-    for title, model, each in rows:
-        print_row(title * (title != previous), model, *each.cells(), each.verdict)
-        previous = title
+    firsts = [title * (title != above[0]) for (title, *_), above in zip(rows, [[""], *rows], strict=False)]
+    cells = [
+        [first, model, *each.cells(), each.verdict]
+        for first, (_, model, each) in zip(firsts, rows, strict=True)
+    ]
+    write_table("study.md", "results", ["Measure", "Model", "Stock", "Attached", "Change", "Verdict"], cells)
     plot(rows, arguments.plot)
 
 

@@ -54,6 +54,8 @@ class Line(NamedTuple):
 class Order(NamedTuple):
     message: str
     record: Json
+    instruction: str = "Extract the order as JSON."
+    schema: Json = ORDER_SCHEMA
 
 
 def cut_lines() -> list[Line]:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -105,10 +105,10 @@ class Filled(NamedTuple):
 
 
 def filled_in_both_ways(bench: Bench, order: cases.Order, number: int) -> tuple[Filled, Filled]:
-    system = {"role": "system", "content": "Extract the order as JSON."}
+    system = {"role": "system", "content": order.instruction}
     request = {
         "messages": [system, {"role": "user", "content": order.message}],
-        "response_format": {"type": "json_object", "schema": cases.ORDER_SCHEMA},
+        "response_format": {"type": "json_object", "schema": order.schema},
         "temperature": 0,
         "max_tokens": _LONGEST_RECORD,
     }
@@ -124,8 +124,8 @@ def filled_in_both_ways(bench: Bench, order: cases.Order, number: int) -> tuple[
     return in_turn(number, partial(fill_in, contextlib.nullcontext), partial(fill_in, bench.attached))
 
 
-def records(bench: Bench) -> Trial:
-    for number, order in enumerate(cases.orders()):
+def records(bench: Bench, orders: Iterable[cases.Order] | None = None) -> Trial:
+    for number, order in enumerate(orders or cases.orders()):
         stock, ours = filled_in_both_ways(bench, order, number)
         measures = ("records_valid", "records_right", "record_passes", "record_seconds")
         yield list(zip(measures, stock[1:], ours[1:], strict=True))

@@ -1,6 +1,5 @@
 """Made-up messages with known contents, and the requests that ask for those."""
 
-import json
 import random
 from dataclasses import dataclass
 
@@ -73,8 +72,3 @@ def json_request(system, user, schema):
 
 def extraction(message):
     return json_request("Extract the order as JSON.", message.order, ORDER)
-
-
-def extracted(llm, message):
-    reply = llm.create_chat_completion(**extraction(message), max_tokens=96, temperature=0)["choices"][0]
-    return json.loads(reply["message"]["content"], strict=False) if reply["finish_reason"] == "stop" else {}
