@@ -6,9 +6,15 @@ from canonical_llama._formats import bodies, fields
 
 
 def rows():
-    routes = {"chats": bodies.ChatBody, "text completions": bodies.CompletionBody, "`/infill`": bodies.InfillBody}
+    routes = {
+        "chats": bodies.ChatBody,
+        "text completions": bodies.CompletionBody,
+        "`/infill`": bodies.InfillBody,
+    }
     shared = set(fields.honoured(bodies.Body))
-    groups = {"Honoured": shared} | {f"Honoured for {name}": set(fields.honoured(body)) - shared for name, body in routes.items()}
+    groups = {"Honoured": shared} | {
+        f"Honoured for {name}": set(fields.honoured(body)) - shared for name, body in routes.items()
+    }
     groups |= {"Ignored": fields.IGNORED, "Refused, unless the value asks for nothing": fields.REFUSED}
     return [(title, ", ".join(f"`{name}`" for name in sorted(names))) for title, names in groups.items()]
 

@@ -1,9 +1,11 @@
 """`canonical-llama batch`."""
 
+import hashlib
 import json
 import os
 import signal
 import subprocess
+import tempfile
 import time
 
 import pytest
@@ -30,7 +32,7 @@ def chat_line(name, **body):
 
 
 class Batch:
-    def __init__(self, folder):
+    def __init__(self, folder, model=None):
         self.input, self.output = folder / "requests.jsonl", folder / "replies.jsonl"
         self.arguments = [
             "batch",
@@ -38,7 +40,7 @@ class Batch:
             "-o",
             self.output,
             "-m",
-            files.tiny_model("gpt-2"),
+            model or files.tiny_model("gpt-2"),
             "--threads",
             1,
         ]
@@ -124,8 +126,57 @@ def test_a_changed_request_is_not_taken_for_answered(batch):
         batch.run([line("a", prompt="Two")])
 
 
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--mode", "sample"], "another mode, rewrite"),
+        (["-m", "llama-spm"], "another model, tiny-llama-gpt-2"),
+    ],
+)
+def test_replies_of_another_model_or_mode_are_not_mixed_in(batch, flags, cause):
+    batch.run([line("a", prompt="One")])
+    batch.arguments += [flags[0], files.tiny_model(flags[1]) if flags[0] == "-m" else flags[1]]
+    with pytest.raises(FileExistsError, match=cause):
+        batch.run([line("a", prompt="One"), line("b", prompt="Two")])
+    assert len(batch.replies) == 1
+
+
+def test_a_file_of_format_1_resumes(batch):
+    lines = [line("a", prompt="One"), line("b", prompt="Two")]
+    identity = f"batch_req_cl_{hashlib.sha256(lines[0].encode()).hexdigest()[:24]}_1"
+    old = {
+        "id": identity,
+        "custom_id": "a",
+        "response": {"status_code": 200, "request_id": "1", "body": {}},
+        "error": None,
+    }
+    batch.output.write_text(json.dumps(old) + "\n", encoding="utf-8")
+    assert batch.run(lines) == 0
+    assert (batch.replies[0], [reply["custom_id"] for reply in batch.replies]) == (old, ["a", "b"])
+
+
+def test_a_larger_context_answers_a_long_row_and_keys_may_be_sorted(batch):
+    lines = [line("short", prompt="a"), line("long", prompt="word " * 300)]
+    batch.arguments += ["--ctx", 256]
+    assert batch.run(lines) == 1
+    batch.arguments[-1] = 512
+    assert batch.run([json.dumps(json.loads(each), sort_keys=True) for each in lines]) == 0
+    assert sorted((reply["custom_id"], bool(reply["error"])) for reply in batch.replies) == [
+        ("long", False),
+        ("long", True),
+        ("short", False),
+    ]
+
+
+def test_bare_carriage_returns_end_lines_and_an_array_is_named(batch):
+    lines = [line("a", prompt="One"), line("b", prompt="Two")]
+    with pytest.raises(ValueError, match="is a JSON array"):
+        batch.run([json.dumps(list(map(json.loads, lines)), indent=1)])
+    assert (batch.run(lines, newline="\r"), len(batch.replies)) == (0, 2)
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send SIGINT to one process")
-def test_ctrl_c_keeps_what_is_done(batch):
+def test_ctrl_c_keeps_what_is_done(batch, monkeypatch, tmp_path):
     batch.input.write_text(
         "\n".join(line(str(number), prompt="a") for number in range(20_000)), encoding="utf-8"
     )
@@ -133,6 +184,7 @@ def test_ctrl_c_keeps_what_is_done(batch):
         while not (batch.output.exists() and batch.output.stat().st_size):
             assert process.poll() is None
             time.sleep(0.05)
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
         with pytest.raises(FileExistsError, match="another run"):
             batch.run()
         process.send_signal(signal.SIGINT)

@@ -78,7 +78,11 @@ class Reply:
         ]
 
     def _after_call(self) -> list[State]:
-        closings = [state for closing in self._form.closings for state in self._text(closing, partial(_spaced, ending))]
+        closings = [
+            state
+            for closing in self._form.closings
+            for state in self._text(closing, partial(_spaced, ending))
+        ]
         return closings + (self._calls(self._form.between) if self._form.between else [])
 
     # ---- Answers ----

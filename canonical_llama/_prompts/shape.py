@@ -22,6 +22,7 @@ Outlook = tuple[bytes, bytes, bool]  # as in `Grammar.look`
 COMMITMENT = "commitment"  # a way that has made one is the only way
 _VISIBLE, _HIDDEN, _MARKER_END = b"\xff", b"\xfd", b"\xfe"
 _MARKER = re.compile(rb"[\xff\xfd]")
+_REACH = 3  # states that an outlook sees past, since calls can follow each other for ever
 _ANYTHING: Outlook = (b"", bytes(range(256)), True)
 
 
@@ -44,7 +45,7 @@ class State:
     def after(self, text: bytes) -> Moves:
         yield from ()
 
-    def outlook(self) -> Outlook:
+    def outlook(self, reach: int) -> Outlook:
         return b"", b"", True
 
     def settled(self) -> "State":
@@ -73,8 +74,10 @@ def _joint(outlooks: Sequence[Outlook]) -> Outlook:
     return forced, following, any(each[2] and len(each[0]) == size for each in outlooks)
 
 
-def _behind(text: bytes, then: Then) -> Outlook:
-    forced, following, can_end = _joint([state.outlook() for state in then()])
+def _behind(text: bytes, then: Then, reach: int) -> Outlook:
+    forced, following, can_end = (
+        _joint([state.outlook(reach - 1) for state in then()]) if reach else _ANYTHING
+    )
     return text + forced, following, can_end
 
 
@@ -98,9 +101,9 @@ class Fixed(State):
         elif self.text.startswith(text):
             yield replace(self, text=self.text[len(text) :]), ()
 
-    def outlook(self) -> Outlook:
+    def outlook(self, reach: int) -> Outlook:
         forced, *marker = _MARKER.split(self.text, 1)
-        return (forced, marker[0][:1], False) if marker else _behind(forced, self.then)
+        return (forced, marker[0][:1], False) if marker else _behind(forced, self.then, reach)
 
 
 def fixed(text: bytes, then: Then) -> list[State]:
@@ -127,8 +130,10 @@ class Run(State):
         elif size >= self.least:
             yield from onward(self.then(), text[size:])
 
-    def outlook(self) -> Outlook:
-        return _joint([(b"", self.among, False), *([_behind(b"", self.then)] if self.least <= 0 else [])])
+    def outlook(self, reach: int) -> Outlook:
+        return _joint(
+            [(b"", self.among, False), *([_behind(b"", self.then, reach)] if self.least <= 0 else [])]
+        )
 
 
 @dataclass(frozen=True)
@@ -157,7 +162,7 @@ class Free(State):
                 states, text[end + len(way_out) :] if way_out else b"", (self.kind, as_text(text[:end]))
             )
 
-    def outlook(self) -> Outlook:
+    def outlook(self, reach: int) -> Outlook:
         return _ANYTHING
 
 
@@ -188,10 +193,10 @@ class Value(State):
             if ends_after(self.matcher, self.ahead + (plain := as_text(text[: brace.end()]))):
                 yield from onward(self.then(), text[brace.end() :], *self.opening, (self.kind, plain))
 
-    def outlook(self) -> Outlook:
+    def outlook(self, reach: int) -> Outlook:
         forced, following, can_end = self.matcher.look(self.ahead)
         ways = [(forced, following, False)] if following or not can_end else []
-        return _joint(ways + ([_behind(forced, self.then)] if can_end else []))
+        return _joint(ways + ([_behind(forced, self.then, reach)] if can_end else []))
 
     def settled(self) -> State:
         if not self.ahead:
@@ -236,4 +241,4 @@ class Shape:
     def look(self, ahead: bytes) -> Outlook:
         if ahead and any(marker.startswith(ahead) for marker in self.markers):
             return _ANYTHING
-        return _joint([state.outlook() for state, _ in chosen(self._moves(ahead))])
+        return _joint([state.outlook(_REACH) for state, _ in chosen(self._moves(ahead))])

@@ -3,7 +3,6 @@
 import contextlib
 from unittest import mock
 
-from canonical_llama._python.batch import results
 from common.chains import UNTRUNCATED
 from common.markdown import print_header, print_row
 from common.messages import chat, extraction, messages
@@ -13,6 +12,7 @@ from benchmarks.timing import timed
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._cache.pool import Pool
 from canonical_llama._native.host import Model
+from canonical_llama._python.batch import results
 from canonical_llama._requests.settings import Options
 
 TOGETHER = 16

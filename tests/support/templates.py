@@ -20,7 +20,11 @@ from support import files
 CONTROL = re.compile(r"<[|｜][^<>\s]+>|<[^<>\s]+\|>|\[/?[A-Z][A-Z_]+\]|<(?:start|end)_of_turn>")
 ADDED = re.compile(r"</?(?:think|tool_call|tool_response)>")
 QUESTION = [{"role": "user", "content": "Is it warm in Oslo and Rome?"}]
-CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "Its name"}}, "required": ["city"]}
+CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "description": "Its name"}},
+    "required": ["city"],
+}
 TOOLS = [
     {"type": "function", "function": {"name": name, "description": f"Gives the {name}", "parameters": CITY}}
     for name in ("weather", "time")
@@ -42,7 +46,13 @@ def markers_of(template):
 
 def _eos_of(template):
     """Where llama.cpp would not know it by its name."""
-    ends = ("<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>", "<|content_model_end_sampling|>", "<|message_sep|>", "<sep>")
+    ends = (
+        "<｜end▁of▁sentence｜>",
+        "<|END_OF_TURN_TOKEN|>",
+        "<|content_model_end_sampling|>",
+        "<|message_sep|>",
+        "<sep>",
+    )
     return next((each for each in ends if each in template), "</s>")
 
 
@@ -100,12 +110,18 @@ def by_the_host(llm, messages, *, opens_reply, **variables):
 def _own_rendering(llm, message, variables):
     """What the template makes of an assistant's turn, from the end of the prompt to the end of the turn."""
     prompt, whole = (
-        llm.tokenize(by_the_host(llm, messages, opens_reply=messages is QUESTION, **variables).encode(), False, True)
+        llm.tokenize(
+            by_the_host(llm, messages, opens_reply=messages is QUESTION, **variables).encode(), False, True
+        )
         for messages in (QUESTION, [*QUESTION, {"role": "assistant", **message}])
     )
     prompt, whole = (text_of_ids(llm, ids).rpartition(QUESTION[0]["content"])[2] for ids in (prompt, whole))
     size = len(os.path.commonprefix([prompt, whole]))  # noqa: RUF071
-    size = prompt.rfind("<", 0, size) if size < len(prompt) and prompt[:size].count("<") > prompt[:size].count(">") else size
+    size = (
+        prompt.rfind("<", 0, size)
+        if size < len(prompt) and prompt[:size].count("<") > prompt[:size].count(">")
+        else size
+    )
     ids = llm.tokenize(whole[size:].encode(), False, True)
     ids = ids[: next((at for at, token in enumerate(ids) if ends_turn(llm, token)), None)]
     return prompt[size:], text_of_ids(llm, ids)
@@ -150,15 +166,25 @@ def reply_to(llm, text, stream=False, messages=QUESTION, **settings):
     calls = {}
     for at, call in (each for part in parts for each in enumerate(part.get("tool_calls", ()))):
         name, arguments = calls.get(call.get("index", at), ("", ""))
-        calls[call.get("index", at)] = name + call["function"].get("name", ""), arguments + call["function"]["arguments"]
-    content, thought = ("".join(part.get(key) or "" for part in parts) for key in ("content", "reasoning_content"))
+        calls[call.get("index", at)] = (
+            name + call["function"].get("name", ""),
+            arguments + call["function"]["arguments"],
+        )
+    content, thought = (
+        "".join(part.get(key) or "" for part in parts) for key in ("content", "reasoning_content")
+    )
     return (thought or None, content, list(calls.values())), choices[-1]["finish_reason"]
 
 
 def _gives_back(llm, text, thought, calls, **settings):
     for stream in (False, True):
-        (found_thought, content, found), reason = reply_to(llm, text, stream, reasoning_effort="high", **settings)
-        if reason != ("tool_calls" if calls else "stop") or (found_thought, content) != (thought, "" if calls else ANSWER):
+        (found_thought, content, found), reason = reply_to(
+            llm, text, stream, reasoning_effort="high", **settings
+        )
+        if reason != ("tool_calls" if calls else "stop") or (found_thought, content) != (
+            thought,
+            "" if calls else ANSWER,
+        ):
             return False
         if [(name, json.loads(arguments)) for name, arguments in found] != calls:
             return False
@@ -175,7 +201,9 @@ def verdict(template):
             return "not a chat"
         with contextlib.suppress(TypeError):  # it needs tools
             text, thought = turn_of(llm, [])
-            if not _gives_back(llm, text, thought, [], response_format={"type": "json_object", "schema": CITY}):
+            if not _gives_back(
+                llm, text, thought, [], response_format={"type": "json_object", "schema": CITY}
+            ):
                 return "wrong"
         text = None
         for calls in (CALLS, CALLS[:1]):
@@ -189,7 +217,11 @@ def verdict(template):
             text, thought = turn_of(llm, [])
             text, calls = f"{text.partition(ANSWER)[0]}<tool_call>{listed}</tool_call>", CALLS
         try:
-            return ("plain" if is_plain else "right") if _gives_back(llm, text, thought, calls, tools=TOOLS) else "wrong"
+            return (
+                ("plain" if is_plain else "right")
+                if _gives_back(llm, text, thought, calls, tools=TOOLS)
+                else "wrong"
+            )
         except ValueError as error:
             if "canonical-llama run" in str(error):
                 return "refused"
