@@ -46,6 +46,14 @@ def _apply_adapter(llm: Any, context: Any) -> None:
         raise RuntimeError("llama.cpp could not apply the LoRA adapter")
 
 
+def _prefer_flash_attention(params: Any) -> None:
+    """llama.cpp uses it wherever the device can, but a `Llama` turns it off unless asked."""
+    if hasattr(params, "flash_attn_type"):
+        params.flash_attn_type = api.llama_context_default_params().flash_attn_type
+    elif not api.llama_supports_gpu_offload():  # 0.3.16 cannot ask a device, and every CPU can
+        params.flash_attn = True
+
+
 class Pool(Cache):
     def __init__(
         self,
@@ -65,6 +73,7 @@ class Pool(Cache):
         params = type(llm.context_params).from_buffer_copy(llm.context_params)
         params.n_seq_max, params.kv_unified, params.embeddings = slots, not apart, False
         params.swa_full = True  # in a smaller cache, the cells of a shared prefix would never be free again
+        _prefer_flash_attention(params)
         self.cells = params.n_ctx = max(cells, slots) * (slots if apart else 1)
         sizes = batch_sizes or (params.n_batch, params.n_ubatch)
         params.n_batch, params.n_ubatch = (max(min(size, cells), slots) for size in sizes)
