@@ -9,6 +9,7 @@ _Static_assert(SAME(CLPY_SPECIAL, CL_SPECIAL) && SAME(CLPY_HIDDEN, CL_HIDDEN) &&
                "binding.h repeats these for cffi");
 
 #define OPENING_REACH 32 /* tokens; by then the context makes no difference */
+#define FALLBACK_REACH 9.0F /* nats */
 
 cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *path, const char *pre_name,
                          bool always_fallback, cl_error *error) {
@@ -118,6 +119,67 @@ void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count) {
             cursor->state = start;
         }
     }
+}
+
+/* `values` is padded to whole blocks. NaN if one of them is NaN, or all are -inf. */
+static float log_sum(const float *values, size_t blocks) {
+    const cl_kernels *kernels = cl_best_kernels();
+    float top = -INFINITY;
+    for (size_t block = 0; block < blocks; block++) {
+        float highest;
+        if (kernels->survey_row(values + block * CL_BLOCK, 1, &highest)) {
+            return NAN;
+        }
+        top = CL_MAX(top, highest);
+    }
+    if (isinf(top)) {
+        return NAN;
+    }
+    double sum = 0;
+    for (size_t block = 0; block < blocks; block++) {
+        sum += kernels->weigh(values + block * CL_BLOCK, top);
+    }
+    return top + (float)log(sum);
+}
+
+static cl_status forbid_likely(const cl_cursor *cursor, float *logits, size_t blocks) {
+    float least = log_sum(logits, blocks) - FALLBACK_REACH;
+    for (int32_t token = 0; token < cursor->owned->size; token++) {
+        if (logits[token] > least && !cl_cursor_allows(cursor, token)) {
+            logits[token] = -INFINITY;
+        }
+    }
+    return cl_vocab_status(cursor->owned);
+}
+
+static cl_status forbid_all(const cl_cursor *cursor, float *logits, size_t blocks) {
+    uint64_t *allowed = malloc(blocks * sizeof *allowed);
+    cl_status status = allowed ? cl_cursor_bitmask(cursor, allowed) : CL_OUT_OF_MEMORY;
+    for (size_t token = 0; !status && token < blocks * CL_BLOCK; token++) {
+        logits[token] = allowed[token / CL_BLOCK] >> token % CL_BLOCK & 1 ? logits[token] : -INFINITY;
+    }
+    free(allowed);
+    return status;
+}
+
+cl_status clpy_cursor_normalize(const cl_cursor *cursor, const float *logits, float *logprobs) {
+    size_t size = (size_t)cursor->owned->size;
+    size_t blocks = (size + CL_BLOCK - 1) / CL_BLOCK;
+    float *padded = malloc(blocks * CL_BLOCK * sizeof *padded);
+    if (!padded) {
+        return CL_OUT_OF_MEMORY;
+    }
+    memcpy(padded, logits, size * sizeof *padded);
+    for (size_t token = size; token < blocks * CL_BLOCK; token++) {
+        padded[token] = -INFINITY;
+    }
+    cl_status status = (cursor->owned->native ? forbid_all : forbid_likely)(cursor, padded, blocks);
+    float total = log_sum(padded, blocks);
+    for (size_t token = 0; token < size; token++) {
+        logprobs[token] = padded[token] - total;
+    }
+    free(padded);
+    return !status && isnan(total) ? CL_BAD_LOGITS : status;
 }
 
 clpy_ids clpy_respell(const cl_cursor *cursor, const int32_t *ids, size_t count, bool strip) {

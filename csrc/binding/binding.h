@@ -50,6 +50,9 @@ CL_API size_t clpy_cursor_count_allowed(const cl_cursor *cursor, const int32_t *
 CL_API size_t clpy_cursor_follow(cl_cursor *cursor, const int32_t *ids, size_t count);
 /* Moves to the state, of all that an unknown context may have left, that suits these ids best. */
 CL_API void clpy_cursor_open(cl_cursor *cursor, const int32_t *ids, size_t count);
+/* Writes each token's logprob under the canonical model, which is -inf for those that are not allowed. On
+ * the fallback, where each check is slow, tokens that are far behind the best count as allowed. */
+CL_API cl_status clpy_cursor_normalize(const cl_cursor *cursor, const float *logits, float *logprobs);
 
 typedef struct {
     cl_status status;
