@@ -3,15 +3,17 @@
 import sys
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._native.host import listed
 from canonical_llama._native.library import Pointer
 
 _MOST_ROWS = 128  # for one job in one batch, which bounds the memory for scoring a long prompt
+
+T = TypeVar("T")
 
 
 class Need(NamedTuple):
@@ -34,6 +36,9 @@ class Job(ABC):
     error: Exception | None = None
     has_read_prompt = False
     longest = sys.maxsize  # the most tokens that it can come to hold
+    is_branch = (
+        False  # later jobs will go on from its last token, so its slot is not for one that parts earlier
+    )
 
     @property
     @abstractmethod
@@ -49,6 +54,46 @@ class Job(ABC):
 
     def evaluates_from(self, position: int) -> None:  # noqa: B027
         """The tokens before this came from a cache."""
+
+
+Steps = Generator[Sequence[Job], None, T]
+
+
+class Plan(Job, Generic[T]):
+    """A job for a `Scheduler` that has no slot, and yields the jobs that it waits for.
+
+    It fails when one of them does. Once it is done, `result` is what its steps returned.
+    """
+
+    result: T
+
+    def __init__(self, steps: Steps[T]) -> None:
+        self._steps = steps
+        self.awaited: Sequence[Job] = ()
+
+    @property
+    def is_done(self) -> bool:
+        return hasattr(self, "result")
+
+    def need(self) -> None:
+        return None
+
+    def read(self, rows: Rows, *, complete: bool) -> None:
+        raise NotImplementedError("a plan needs no rows")
+
+    def go_on(self) -> Sequence[Job]:
+        """The jobs to start now."""
+        self.error = self.error or next((job.error for job in self.awaited if job.error), None)
+        try:
+            while not self.error and all(job.is_done for job in self.awaited):
+                self.awaited = next(self._steps)
+                if not all(job.is_done for job in self.awaited):
+                    return self.awaited
+        except StopIteration as stop:
+            self.result = stop.value
+        except Exception as error:
+            self.error = error
+        return ()
 
 
 @dataclass

@@ -2,10 +2,11 @@
 
 from collections import deque
 from itertools import islice
+from typing import Any
 
 from canonical_llama._cache.cache import Part
 from canonical_llama._cache.pool import Pool
-from canonical_llama._generation.driver import Driver, Job, Need, Seat
+from canonical_llama._generation.driver import Driver, Job, Need, Plan, Seat
 from canonical_llama._native.library import lib
 
 LEAST_SHARED = 8  # tokens that are worth waiting a batch for
@@ -18,18 +19,35 @@ class Scheduler(Driver):
     def __init__(self, cache: Pool) -> None:
         super().__init__(cache)
         self._waiting: deque[Job] = deque()
+        self._plans: list[Plan[Any]] = []  # each after the one that waits for it
         self._idle = list(range(cache.slots))  # the least recently used first
         self._prompt_sizes = [0] * cache.slots
 
     def __len__(self) -> int:
-        return len(self._seats) + len(self._waiting)
+        return len(self._seats) + len(self._waiting) + len(self._plans)
 
     def add(self, job: Job) -> None:
-        if not job.is_done:
+        if job.is_done:
+            return
+        if isinstance(job, Plan):
+            self._plans.append(job)
+            self._go_on(job)
+        else:
             self._waiting.append(job)
+
+    def _go_on(self, plan: Plan[Any]) -> None:
+        while jobs := plan.go_on():
+            for job in jobs:
+                self.add(job)
+        if plan.error or plan.is_done:
+            self.remove(plan)
 
     def remove(self, job: Job) -> None:
         """Its slot keeps its tokens, for whoever has the same."""
+        if isinstance(job, Plan) and job in self._plans:
+            self._plans.remove(job)
+            for awaited in job.awaited:
+                self.remove(awaited)
         if job in self._waiting:
             self._waiting.remove(job)
         self._idle += [seat.slot for seat in self._seats if seat.job is job]
@@ -48,6 +66,8 @@ class Scheduler(Driver):
                 seat.job.error = error
         for job in [seat.job for seat in self._seats if seat.job.error or seat.job.is_done]:
             self.remove(job)
+        for plan in self._plans[::-1]:
+            self._go_on(plan)
 
     # ---- Letting a job in ----
 
@@ -72,7 +92,7 @@ class Scheduler(Driver):
         cache.rewind(slot, reached)
         self._waiting.remove(job)
         self._idle.remove(slot)
-        self._prompt_sizes[slot] = need.reusable
+        self._prompt_sizes[slot] = need.length if job.is_branch else need.reusable
         self._seats.append(Seat(job, slot, max(shared) if max(shared) - reached >= LEAST_SHARED else 0))
         return True
 
