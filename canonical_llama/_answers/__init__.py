@@ -1,0 +1,1 @@
+"""Whole answers, each with its probability: `choose` and `extract`."""

@@ -1,0 +1,126 @@
+"""The tokens before a value, and the job that reads what the model would write after them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from canonical_llama._cache.cache import Rows
+from canonical_llama._checking.position import Position, flags_for, shared_prefix
+from canonical_llama._checking.tables import Tables
+from canonical_llama._generation.call import chat_prompt
+from canonical_llama._generation.driver import Job, Need
+from canonical_llama._native.host import Logits, Model
+from canonical_llama._native.library import check, ffi, lib
+
+_MOST_CHARACTERS = 2_000_000
+
+Lesson = tuple[str, list[tuple[str, str]]]  # a task, and texts with the answers that they should get
+
+
+class TooLong(ValueError):
+    """A text and its answer do not fit the context."""
+
+
+class Prompt:
+    """A chat that all texts share, and then a turn for one text, which belongs to the last lesson."""
+
+    def __init__(self, model: Model, lessons: Sequence[Lesson], capacity: int | None = None) -> None:
+        """Without a `capacity`, the text alone may fill the `Llama`'s context."""
+        self.model, self.tables = model, Tables.of(model)
+        self._messages: list[dict[str, str]] = []
+        for task, examples in lessons:
+            self._lead = f"{task}\n\n"  # in the user's turn, since not every template has a system's
+            for text, answer in examples:
+                self._messages += [self._turn(text), {"role": "assistant", "content": answer}]
+                self._lead = ""
+        self.shared = shared_prefix(self._ids("a"), self._ids("b"))
+        widened = min(model.capacity + self.shared, model.original_context)
+        self.capacity = capacity or max(model.capacity, widened)
+        if self.shared >= self.capacity:
+            raise TooLong(
+                f"the instruction, descriptions and examples take {self.shared:,} tokens, "
+                f"which leaves no room for a text in a context of {self.capacity:,}"
+            )
+
+    def _turn(self, text: str) -> dict[str, str]:
+        if not isinstance(text, str):
+            raise TypeError(f"a text must be a string, not {type(text).__name__}")
+        if len(text) > _MOST_CHARACTERS:
+            raise TooLong(f"a text can have {_MOST_CHARACTERS:,} characters, and this has {len(text):,}")
+        return {"role": "user", "content": f"{self._lead}Text: {text.strip()}"}
+
+    def _ids(self, text: str) -> list[int]:
+        return chat_prompt(self.model.llm, [*self._messages, self._turn(text)])
+
+    def context(self, text: str) -> "Context":
+        """Up to where the model's answer begins."""
+        # With this flag, text that spells a marker stays text.
+        start = Context(self, [], Position(self.tables, flags_for("viable", "allow")))
+        return start.after(self._ids(text))
+
+    @cached_property
+    def endings(self) -> list[int]:
+        """The tokens that end a line, or the whole answer."""
+        pieces = enumerate(self.tables.pieces)
+        breaks = {token for token, piece in pieces if piece.lstrip(b" ").startswith(b"\n")}
+        return sorted(breaks.union(self.tables.enders.tolist()))
+
+
+@dataclass(frozen=True)
+class Context:
+    prompt: Prompt
+    ids: list[int]
+    position: Position
+
+    def after(self, ids: Sequence[int]) -> "Context":
+        position = self.position.copy()
+        position.feed(ids)
+        return Context(self.prompt, [*self.ids, *ids], position)
+
+    def spell(self, text: str) -> list[int]:
+        if (ids := self.position.spell(text.encode())) is None:
+            apart = self.position.copy()  # a template may end in a space, which the text would have joined
+            apart.forget()
+            ids = apart.spell(text.encode())
+        if ids is None:
+            raise ValueError(f"the model's tokenizer cannot write {text!r}")
+        return ids
+
+    def writing(self, text: str) -> "Context":
+        return self.after(self.spell(text))
+
+
+class Branch(Job):
+    """Gives `take` the canonical logprobs after the context, and after each of the `ids` that follow it."""
+
+    is_branch = True
+
+    def __init__(self, context: Context, ids: Sequence[int], take: Callable[[int, Logits], None]) -> None:
+        self.longest, capacity = len(context.ids) + len(ids), context.prompt.capacity
+        if self.longest > capacity:
+            raise TooLong(
+                f"the text and its answer need {self.longest:,} tokens; the context has {capacity:,}"
+            )
+        self._context, self._ids, self._take = context, ids, take
+        self._pointer, self._position = ffi.new("int32_t[]", [*context.ids, *ids]), context.position.copy()
+        self._count = 0  # of rows read
+
+    @property
+    def is_done(self) -> bool:
+        return self._count > len(self._ids)
+
+    def need(self) -> Need:
+        rows = range(len(self._context.ids) - 1 + self._count, self.longest)
+        return Need(self._pointer, self.longest, rows, self._context.prompt.shared)
+
+    def read(self, rows: Rows, *, complete: bool) -> None:
+        for row in rows.values():
+            logprobs = np.empty(self._position.tables.size, np.float32)
+            check(
+                lib.clpy_cursor_normalize(self._position.pointer, row, ffi.from_buffer("float[]", logprobs))
+            )
+            self._take(self._count, logprobs)
+            self._position.feed(self._ids[self._count : self._count + 1])
+            self._count += 1

@@ -1,0 +1,111 @@
+"""`extract`: a record for each text."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, overload
+
+from llama_cpp import Llama
+
+from canonical_llama._answers import lessons, shapes
+from canonical_llama._answers.answer import Answer
+from canonical_llama._answers.choosing import Examples
+from canonical_llama._answers.context import Lesson, Prompt
+from canonical_llama._answers.leaves import Leaf
+from canonical_llama._answers.record import Record
+from canonical_llama._answers.shapes import ABSENT, Shape
+from canonical_llama._answers.task import Task, run
+from canonical_llama._answers.tree import BLANK
+from canonical_llama._generation.driver import Plan, Steps
+from canonical_llama._grammars.grammar import SchemaError, for_schema
+from canonical_llama._native.host import Model
+
+MOST_FIELDS = 500
+
+
+def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int) -> Lesson:
+    """Each example begins at another field, since each field is asked for first."""
+    listed = "".join(f"- {line}\n" for line in shape.descriptions())
+    task = (
+        f"{instruction}\n{listed}Copy each value from the text. Write {ABSENT} if the text does not give it."
+    )
+    return task, [
+        (text, "\n".join(shape.lines(value, turn=at))) for at, (text, value) in enumerate(examples, turn)
+    ]
+
+
+class Extractor(Task):
+    def __init__(
+        self,
+        model: Model,
+        schema: Any,
+        instruction: str | None = None,
+        examples: Examples = (),
+        adapter: Any = None,
+    ) -> None:
+        """`examples` hold plain JSON values. With pydantic's `adapter`, that makes the answer's value."""
+        self._matcher, self._adapter = for_schema(schema, "extract").matcher, adapter
+        self._shape = shape = shapes.read(schema, schema)
+        leaves = dict(shape.leaves())
+        if len(leaves) > MOST_FIELDS:
+            raise SchemaError("extract", f"has more than {MOST_FIELDS} fields")
+        samples = [*lessons.FLAT, *[lessons.LISTS] * any(0 in path for path in leaves)]
+        taught = [
+            (each.instruction, shapes.read({"properties": each.fields}, {}), each.examples)
+            for each in samples
+        ]
+        taught.append((instruction or shape.description or "Extract the details.", shape, list(examples)))
+        self.prompt = Prompt(model, [_lesson(*each, 2 * at) for at, each in enumerate(taught)])
+        blank = self.prompt.context(BLANK)
+        self._leaves = {path: Leaf(leaf, blank.writing(shapes.key_of(path))) for path, leaf in leaves.items()}
+        self.slots_a_text = 3 * len(leaves)
+
+    def _prepare(self) -> Steps[None]:
+        yield [Plan(leaf.prepare()) for leaf in self._leaves.values()]
+
+    def _answer(self, text: str) -> Steps[Answer]:
+        record = Record(self._leaves, self.prompt.context(text), text)
+        value = yield from record.fill(self._shape, ())
+        if self._adapter:
+            value = self._adapter.validate_json(json.dumps(value))
+        elif not self._matcher.matches(value):
+            raise ValueError(f"the likeliest record does not meet the schema: {json.dumps(value)}")
+        return Answer(value, record.probability, fields=record.fields)
+
+
+@overload
+def extract(
+    llm: Llama, texts: str, schema: Any, *, instruction: str | None = None, examples: Examples | None = None
+) -> Answer: ...
+@overload
+def extract(
+    llm: Llama,
+    texts: Iterable[str],
+    schema: Any,
+    *,
+    instruction: str | None = None,
+    examples: Examples | None = None,
+) -> Iterator[Answer]: ...
+def extract(
+    llm: Llama,
+    texts: str | Iterable[str],
+    schema: Any,
+    *,
+    instruction: str | None = None,
+    examples: Examples | None = None,
+) -> Any:
+    """Fill a record from each text. `schema` is a JSON schema, or a type that pydantic knows.
+
+    One string gives one `Answer`, and raises its error. Any other iterable is read lazily, and gives answers
+    in order. `examples` are pairs of a text and its record. `llm` need not be attached.
+    """
+    import pydantic_core
+    from pydantic import TypeAdapter
+
+    if isinstance(schema, str | bytes | list | None):
+        raise TypeError(f"schema must be a dict or a pydantic model, not {type(schema).__name__}")
+    adapter = None if isinstance(schema, Mapping) else TypeAdapter(schema)
+    plain = adapter.json_schema() if adapter else json.loads(json.dumps(schema, default=dict))
+    pairs = [(text, pydantic_core.to_jsonable_python(value)) for text, value in examples or ()]
+    make = partial(Extractor, schema=plain, instruction=instruction, examples=pairs, adapter=adapter)
+    return run(llm, texts, make, (adapter and schema, json.dumps(plain), instruction, pairs))

@@ -1,0 +1,89 @@
+"""Weighs values that can be listed. Their tokens form a tree, which is evaluated a level at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import numpy.typing as npt
+
+from canonical_llama._answers.context import Branch, Context
+from canonical_llama._checking.position import shared_prefix
+from canonical_llama._generation.driver import Steps
+from canonical_llama._native.host import Logits
+
+Scores = npt.NDArray[np.float64]
+Node = tuple[int, ...]
+
+BLANK = "N/A"  # a text that says nothing (Zhao et al., arXiv 2102.09690)
+REACH = 3.0  # nats behind the best at which a value is left unfinished
+_END = -1  # stands for all tokens that end a line
+_LEAST = -60.0  # a logprob that is as good as impossible, and still a number
+
+
+def shares(scores: Scores) -> Scores:
+    weights: Scores = np.exp(scores - scores.max())
+    return weights / float(weights.sum())
+
+
+class Tree:
+    def __init__(self, context: Context, values: Sequence[str]) -> None:
+        """Each value is the rest of a line, after contexts that end as this one does."""
+        spellings = [context.spell(value) for value in values]
+        self.stem = spellings[0][: shared_prefix(min(spellings), max(spellings))]
+        self._leaves = [(*ids[len(self.stem) :], _END) for ids in spellings]
+        self._children: dict[Node, set[int]] = {}
+        for leaf in self._leaves:
+            for depth, token in enumerate(leaf):
+                self._children.setdefault(leaf[:depth], set()).add(token)
+        self._prior: dict[Node, float] = {}
+
+    def learn_prior(self, blank: Context, weight: float) -> Steps[None]:
+        """A small model has favourites, which it names whatever the text. They are marked down."""
+        logprobs: dict[Node, float] = {}
+        yield from self._explore(blank, logprobs, {}, math.inf, None)
+        self._prior = {node: weight * logprob for node, logprob in logprobs.items()}
+
+    def weigh(self, context: Context, hint: Callable[[Logits], Scores] | None = None) -> Steps[Scores]:
+        """Each value's logprob after the stem, less its prior, plus what `hint` makes of the first logprobs.
+
+        A value that is left unfinished keeps the score that it had.
+        """
+        return self._explore(context, {}, self._prior, REACH, hint)
+
+    def _explore(
+        self,
+        context: Context,
+        known: dict[Node, float],
+        prior: dict[Node, float],
+        reach: float,
+        hint: Callable[[Logits], Scores] | None,
+    ) -> Steps[Scores]:
+        context, hints = context.after(self.stem), np.zeros(len(self._leaves))
+        reached: list[Node] = [()] * len(self._leaves)
+
+        def take(start: Node, run: Node, count: int, logprobs: Logits) -> None:
+            node = start + run[:count]
+            if hint and not node:
+                hints[:] = hint(logprobs)
+            for token in self._children[node]:
+                step = np.logaddexp.reduce(logprobs[context.prompt.endings if token == _END else [token]])
+                known[(*node, token)] = known.get(node, 0.0) + max(float(step), _LEAST)
+
+        while True:
+            for at, leaf in enumerate(self._leaves):
+                while reached[at] != leaf and leaf[: len(reached[at]) + 1] in known:
+                    reached[at] = leaf[: len(reached[at]) + 1]
+            scores = hints + [known.get(node, 0.0) - prior.get(node, 0.0) for node in reached]
+            hopeful = (reached[at] for at in np.flatnonzero(scores >= scores.max() - reach))
+            runs = {node: self._run_from(node) for node in hopeful if node in self._children}
+            if not runs:
+                return scores
+            yield [Branch(context.after(node), run, partial(take, node, run)) for node, run in runs.items()]
+
+    def _run_from(self, node: Node) -> Node:
+        """The tokens up to the next fork, which one pass can evaluate together."""
+        run: Node = ()
+        while len(children := self._children[node + run]) == 1 and _END not in children:
+            run += tuple(children)
+        return run
