@@ -1,5 +1,9 @@
 """Make a llama.cpp model emit only the token sequences that its own tokenizer would write."""
 
+from canonical_llama._answers.answer import Answer, Field
+from canonical_llama._answers.choosing import choose
+from canonical_llama._answers.extracting import extract
+from canonical_llama._answers.shapes import Free
 from canonical_llama._checking.audit import Audit, audit
 from canonical_llama._checking.sampler import sampler_chain
 from canonical_llama._checking.vocabulary import Cursor, Vocabulary
@@ -12,9 +16,12 @@ from canonical_llama._rollouts.particle import Rollout
 from canonical_llama._rollouts.rollouts import rollout_groups, rollouts
 
 __all__ = [
+    "Answer",
     "Audit",
     "Cursor",
     "Event",
+    "Field",
+    "Free",
     "Handle",
     "Report",
     "Result",
@@ -24,6 +31,8 @@ __all__ = [
     "attach",
     "audit",
     "batch",
+    "choose",
+    "extract",
     "model_path",
     "rollout_groups",
     "rollouts",
