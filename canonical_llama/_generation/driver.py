@@ -113,8 +113,9 @@ class Driver:
     def add(self, job: Job) -> None:
         self._seats = [Seat(job, 0)]
 
-    def _make_room(self, planned: list[tuple[Seat, Part, bool]]) -> None:
-        """Take parts out of a batch that does not fit."""
+    def _evaluate(self, planned: list[tuple[Seat, Part, bool]]) -> list[Rows]:
+        """Parts that do not fit may be taken out of `planned`."""
+        return self.cache.evaluate([part for _, part, _ in planned]) if planned else []
 
     def advance(self) -> None:
         """At most one pass through the model. A job that raises gets the `error`, and the others go on."""
@@ -129,8 +130,7 @@ class Driver:
                     room -= len(part.ids)
             except Exception as error:
                 seat.job.error = error
-        self._make_room(planned)
-        batch = cache.evaluate([part for _, part, _ in planned]) if planned else []
+        batch = self._evaluate(planned)
         for (seat, _, complete), rows in zip(planned, batch, strict=True):
             seat.job.has_read_prompt |= complete
             try:

@@ -4,9 +4,10 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
-from canonical_llama._cache.cache import Part
+from canonical_llama._cache.cache import Part, Rows
 from canonical_llama._cache.pool import Pool
 from canonical_llama._generation.driver import Driver, Job, Need, Plan, Seat
+from canonical_llama._native.batches import NoRoom
 from canonical_llama._native.library import lib
 
 LEAST_SHARED = 8  # tokens that are worth waiting a batch for
@@ -22,6 +23,7 @@ class Scheduler(Driver):
         self._plans: list[Plan[Any]] = []  # each after the one that waits for it
         self._idle = list(range(cache.slots))  # the least recently used first
         self._prompt_sizes = [0] * cache.slots
+        self._most_seats = cache.slots  # fewer from when a job gives way, until another leaves
 
     def __len__(self) -> int:
         return len(self._seats) + len(self._waiting) + len(self._plans)
@@ -50,13 +52,14 @@ class Scheduler(Driver):
                 self.remove(awaited)
         if job in self._waiting:
             self._waiting.remove(job)
+        self._most_seats = self.cache.slots
         self._idle += [seat.slot for seat in self._seats if seat.job is job]
         self._seats = [seat for seat in self._seats if seat.job is not job]
 
     def advance(self) -> None:
         self.cache.model.check_open()
         self._waiting = deque(job for job in self._waiting if not job.error)
-        for job in list(islice(self._waiting, len(self._idle))):
+        for job in list(islice(self._waiting, max(self._most_seats - len(self._seats), 0))):
             if not self._admit(job):
                 break
         try:
@@ -130,18 +133,26 @@ class Scheduler(Driver):
 
     # ---- Giving way ----
 
-    def _make_room(self, planned: list[tuple[Seat, Part, bool]]) -> None:
-        """Idle slots go first, and then the newest job, which later evaluates its tokens again."""
+    def _evaluate(self, planned: list[tuple[Seat, Part, bool]]) -> list[Rows]:
         cache = self.cache
-        while not cache.has_room_for(sum(len(part.ids) for _, part, _ in planned)):
-            slot = next((slot for slot in self._idle if len(cache.held(slot))), None)
-            if slot is None:
-                working = [seat for seat, _, _ in planned]
-                seat = ([seat for seat in self._seats if seat not in working] or self._seats)[-1]
-                planned[:] = [each for each in planned if each[0] is not seat]
-                self.remove(seat.job)
-                if not seat.job.error:
-                    seat.job.has_read_prompt = False
-                    self._waiting.appendleft(seat.job)
-                slot = seat.slot
-            cache.rewind(slot, 0)
+        while True:
+            idle = next((slot for slot in self._idle if len(cache.held(slot))), None)
+            if cache.has_room_for(sum(len(part.ids) for _, part, _ in planned)):
+                try:
+                    return super()._evaluate(planned)
+                except NoRoom:  # a restored state brings its own copy of a window, which we count as shared
+                    if idle is None and len(self._seats) == 1:
+                        raise
+            cache.rewind(self._unseat(planned) if idle is None else idle, 0)
+
+    def _unseat(self, planned: list[tuple[Seat, Part, bool]]) -> int:
+        """The newest job gives up its slot, and later evaluates its tokens again."""
+        working = [seat for seat, _, _ in planned]
+        seat = ([seat for seat in self._seats if seat not in working] or self._seats)[-1]
+        planned[:] = [each for each in planned if each[0] is not seat]
+        self.remove(seat.job)
+        self._most_seats = max(len(self._seats), 1)
+        if not seat.job.error:
+            seat.job.has_read_prompt = False
+            self._waiting.appendleft(seat.job)
+        return seat.slot

@@ -7,6 +7,10 @@ from typing import Any
 from canonical_llama._native.compat import api
 
 
+class NoRoom(RuntimeError):
+    """llama.cpp found too few free cells, and evaluated nothing."""
+
+
 class Batch:
     def __init__(self, context: Any, size: int) -> None:
         self._context, self._count = context, 0
@@ -44,4 +48,6 @@ class Batch:
         else:
             status = api.llama_decode(self._context, self._batch)
         if status:
-            raise RuntimeError(f"llama.cpp could not evaluate a batch: status {status}")
+            raise (NoRoom if status == 1 else RuntimeError)(
+                f"llama.cpp could not evaluate a batch: status {status}"
+            )
