@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from canonical_llama._cli import options, terminal
+from canonical_llama._cli.answers import choose, extract
 from canonical_llama._cli.audit import audit
 from canonical_llama._cli.batch import batch
 from canonical_llama._cli.chat import chat
@@ -27,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (generate, batch, demo, measure, chat, audit, score, doctor):
+for command in (choose, extract, generate, batch, demo, measure, chat, audit, score, doctor):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(serve)
 app.command(context_settings={"allow_interspersed_args": False})(run)

@@ -1,0 +1,1 @@
+"""Files of rows, to which the commands `choose` and `extract` add columns."""

@@ -1,0 +1,114 @@
+"""How a value stands in a cell, and an answer in a row."""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+from canonical_llama._answers.answer import Answer
+from canonical_llama._answers.shapes import Path, Shape, dotted, shown
+from canonical_llama._rows.table import Row, Table, folded, named, unique
+
+_FORMULA = r"\s*[=+\-@]"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def for_spreadsheet(value: Any) -> str:
+    """An apostrophe keeps a string from being run as a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(_FORMULA, value) else as_text(value)
+
+
+def _value(cell: Any, shape: Shape) -> Any:
+    if not isinstance(cell, str):
+        return None if cell == [] else cell
+    cell = re.sub(f"^'(?={_FORMULA})", "", cell).strip()
+    for option in sorted(shape.options, key=lambda option: option != cell):
+        if folded(cell) in (folded(as_text(option)), folded(shown(option))):
+            return option
+    if shape.kind == "list" or shape.schema.get("type") in ("integer", "number"):
+        with contextlib.suppress(ValueError):
+            return None if (value := json.loads(cell)) == [] else value
+    return cell or None
+
+
+def _parts(shape: Shape, path: Path = ()) -> Iterator[tuple[Path, Shape]]:
+    """An object has a column for each field. A list is JSON in one cell."""
+    if shape.kind != "object":
+        yield path, shape
+    else:
+        yield from (each for key, part in shape.parts.items() for each in _parts(part, (*path, key)))
+
+
+def _inside(value: Any, path: Path) -> Any:
+    return reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, path, value)
+
+
+class Layout:
+    """The new columns: a value and a probability for each field, and then the row's probability and error."""
+
+    def __init__(self, shape: Shape, whole: str, taken: Iterable[str]) -> None:
+        """`whole` names a value that has no fields."""
+        self._shapes, taken = dict(_parts(shape)), list(taken)
+        self.names = {path: dotted(path) or whole for path in self._shapes}
+        wanted = [
+            f"{name}{end}"
+            for path, name in self.names.items()
+            for end in ("", "_probability")[: 1 + bool(path)]
+        ]
+        self.columns = list(unique([*wanted, "probability", "error"]))
+        while any(named(column, taken) for column in self.columns):
+            self.columns = [f"answer_{column}" for column in self.columns]
+        self.probability, self.error = self.columns[-2:]
+
+    def cells(self, answer: Answer) -> Row:
+        if answer.error:
+            return {**dict.fromkeys(self.columns), self.error: str(answer.error) or repr(answer.error)}
+        cells = []
+        for path, name in self.names.items():
+            related = (
+                field.probability
+                for key, field in answer.fields.items()
+                if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")
+            )
+            cells += [_inside(answer.value, path), round(math.prod(related), 4)][: 1 + bool(path)]
+        return dict(zip(self.columns, [*cells, round(answer.probability, 4), None], strict=True))
+
+    def answered(self, row: Row) -> dict[Path, Any]:
+        """The fields' values in a row that has the new columns."""
+        columns = zip(self._shapes.items(), self.columns[::2], strict=False)
+        return {path: _value(row[column], shape) for (path, shape), column in columns}
+
+    def labelled(self, row: Row, columns: Sequence[str]) -> dict[Path, Any]:
+        """The values that a user gives: in a column named as a field, or in one with the whole answer."""
+        cells: dict[Path, Any] = {}
+        for column in columns:
+            cell = row.get(column)
+            if paths := [path for path, name in self.names.items() if not path or named(name, [column])]:
+                cells[paths[0]] = cell
+            elif as_text(cell).strip():
+                with contextlib.suppress(ValueError):
+                    cell = json.loads(as_text(cell))
+                if not isinstance(cell, dict):
+                    raise ValueError(f"the column {column!r} must be named as a field, or hold JSON objects")
+                cells |= {path: _inside(cell, path) for path in self.names}
+        return {path: _value(cell, self._shapes[path]) for path, cell in cells.items()}
+
+    def examples(self, table: Table, truth: Sequence[str]) -> list[tuple[str, Any]]:
+        others = [column for column in table.columns if column != table.text_column]
+        choices = ([each for each in others if named(each, names)] for names in (truth, self.names.values()))
+        if not (columns := next(filter(None, choices), others if len(others) == 1 else [])):
+            raise ValueError(f"the examples need their answers under {', '.join(self.names.values())}")
+        examples = []
+        for row in table.rows:
+            root: dict[Any, Any] = {}
+            for path, value in self.labelled(row, columns).items():
+                *outer, last = (None, *path)
+                reduce(lambda record, key: record.setdefault(key, {}), outer, root)[last] = value
+            examples.append((as_text(row.get(table.text_column)), root.get(None)))
+        return examples
