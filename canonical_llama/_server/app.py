@@ -27,6 +27,7 @@ from canonical_llama._formats.messages import Listed
 from canonical_llama._formats.openai import Writer
 from canonical_llama._requests.request import Json, Refusal
 from canonical_llama._requests.settings import Options
+from canonical_llama._server.decisions import DecisionBody, decide
 from canonical_llama._server.guard import Guard
 from canonical_llama._server.models import Models, in_thread
 from canonical_llama._server.settings import Settings
@@ -157,6 +158,9 @@ class Routes:
         async with self._models.using(model) as loaded:
             return properties(loaded.model, loaded.cache.capacity, loaded.cache.slots)
 
+    async def systemone(self, request: Request, body: DecisionBody) -> Response:
+        return await respond(request, decide(self._models, body), False, closing=None, pings=False)
+
     async def health(self) -> Json:
         return {"status": "ok"}
 
@@ -174,6 +178,7 @@ class Routes:
         router.post("/completion")(self.complete)
         router.post("/completions")(self.complete)
         router.post("/infill")(self.infill)
+        router.post("/v1/systemone")(self.systemone)
         router.post("/tokenize")(self.tokenize_content)
         router.post("/detokenize")(self.detokenize_content)
         router.get("/props")(self.props)

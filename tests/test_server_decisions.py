@@ -1,0 +1,102 @@
+"""`POST /v1/systemone`, through TypeSafe's own client."""
+
+import json
+
+import pytest
+from common import assets
+from common.assets import open_llama
+from common.llama_server import free_port
+from support import files
+from support.serving import serving
+
+import canonical_llama as cl
+from canonical_llama._server.decisions import DecisionBody
+
+sdk = pytest.importorskip("typesafe_sdk", reason="it needs Python 3.11")
+
+STATE = {"ticket": "My parcel has still not arrived."}
+TEAMS = {"billing": None, "delivery": "parcels and post", "returns": None}
+LEVELS = ["can wait", "today", "right now"]
+NOUL = {"q": {"type": "noul", "instructions": "Is it late?"}}
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    port, config, tiny = (
+        free_port(),
+        tmp_path_factory.mktemp("server") / "config.json",
+        files.tiny_model("gpt-2"),
+    )
+    models = {
+        "smol": {"model": assets.smollm()},
+        "tiny": {"model": tiny},
+        "embedder": {"model": tiny, "embedding": True},  # it has no pool
+    }
+    entries = [{"model_alias": name, "n_ctx": 512, "verbose": False} | each for name, each in models.items()]
+    config.write_text(json.dumps({"port": port, "api_key": "secret", "models": entries}, default=str))
+    with (
+        serving(port, "--config_file", config),
+        sdk.TypeSafeClient(
+            api_key="secret",
+            base_url=f"http://127.0.0.1:{port}",
+            timeout=120,
+            retry=sdk.RetryPolicy(max_retries=0),
+        ) as client,
+    ):
+        yield client
+
+
+def test_each_kind_of_question(client):
+    questions = {
+        "team": sdk.Choice(instructions="Which team should handle this?", criteria=TEAMS),
+        "urgency": sdk.Score(instructions="How urgent is this?", criteria=LEVELS),
+        "late": sdk.Noul(instructions="Is it late?"),
+    }
+    reply = client.system_one(STATE, questions)
+    assert list(reply.answers) == list(questions)
+    team, urgency, late = reply.answers.values()
+    assert (team.choice, list(team.probabilities)) == ("delivery", list(TEAMS))
+    assert urgency.legend == dict(enumerate(LEVELS))
+    assert sum(team.probabilities.values()) == pytest.approx(sum(urgency.probabilities.values())) == 1
+    assert 0 < late.noul < 1
+    assert reply.usage.input_tokens > 100 and reply.usage.output_tokens == 0
+
+
+@pytest.mark.parametrize("model", ["tiny", "embedder"])
+def test_the_probabilities_are_those_of_choose(client, model):
+    reply = client.system_one(STATE, {"team": sdk.Choice(criteria=TEAMS), **NOUL}, model=model)
+    with open_llama(files.tiny_model("gpt-2"), n_threads=1, n_threads_batch=1) as llm:
+        team = cl.choose(llm, json.dumps(STATE), TEAMS)
+        late = cl.choose(llm, json.dumps(STATE), ["yes", "no"], instruction="Is it late?")
+    assert reply.answers["team"].probabilities == pytest.approx(team.probabilities, abs=0.01)
+    assert reply.answers["q"].noul == pytest.approx(late.probabilities["yes"], abs=0.01)
+
+
+def test_scores_and_confidences_are_worked_out_as_llama_server_does():
+    kinds = {"c": {"type": "choice", "criteria": TEAMS}, "s": {"type": "score", "criteria": LEVELS}}
+    choice, score = DecisionBody(state="", questions=kinds).questions.values()
+    assert choice.answer([0.1, 0.6, 0.3])["confidence"] == pytest.approx(0.4)
+    assert [score.answer([0.1, 0.2, 0.7])[key] for key in ("score", "confidence")] == pytest.approx(
+        [1.6, 0.4]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "cause"),
+    [
+        ({"state": None}, 400, "state"),
+        ({"questions": {}}, 400, "questions"),
+        ({"questions": {"q": {"type": "box"}}}, 400, "box"),
+        ({"questions": {"q": {"type": "noul"}}}, 400, "instructions"),
+        ({"questions": {"q": {"type": "choice", "criteria": {}}}}, 400, "criteria"),
+        ({"questions": {"q": {"type": "score", "criteria": ["one"]}}}, 400, "criteria"),
+        ({"state": "long " * 600}, 400, "the context has 512"),
+        ({"images": [IMAGE["image_url"]["url"]]}, 501, "images"),
+        ({"state": [{"role": "user", "content": [IMAGE]}]}, 501, "images"),
+    ],
+)
+def test_what_cannot_be_answered_is_refused(client, fields, status, cause):
+    with pytest.raises(sdk.TypeSafeAPIError, match=cause) as caught:
+        client.system_one(STATE, NOUL, model="tiny", extra_body=fields)
+    assert caught.value.status == status
