@@ -96,6 +96,8 @@ def test_demo(tmp_path):
         assert "rejected" in shown
         assert re.search(r"Unconstrained.*tokens, [1-9]\d* non-canonical", shown)
         assert re.search(r"Canonical.*tokens, 0 non-canonical", shown)
+        assert re.search(r"choose\W.*right", shown) and re.search(r"delivery \d+%", shown)
+        assert re.search(r"sample\W.*changed", shown) and re.search(r"rewrite\W.*kept", shown)
         assert re.search(r"Stock\W.*wrong", shown)
         assert re.search(r"Attached\W.*right", shown)
         stock, ours = map(int, re.findall(r"(\d+) passes", shown))

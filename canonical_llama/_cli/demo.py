@@ -58,7 +58,9 @@ def _show_scene(scene: Scene) -> None:
     if not scene.continues:
         screen.print(terminal.safe(scene.given))
     sides, cells = Table(expand=True), []
-    for title, side, style in (("Stock", scene.stock, "yellow"), ("Attached", scene.ours, "green")):
+    for title, side, style in zip(
+        scene.headings, (scene.stock, scene.ours), ("yellow", "green"), strict=True
+    ):
         sides.add_column(f"{title}: {side.figure}", ratio=1, overflow="fold")
         text = terminal.safe(side.text)
         cells.append(
@@ -132,7 +134,7 @@ def demo(
     ctx: options.Ctx = None,
     threads: options.Threads = None,
 ) -> None:
-    """Show a stock model beside an attached one, live: a cut line, a JSON record, a chat, and how it works.
+    """Show a stock model beside an attached one, live: a label, a cut line, a JSON record and a chat.
 
     These are single cases; `measure` tells what to expect.
 
@@ -149,8 +151,10 @@ def demo(
 
     with options.opened(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
         if prompt is None:
+            play(scenes.label(llm))
             play(scenes.cut_line(llm, scene_mode))
             play(scenes.record(llm, scene_mode))
+            play(scenes.two_modes(llm))
         else:
             play(scenes.own_line(llm, scene_mode, prompt))
         chats = options.has_chat_template(llm) and not raw

@@ -1,5 +1,6 @@
 """The demo's scenes. Each runs a stock `Llama` and an attached one, and judges what it saw."""
 
+import json
 import math
 import re
 import statistics
@@ -9,7 +10,7 @@ from typing import Any
 
 from llama_cpp import Llama
 
-from canonical_llama import attach
+from canonical_llama import attach, choose
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._cli.story import SAMPLING, Story
@@ -20,6 +21,8 @@ from canonical_llama._requests.settings import Mode
 
 _CODE, _REST = "def area(width, height):\n    return width * hei", "ght"
 _ORDER = cases.order("John Smith", "Paris", "kettle", 3, "express")
+_MESSAGE, _TEAMS, _TEAM = "My parcel has still not arrived.", ["billing", "delivery", "returns"], "delivery"
+_MOST_NAMES = 8
 _TIMINGS = 3
 _NO_GAIN = "No gain on this run."
 
@@ -41,6 +44,7 @@ class Scene:
     ours: Side
     gain: str | None
     caveat: str = ""
+    headings: tuple[str, str] = ("Stock", "Attached")
 
     @property
     def verdict(self) -> str:
@@ -64,6 +68,49 @@ def _rest_of_line(llm: Llama, prompt: str, length: int) -> str:
     reply: Any = llm.create_completion(prompt, max_tokens=length, temperature=0)
     text = str(reply["choices"][0]["text"])
     return text[:1] + text[1:].partition("\n")[0]
+
+
+def label(llm: Llama) -> Scene:
+    question = f"Classify the text as one of {', '.join(_TEAMS)}.\nText: {_MESSAGE}"
+    form: Any = {"type": "json_object", "schema": {"enum": _TEAMS}}
+    reply: Any = llm.create_chat_completion(
+        [{"role": "user", "content": question}], response_format=form, temperature=0
+    )
+    picked, answer = json.loads(reply["choices"][0]["message"]["content"]), choose(llm, _MESSAGE, _TEAMS)
+    shares = "\n".join(f"{team} {share:.0%}" for team, share in answer.probabilities.items())
+    stock, ours = ("right" if value == _TEAM else "wrong" for value in (picked, answer.value))
+    gain = "Each label is weighed whole, and its probability tells which answers to check."
+    sides = Side(picked, stock), Side(shares, ours)
+    return Scene(
+        "Sort a message", _MESSAGE, False, *sides, gain if ours == "right" else None, "", ("Stock", "choose")
+    )
+
+
+def two_modes(llm: Llama) -> Scene:
+    """The first made-up name, if any, on which they part."""
+    for line in cases.names()[:_MOST_NAMES]:
+        texts = []
+        for mode in ("sample", "rewrite"):
+            with attach(llm, mode=mode):
+                texts.append(_rest_of_line(llm, line.prompt, 10))
+        if has_gain := texts[0] != line.rest == texts[1]:
+            break
+    sides = [Side(text, "kept" if text == line.rest else "changed") for text in texts]
+    gain = (
+        "sample forbids a wrong split, and so can change a word. rewrite, the default, mends only its tokens."
+    )
+    caveat = f"Up to {_MOST_NAMES} names were searched for a difference."
+    given, headings = line.prompt[line.prompt.rindex("UPPER") :], ("sample", "rewrite")
+    return Scene(
+        "Copy a name in each mode",
+        given,
+        True,
+        sides[0],
+        sides[1],
+        gain if has_gain else None,
+        caveat,
+        headings,
+    )
 
 
 def cut_line(llm: Llama, mode: Mode) -> Scene:
