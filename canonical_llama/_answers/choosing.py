@@ -1,23 +1,30 @@
 """`choose`: one label for each text."""
 
 import enum
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, get_args, get_origin, overload
+import json
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
 
+import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.context import Context, Prompt
+from canonical_llama._answers.context import Branch, Context, Prompt
 from canonical_llama._answers.shapes import names, shown
 from canonical_llama._answers.task import Task, run
 from canonical_llama._answers.tree import BLANK, Tree, shares
 from canonical_llama._generation.driver import Steps
-from canonical_llama._native.host import Model
+from canonical_llama._native.host import Logits, Model
 
 Examples = Iterable[tuple[str, Any]]
 
 MOST_LABELS = 5000
+_MOST_COMPARED = 100  # more labels than this take too long to list and to read as texts
 _KEY = "Category:"
+_SKETCH = 4096  # logprobs that stand for a row
+_RESEMBLANCE = 13.0  # nats for a cosine of 1
+_TEMPERATURE = 1.5
 
 
 def described(labels: Any) -> dict[Any, str | None]:
@@ -38,7 +45,23 @@ def _plain(label: Any) -> Any:
     return label
 
 
+def _sketch(logprobs: Logits) -> Logits:
+    """A row has far more entries than the model has dimensions, so a sample of them says as much."""
+    return logprobs[:: -(-len(logprobs) // _SKETCH)].clip(-40)
+
+
+def _directions(rows: Logits) -> Logits:
+    rows = rows - rows.mean(axis=-1, keepdims=True)
+    directions: Logits = rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-6)
+    return directions
+
+
 class Chooser(Task):
+    """A label scores by its logprob, and by how much the model's logprobs resemble those for its own texts.
+
+    A label's own texts are its examples and its description, or else its name.
+    """
+
     def __init__(
         self,
         model: Model,
@@ -48,48 +71,56 @@ class Chooser(Task):
         capacity: int | None = None,
     ) -> None:
         """`labels` maps each to its description. `capacity` is that of the pool, if there already is one."""
-        self._labels = list(labels)
-        plain = list(map(_plain, labels))
-        self._names = names(plain)
-        turns = []
+        self._labels, plain = list(labels), list(map(_plain, labels))
+        meanings = dict(zip(names(plain), labels.values(), strict=True))
+        quoted = [json.dumps(name, ensure_ascii=False) for name in meanings]
+        self._is_few = 1 < len(labels) <= _MOST_COMPARED
+        self._own_texts, turns = [[about or name] for name, about in meanings.items()], []
         for text, label in examples:
             if _plain(label) not in plain:
                 raise ValueError(f"an example has the label {label!r}, which is not among the labels")
-            turns.append((text, f'{_KEY} "{self._names[plain.index(_plain(label))]}"'))
-        listed = (
-            f'"{name}"' + (f" ({shown(meaning)})" if meaning else "")
-            for name, meaning in zip(self._names, labels.values(), strict=True)
-        )
-        task = f"{instruction or 'Classify the text.'}\nThe categories are: {', '.join(listed)}."
+            at = plain.index(_plain(label))
+            self._own_texts[at].append(text)
+            turns.append((text, f"{_KEY} {quoted[at]}"))
+        listed = [
+            name + (f" ({shown(about)})" if about else "")
+            for name, about in zip(quoted, labels.values(), strict=True)
+        ]
+        task = instruction or "Classify the text."
+        if self._is_few or any(meanings.values()):
+            task += f"\nThe categories are: {', '.join(listed)}."
         self.prompt = Prompt(model, [(task, turns)], capacity)
-        self._tree = Tree(self._context(BLANK), [f' "{name}"' for name in self._names])
+        self._tree = Tree(self._context(BLANK), [f" {name}" for name in quoted], ends_line=False)
 
     def _context(self, text: str) -> Context:
         return self.prompt.context(text).writing(_KEY)
 
     def _prepare(self) -> Steps[None]:
-        yield from self._tree.learn_prior(self._context(BLANK), 0.8)
+        yield from self._tree.learn_prior(self._context(BLANK))
+        if not self._is_few:
+            return
+        sketches: dict[str, Logits] = {}
+
+        def take(text: str, _count: int, logprobs: Logits) -> None:
+            sketches[text] = _sketch(logprobs)
+
+        texts = [text for own in self._own_texts for text in own]
+        yield [Branch(self._context(text).after(self._tree.stem), (), partial(take, text)) for text in texts]
+        typical = np.array([np.mean([sketches[text] for text in own], axis=0) for own in self._own_texts])
+        self._centre = typical.mean(axis=0)
+        self._typical = _directions(typical - self._centre)
+
+    def _resemblance(self, logprobs: Logits) -> Any:
+        return _RESEMBLANCE * self._typical @ _directions(_sketch(logprobs) - self._centre)
 
     def _answer(self, text: str) -> Steps[Answer]:
-        probabilities = shares((yield from self._tree.weigh(self._context(text))))
+        scores = yield from self._tree.weigh(self._context(text), self._resemblance if self._is_few else None)
+        probabilities = shares(scores / _TEMPERATURE if self._is_few else scores)
         best = int(probabilities.argmax())
         each = dict(zip(self._labels, probabilities.tolist(), strict=True))
         return Answer(self._labels[best], float(probabilities[best]), each)
 
 
-@overload
-def choose(
-    llm: Llama, texts: str, labels: Any, *, instruction: str | None = None, examples: Examples | None = None
-) -> Answer: ...
-@overload
-def choose(
-    llm: Llama,
-    texts: Iterable[str],
-    labels: Any,
-    *,
-    instruction: str | None = None,
-    examples: Examples | None = None,
-) -> Iterator[Answer]: ...
 def choose(
     llm: Llama,
     texts: str | Iterable[str],

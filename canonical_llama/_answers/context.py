@@ -9,10 +9,10 @@ import numpy as np
 from canonical_llama._cache.cache import Rows
 from canonical_llama._checking.position import Position, flags_for, shared_prefix
 from canonical_llama._checking.tables import Tables
-from canonical_llama._generation.call import chat_prompt
 from canonical_llama._generation.driver import Job, Need
 from canonical_llama._native.host import Logits, Model
 from canonical_llama._native.library import check, ffi, lib
+from canonical_llama._prompts.chat import chat_ids
 
 _MOST_CHARACTERS = 2_000_000
 
@@ -52,7 +52,7 @@ class Prompt:
         return {"role": "user", "content": f"{self._lead}Text: {text.strip()}"}
 
     def _ids(self, text: str) -> list[int]:
-        return chat_prompt(self.model.llm, [*self._messages, self._turn(text)])
+        return chat_ids(self.model, [*self._messages, self._turn(text)])
 
     def context(self, text: str) -> "Context":
         """Up to where the model's answer begins."""

@@ -1,9 +1,9 @@
 """`extract`: a record for each text."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
-from typing import Any, overload
+from typing import Any
 
 from llama_cpp import Llama
 
@@ -11,7 +11,7 @@ from canonical_llama._answers import lessons, shapes
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.choosing import Examples
 from canonical_llama._answers.context import Lesson, Prompt
-from canonical_llama._answers.leaves import Leaf
+from canonical_llama._answers.leaves import Leaf, permits
 from canonical_llama._answers.record import Record
 from canonical_llama._answers.shapes import ABSENT, Shape
 from canonical_llama._answers.task import Task, run
@@ -21,6 +21,7 @@ from canonical_llama._grammars.grammar import SchemaError, for_schema
 from canonical_llama._native.host import Model
 
 MOST_FIELDS = 500
+_ROOM_FOR_SAMPLES = 1024  # tokens
 
 
 def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int) -> Lesson:
@@ -50,6 +51,7 @@ class Extractor(Task):
         if len(leaves) > MOST_FIELDS:
             raise SchemaError("extract", f"has more than {MOST_FIELDS} fields")
         samples = [*lessons.FLAT, *[lessons.LISTS] * any(0 in path for path in leaves)]
+        samples *= model.original_context >= _ROOM_FOR_SAMPLES
         taught = [
             (each.instruction, shapes.read({"properties": each.fields}, {}), each.examples)
             for each in samples
@@ -68,24 +70,11 @@ class Extractor(Task):
         value = yield from record.fill(self._shape, ())
         if self._adapter:
             value = self._adapter.validate_json(json.dumps(value))
-        elif not self._matcher.matches(value):
+        elif not permits(self._matcher, value):
             raise ValueError(f"the likeliest record does not meet the schema: {json.dumps(value)}")
         return Answer(value, record.probability, fields=record.fields)
 
 
-@overload
-def extract(
-    llm: Llama, texts: str, schema: Any, *, instruction: str | None = None, examples: Examples | None = None
-) -> Answer: ...
-@overload
-def extract(
-    llm: Llama,
-    texts: Iterable[str],
-    schema: Any,
-    *,
-    instruction: str | None = None,
-    examples: Examples | None = None,
-) -> Iterator[Answer]: ...
 def extract(
     llm: Llama,
     texts: str | Iterable[str],

@@ -12,10 +12,20 @@ from canonical_llama._answers.tree import Tree
 from canonical_llama._answers.walk import Form, walk
 from canonical_llama._generation.driver import Steps
 from canonical_llama._grammars.grammar import for_schema
+from canonical_llama._native.callbacks import Grammar
 
-_PRIOR_WEIGHT = 0.5
+_MENTIONED = 3.0  # nats for a listed value that stands in the text
+_DOUBT = 0.5  # nats against a field being absent
 _MOST_CANDIDATES = 6
 _RARE = 1e-4
+
+
+def permits(matcher: Grammar, value: Any) -> bool:
+    text, scout = json.dumps(value, ensure_ascii=False).encode(), matcher.clone()
+    if not scout.check([text])[0]:
+        return False
+    scout.accept(text)
+    return scout.check([b""])[0]
 
 
 class Unconverted(str):
@@ -27,19 +37,22 @@ class Leaf:
         """`blank` ends with the field's key, after a text that says nothing."""
         self.shape, self._blank = shape, blank
         if shape.kind == "closed":
-            self._tree = Tree(blank, [f" {name}" for name in names([*shape.options, None])])
+            self._tree = Tree(blank, [f" {name}" for name in names([*shape.options, None])], ends_line=True)
         else:
             self._matcher = for_schema(dict(shape.schema), "extract").matcher
 
     def prepare(self) -> Steps[None]:
         if self.shape.kind == "closed":
-            yield from self._tree.learn_prior(self._blank, _PRIOR_WEIGHT)
+            yield from self._tree.learn_prior(self._blank)
 
     def candidates(self, context: Context, source: Source, *, needed: bool) -> Steps[list[Candidate]]:
         """The last is None, which is allowed unless a value is `needed`."""
         if self.shape.kind == "closed":
             *scores, absent = (yield from self._tree.weigh(context)).tolist()
-            found = [Candidate(*each) for each in zip(self.shape.options, scores, strict=True)]
+            found = []
+            for option, score in zip(self.shape.options, scores, strict=True):
+                spans = source.spans(names([option])[0].encode().lower()) if isinstance(option, str) else []
+                found.append(Candidate(option, score + _MENTIONED * bool(spans), spans))
             return [*found, Candidate(None, absent, is_allowed=not (needed and found))]
         is_free = self.shape.kind == "free"
         lines = yield from walk(context, self._form(source), needed=needed or is_free, greedy=is_free)
@@ -48,7 +61,7 @@ class Leaf:
         best = sorted(lines, key=lines.__getitem__, reverse=True)[:_MOST_CANDIDATES]
         found = [self._candidate(line, lines[line], source) for line in best]
         # A small model that finds nothing to quote seldom says so. It writes something else.
-        absent = math.log(max(1 - sum(map(math.exp, lines.values())), _RARE))
+        absent = math.log(max(1 - sum(map(math.exp, lines.values())), _RARE)) - _DOUBT
         if needed and not found:
             found = [Candidate("", math.log(_RARE), [(0, 0)])]
         return [*found, Candidate(None, absent, is_allowed=not (needed or (is_free and found)))]
@@ -87,10 +100,10 @@ class Leaf:
 
     def _value(self, line: bytes) -> Any:
         with contextlib.suppress(ValueError):
-            if not isinstance(number := json.loads(line), str) and self._matcher.matches(number):
+            if not isinstance(number := json.loads(line), str) and permits(self._matcher, number):
                 return number
         with contextlib.suppress(ValueError):
-            return text if self._matcher.matches(text := line.decode()) else None
+            return text if permits(self._matcher, text := line.decode()) else None
         return None
 
     def _is_value(self, line: bytes) -> bool:

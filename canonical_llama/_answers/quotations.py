@@ -53,7 +53,7 @@ class Candidate(NamedTuple):
     value: Any
     score: float
     spans: Sequence[Span] = ()
-    is_allowed: bool = True  # a required field cannot be absent, but the others are less sure if it seems so
+    is_allowed: bool = True  # a required field may seem absent, and then gets its best value all the same
 
 
 def overlaps(span: Span, taken: Sequence[Span | None]) -> bool:
@@ -75,19 +75,20 @@ def decide(fields: Sequence[Sequence[Candidate]], taken: Sequence[Span | None]) 
             (total + score, (*chosen, at), (*spans, span))
             for total, chosen, spans in records
             for at, candidate in enumerate(candidates)
-            if candidate.is_allowed
             for score, span in [_placed(candidate, (*taken, *spans))]
         )
         records = heapq.nlargest(_RECORDS, longer, key=lambda record: record[0])
-    weights, choices = (
-        shares(np.array([each[0] for each in records])),
-        np.array([each[1] for each in records]),
-    )
-    decided = []
-    for candidates, column, span in zip(fields, choices.T, records[0][2], strict=True):
-        allowed = shares(np.array([each.score for each in candidates])) @ [
-            each.is_allowed for each in candidates
-        ]
-        probability = min(float(weights[column == column[0]].sum() * allowed), 1.0)
-        decided.append(Field(candidates[column[0]].value, probability, span))
+    totals, choices, placed = zip(*records, strict=True)
+    weights, decided = shares(np.array(totals)), []
+    for candidates, column, span in zip(fields, np.array(choices).T, placed[0], strict=True):
+        best = column[0]
+        if not candidates[best].is_allowed:
+            allowed = {
+                at: _placed(each, (*taken, *placed[0]))
+                for at, each in enumerate(candidates)
+                if each.is_allowed
+            }
+            best = max(allowed, key=lambda at: allowed[at][0])
+            span = allowed[best][1]
+        decided.append(Field(candidates[best].value, min(float(weights[column == best].sum()), 1.0), span))
     return decided

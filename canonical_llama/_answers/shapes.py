@@ -106,10 +106,10 @@ def shown(value: Any) -> str:
 
 def names(options: Sequence[Any]) -> list[str]:
     """In plain words, which a model knows better than identifiers, unless two would then be alike."""
-    plain = [shown(option).replace("_", " ").strip() for option in options]
-    if all(plain) and len(set(plain)) == len(plain):
-        return plain
-    return [json.dumps(option, ensure_ascii=False) for option in options]
+    for spelled in ([shown(each).replace("_", " ").strip() for each in options], list(map(shown, options))):
+        if all(spelled) and len(set(spelled)) == len(spelled):
+            return spelled
+    return list(map(repr, options))
 
 
 def read(schema: Any, root: Any, place: str = "#", depth: int = 0) -> Shape:

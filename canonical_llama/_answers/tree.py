@@ -16,6 +16,7 @@ Scores = npt.NDArray[np.float64]
 Node = tuple[int, ...]
 
 BLANK = "N/A"  # a text that says nothing (Zhao et al., arXiv 2102.09690)
+PRIOR_WEIGHT = 0.8
 REACH = 3.0  # nats behind the best at which a value is left unfinished
 _END = -1  # stands for all tokens that end a line
 _LEAST = -60.0  # a logprob that is as good as impossible, and still a number
@@ -27,22 +28,22 @@ def shares(scores: Scores) -> Scores:
 
 
 class Tree:
-    def __init__(self, context: Context, values: Sequence[str]) -> None:
-        """Each value is the rest of a line, after contexts that end as this one does."""
-        spellings = [context.spell(value) for value in values]
+    def __init__(self, context: Context, values: Sequence[str], *, ends_line: bool) -> None:
+        """For contexts that end as this one does. Unless it `ends_line`, a value has its own closing mark."""
+        spellings = [context.spell(value) + [_END] * ends_line for value in values]
         self.stem = spellings[0][: shared_prefix(min(spellings), max(spellings))]
-        self._leaves = [(*ids[len(self.stem) :], _END) for ids in spellings]
+        self._leaves = [tuple(ids[len(self.stem) :]) for ids in spellings]
         self._children: dict[Node, set[int]] = {}
         for leaf in self._leaves:
             for depth, token in enumerate(leaf):
                 self._children.setdefault(leaf[:depth], set()).add(token)
         self._prior: dict[Node, float] = {}
 
-    def learn_prior(self, blank: Context, weight: float) -> Steps[None]:
+    def learn_prior(self, blank: Context) -> Steps[None]:
         """A small model has favourites, which it names whatever the text. They are marked down."""
         logprobs: dict[Node, float] = {}
         yield from self._explore(blank, logprobs, {}, math.inf, None)
-        self._prior = {node: weight * logprob for node, logprob in logprobs.items()}
+        self._prior = {node: PRIOR_WEIGHT * logprob for node, logprob in logprobs.items()}
 
     def weigh(self, context: Context, hint: Callable[[Logits], Scores] | None = None) -> Steps[Scores]:
         """Each value's logprob after the stem, less its prior, plus what `hint` makes of the first logprobs.
@@ -59,7 +60,7 @@ class Tree:
         reach: float,
         hint: Callable[[Logits], Scores] | None,
     ) -> Steps[Scores]:
-        context, hints = context.after(self.stem), np.zeros(len(self._leaves))
+        hints = np.zeros(len(self._leaves))
         reached: list[Node] = [()] * len(self._leaves)
 
         def take(start: Node, run: Node, count: int, logprobs: Logits) -> None:
@@ -79,11 +80,14 @@ class Tree:
             runs = {node: self._run_from(node) for node in hopeful if node in self._children}
             if not runs:
                 return scores
-            yield [Branch(context.after(node), run, partial(take, node, run)) for node, run in runs.items()]
+            yield [
+                Branch(context.after([*self.stem, *node]), run, partial(take, node, run))
+                for node, run in runs.items()
+            ]
 
     def _run_from(self, node: Node) -> Node:
         """The tokens up to the next fork, which one pass can evaluate together."""
         run: Node = ()
-        while len(children := self._children[node + run]) == 1 and _END not in children:
+        while len(children := self._children[node + run]) == 1 and (*node, *run, *children) in self._children:
             run += tuple(children)
         return run
