@@ -45,7 +45,20 @@ def test_errors_take_one_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["generate", "demo", "measure", "chat", "serve", "audit", "score", "doctor", "model-path"]
+    "command",
+    [
+        "choose",
+        "extract",
+        "generate",
+        "demo",
+        "measure",
+        "chat",
+        "serve",
+        "audit",
+        "score",
+        "doctor",
+        "model-path",
+    ],
 )
 def test_help_has_an_example(command):
     result = subprocess.run(

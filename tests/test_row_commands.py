@@ -202,14 +202,18 @@ def test_a_records_columns_and_its_examples(tmp_path):
 
 
 def test_truth_leaves_out_examples_and_rows_without_one(tmp_path):
-    rows = [{"text": f"Word {n * 37}", "label": label} for n, label in enumerate([*LABELS * 3, ""])]
+    rows = [
+        {"text": f"Word {n * 37}", "label": label}
+        for n, label in enumerate([*LABELS * 2, "billing", "other", "refund", ""])
+    ]
     source, output = write(tmp_path / "rows.csv", saved(rows, ",")), tmp_path / "out.csv"
     examples = write(tmp_path / "examples.csv", saved(rows[:2], ","))
     printed = choose(source, output, "--truth", "label", "--examples", examples).stdout.splitlines()
     answered = rows_in(output)
     right = sum(row["label"] == row["answer_label"] for row in answered[2:-1])
     assert printed[0] == f"Accuracy: {right / 7:.1%} ({right} of 7)"
-    for line in printed[2:]:
+    assert printed[1].endswith("not offered, such as 'refund'")
+    for line in printed[3:]:
         threshold, left, *_ = line.split()
         assert int(left) == sum(float(row["answer_probability"]) < float(threshold) for row in answered)
-    assert len(printed) == 9
+    assert len(printed) == 13

@@ -22,6 +22,7 @@ from canonical_llama._rows.table import Table, folded, named, read
 
 _INTERRUPTED = 130
 _ERRORS_SHOWN = 10
+_NO_TEXT = "the row has no text, or its line is not a JSON object"
 
 File = Annotated[Path, typer.Argument(help="CSV, JSON lines, or plain lines of text.")]
 Output = Annotated[
@@ -65,7 +66,7 @@ def _fill(written: OutputFile, layout: Layout, texts: dict[int, str], answers: I
     errors = 0
     with written.writing(), terminal.progress_bar() as bar:
         for at, text in bar.track(texts.items(), description="Answering"):
-            answer = next(answers) if text.strip() else cl.Answer(error=ValueError("the row has no text"))
+            answer = next(answers) if text.strip() else cl.Answer(error=ValueError(_NO_TEXT))
             written.write(at, layout.cells(answer))
             if answer.error and (errors := errors + 1) <= _ERRORS_SHOWN:
                 terminal.note(f"row {at + 1:,}: {answer.error}")

@@ -54,8 +54,8 @@ class Layout:
 
     def __init__(self, shape: Shape, whole: str, taken: Iterable[str]) -> None:
         """`whole` names a value that has no fields."""
-        self._shapes, taken = dict(_parts(shape)), list(taken)
-        self.names = {path: dotted(path) or whole for path in self._shapes}
+        self.shapes, taken = dict(_parts(shape)), list(taken)
+        self.names = {path: dotted(path) or whole for path in self.shapes}
         wanted = [
             f"{name}{end}"
             for path, name in self.names.items()
@@ -81,7 +81,7 @@ class Layout:
 
     def answered(self, row: Row) -> dict[Path, Any]:
         """The fields' values in a row that has the new columns."""
-        columns = zip(self._shapes.items(), self.columns[::2], strict=False)
+        columns = zip(self.shapes.items(), self.columns[::2], strict=False)
         return {path: _value(row[column], shape) for (path, shape), column in columns}
 
     def labelled(self, row: Row, columns: Sequence[str]) -> dict[Path, Any]:
@@ -97,7 +97,7 @@ class Layout:
                 if not isinstance(cell, dict):
                     raise ValueError(f"the column {column!r} must be named as a field, or hold JSON objects")
                 cells |= {path: _inside(cell, path) for path in self.names}
-        return {path: _value(cell, self._shapes[path]) for path, cell in cells.items()}
+        return {path: _value(cell, self.shapes[path]) for path, cell in cells.items()}
 
     def examples(self, table: Table, truth: Sequence[str]) -> list[tuple[str, Any]]:
         others = [column for column in table.columns if column != table.text_column]

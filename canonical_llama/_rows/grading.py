@@ -7,7 +7,7 @@ from canonical_llama._answers.shapes import Path
 from canonical_llama._rows.cells import Layout
 from canonical_llama._rows.table import Row, folded
 
-_THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def _plain(value: Any) -> Any:
@@ -36,6 +36,9 @@ def report(layout: Layout, answers: Sequence[Row], truths: Mapping[int, dict[Pat
         marks[at] = {path: not failed and _plain(found[path]) == _plain(truth[path]) for path in truth}
     yield f"Accuracy: {_share([all(row.values()) for row in marks.values()])}"
     for path, name in layout.names.items():
+        options, given = layout.shapes[path].options, [truth.get(path) for truth in truths.values()]
+        if options and (others := [value for value in given if value not in (*options, None)]):
+            yield f"  {len(others):,} rows have a true {name} that was not offered, such as {others[0]!r}"
         if path and (of_field := [row[path] for row in marks.values() if path in row]):
             yield f"  {name}: {_share(of_field)}"
     yield "Threshold  Rows left to check  Accuracy of the rest"
