@@ -45,7 +45,20 @@ def test_errors_take_one_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "command", ["generate", "demo", "measure", "chat", "serve", "audit", "score", "doctor", "model-path"]
+    "command",
+    [
+        "choose",
+        "extract",
+        "generate",
+        "demo",
+        "measure",
+        "chat",
+        "serve",
+        "audit",
+        "score",
+        "doctor",
+        "model-path",
+    ],
 )
 def test_help_has_an_example(command):
     result = subprocess.run(
@@ -96,6 +109,8 @@ def test_demo(tmp_path):
         assert "rejected" in shown
         assert re.search(r"Unconstrained.*tokens, [1-9]\d* non-canonical", shown)
         assert re.search(r"Canonical.*tokens, 0 non-canonical", shown)
+        assert re.search(r"choose\W.*right", shown) and re.search(r"delivery \d+%", shown)
+        assert re.search(r"sample\W.*changed", shown) and re.search(r"rewrite\W.*kept", shown)
         assert re.search(r"Stock\W.*wrong", shown)
         assert re.search(r"Attached\W.*right", shown)
         stock, ours = map(int, re.findall(r"(\d+) passes", shown))

@@ -2,10 +2,12 @@
 
 from collections import deque
 from itertools import islice
+from typing import Any
 
-from canonical_llama._cache.cache import Part
+from canonical_llama._cache.cache import Part, Rows
 from canonical_llama._cache.pool import Pool
-from canonical_llama._generation.driver import Driver, Job, Need, Seat
+from canonical_llama._generation.driver import Driver, Job, Need, Plan, Seat
+from canonical_llama._native.batches import NoRoom
 from canonical_llama._native.library import lib
 
 LEAST_SHARED = 8  # tokens that are worth waiting a batch for
@@ -18,27 +20,46 @@ class Scheduler(Driver):
     def __init__(self, cache: Pool) -> None:
         super().__init__(cache)
         self._waiting: deque[Job] = deque()
+        self._plans: list[Plan[Any]] = []  # each after the one that waits for it
         self._idle = list(range(cache.slots))  # the least recently used first
         self._prompt_sizes = [0] * cache.slots
+        self._most_seats = cache.slots  # fewer from when a job gives way, until another leaves
 
     def __len__(self) -> int:
-        return len(self._seats) + len(self._waiting)
+        return len(self._seats) + len(self._waiting) + len(self._plans)
 
     def add(self, job: Job) -> None:
-        if not job.is_done:
+        if job.is_done:
+            return
+        if isinstance(job, Plan):
+            self._plans.append(job)
+            self._go_on(job)
+        else:
             self._waiting.append(job)
+
+    def _go_on(self, plan: Plan[Any]) -> None:
+        while jobs := plan.go_on():
+            for job in jobs:
+                self.add(job)
+        if plan.error or plan.is_done:
+            self.remove(plan)
 
     def remove(self, job: Job) -> None:
         """Its slot keeps its tokens, for whoever has the same."""
+        if isinstance(job, Plan) and job in self._plans:
+            self._plans.remove(job)
+            for awaited in job.awaited:
+                self.remove(awaited)
         if job in self._waiting:
             self._waiting.remove(job)
+        self._most_seats = self.cache.slots
         self._idle += [seat.slot for seat in self._seats if seat.job is job]
         self._seats = [seat for seat in self._seats if seat.job is not job]
 
     def advance(self) -> None:
         self.cache.model.check_open()
         self._waiting = deque(job for job in self._waiting if not job.error)
-        for job in list(islice(self._waiting, len(self._idle))):
+        for job in list(islice(self._waiting, max(self._most_seats - len(self._seats), 0))):
             if not self._admit(job):
                 break
         try:
@@ -48,6 +69,8 @@ class Scheduler(Driver):
                 seat.job.error = error
         for job in [seat.job for seat in self._seats if seat.job.error or seat.job.is_done]:
             self.remove(job)
+        for plan in self._plans[::-1]:
+            self._go_on(plan)
 
     # ---- Letting a job in ----
 
@@ -72,7 +95,7 @@ class Scheduler(Driver):
         cache.rewind(slot, reached)
         self._waiting.remove(job)
         self._idle.remove(slot)
-        self._prompt_sizes[slot] = need.reusable
+        self._prompt_sizes[slot] = need.length if job.is_branch else need.reusable
         self._seats.append(Seat(job, slot, max(shared) if max(shared) - reached >= LEAST_SHARED else 0))
         return True
 
@@ -110,18 +133,26 @@ class Scheduler(Driver):
 
     # ---- Giving way ----
 
-    def _make_room(self, planned: list[tuple[Seat, Part, bool]]) -> None:
-        """Idle slots go first, and then the newest job, which later evaluates its tokens again."""
+    def _evaluate(self, planned: list[tuple[Seat, Part, bool]]) -> list[Rows]:
         cache = self.cache
-        while not cache.has_room_for(sum(len(part.ids) for _, part, _ in planned)):
-            slot = next((slot for slot in self._idle if len(cache.held(slot))), None)
-            if slot is None:
-                working = [seat for seat, _, _ in planned]
-                seat = ([seat for seat in self._seats if seat not in working] or self._seats)[-1]
-                planned[:] = [each for each in planned if each[0] is not seat]
-                self.remove(seat.job)
-                if not seat.job.error:
-                    seat.job.has_read_prompt = False
-                    self._waiting.appendleft(seat.job)
-                slot = seat.slot
-            cache.rewind(slot, 0)
+        while True:
+            idle = next((slot for slot in self._idle if len(cache.held(slot))), None)
+            if cache.has_room_for(sum(len(part.ids) for _, part, _ in planned)):
+                try:
+                    return super()._evaluate(planned)
+                except NoRoom:  # a restored state brings its own copy of a window, which we count as shared
+                    if idle is None and len(self._seats) == 1:
+                        raise
+            cache.rewind(self._unseat(planned) if idle is None else idle, 0)
+
+    def _unseat(self, planned: list[tuple[Seat, Part, bool]]) -> int:
+        """The newest job gives up its slot, and later evaluates its tokens again."""
+        working = [seat for seat, _, _ in planned]
+        seat = ([seat for seat in self._seats if seat not in working] or self._seats)[-1]
+        planned[:] = [each for each in planned if each[0] is not seat]
+        self.remove(seat.job)
+        self._most_seats = max(len(self._seats), 1)
+        if not seat.job.error:
+            seat.job.has_read_prompt = False
+            self._waiting.appendleft(seat.job)
+        return seat.slot
