@@ -38,7 +38,9 @@ def test_random_patterns_agree_with_python():
             assert "repeats an anchor" in str(error) or not any(re.fullmatch(pattern, each) for each in texts)
             continue
         compared += 1
-        if (text := random_text(rng, quoted.matcher, 30)) and "\\n" not in text:  # Python's $ matches before one
+        if (
+            text := random_text(rng, quoted.matcher, 30)
+        ) and "\\n" not in text:  # Python's $ matches before one
             assert re.search(pattern, json.loads(text)), (pattern, text)
         for text in texts:
             assert bare.matcher.matches(text.encode()) == bool(re.fullmatch(pattern, text)), (pattern, text)

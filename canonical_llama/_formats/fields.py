@@ -11,16 +11,17 @@ from canonical_llama._requests.request import Refusal
 IGNORED = """
     adaptive_decay backend_sampling cache_prompt dry_allowed_length dry_base dry_penalty_last_n
     dry_sequence_breakers dynatemp_exponent guided_decoding_backend id_slot kv_transfer_params length_penalty
-    metadata n_cache_reuse n_discard n_keep prediction priority prompt_cache_key prompt_cache_options prompt_cache_retention
-    reasoning_control request_id return_progress safety_identifier service_tier speculative sse_ping_interval
-    store t_max_prompt_ms timings_per_token user verbose xtc_threshold""".split()  # noqa: SIM905
+    metadata n_cache_reuse n_discard n_keep prediction priority prompt_cache_key prompt_cache_options
+    prompt_cache_retention reasoning_control request_id return_progress safety_identifier service_tier
+    speculative sse_ping_interval store t_max_prompt_ms timings_per_token user verbose xtc_threshold
+""".split()  # noqa: SIM905
 
 # With the values, besides null, at which each asks for nothing.
 REFUSED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
         """allowed_token_ids audio bad_words cache_salt chat_template documents grammar_lazy grammar_triggers
-        guided_whitespace_pattern include_stop_str_in_output logits_processors lora moderation mm_processor_kwargs
-        post_sampling_probs preserved_tokens prompt_embeds reasoning reasoning_budget_message
+        guided_whitespace_pattern include_stop_str_in_output logits_processors lora mm_processor_kwargs
+        moderation post_sampling_probs preserved_tokens prompt_embeds reasoning reasoning_budget_message
         repetition_detection return_tokens_as_token_ids structural_tag use_beam_search vllm_xargs""".split(),  # noqa: SIM905
         (False, "", [], {}),
     ),

@@ -7,14 +7,16 @@ from canonical_llama._prompts.dialect import ID, NAME, Arguments, CallForm, Dial
 from canonical_llama._prompts.shield import Shield
 from canonical_llama._requests.request import Json, Refusal
 
+# SmolLM2-1.7B calls the same tool for ever under most other wordings.
 _TOOLS = """You can call these tools:
 <tools>
 {tools}
 </tools>
 
-To call a tool, reply in this form:
+If you need a tool, reply in this form:
 {example}
-You then get its result. Once you have what you need, answer in plain text."""
+If you need none, or already have its result, answer in plain text."""
+_AFTER_RESULTS = "\n\nReply in words if nothing is left to do."
 
 
 def _written(form: CallForm, calls: list[tuple[str, str]]) -> str:
@@ -75,15 +77,18 @@ def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Js
         message, role = shield.over(given), given["role"]
         names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
         message = _with_thought(dialect, shield, message) if role == "assistant" else message
-        if role == "tool" and not dialect.renders_calls:
-            message = {"role": "user", "content": f"<tool_response>\n{message['content']}\n</tool_response>"}
-        elif role == "tool" and message.get("tool_call_id") in names:
-            message = {"name": names[message["tool_call_id"]]} | message
+        if role == "tool" and (name := message.get("name") or names.get(message.get("tool_call_id", ""))):
+            message["name"] = name
+        if is_plain_result := role == "tool" and not dialect.renders_calls:
+            text = f"Result of {message.get('name', 'the call')}: {message['content']}{_AFTER_RESULTS}"
+            message = {"role": "user", "content": text}
         if follows_result and message["role"] == "user":  # many templates insist that roles alternate
-            result[-1]["content"] += f"\n{message['content']}"
+            result[-1]["content"] = (
+                f"{result[-1]['content'].removesuffix(_AFTER_RESULTS)}\n{message['content']}"
+            )
         else:
             result += _with_calls(dialect, shield, message, given) if message.get("tool_calls") else [message]
-        follows_result = role == "tool" and not dialect.renders_calls
+        follows_result = is_plain_result
     if tools and dialect.calls:
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in shield.over(tools))
         example = _written(dialect.calls, [("tool_name", '{"parameter": "value"}')]).strip()
@@ -93,5 +98,5 @@ def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Js
         elif first and not dialect.takes_system:
             first["content"] = f"{text}\n\n{first['content']}"
         else:
-            result.insert(0, {"role": "system", "content": text})
+            result.insert(0, {"role": "system", "content": f"You are a helpful assistant. {text}"})
     return result

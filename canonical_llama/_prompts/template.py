@@ -27,7 +27,7 @@ _FORMATTERS = {
 }
 # The host's own format of this name loses tools' results. It is ChatML, in which we write calls our own way.
 _SOURCES = {"chatml-function-calling": llama_chat_format.CHATML_CHAT_TEMPLATE}
-_OUR_MARKERS = "<tool_call></tool_call><tool_response></tool_response>"
+_OUR_MARKERS = "<tool_call></tool_call>"
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, dict[str, Template]]" = weakref.WeakKeyDictionary()
 
 
