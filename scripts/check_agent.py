@@ -8,7 +8,7 @@ from langchain_openai import ChatOpenAI
 
 TASKS = {
     "How many kettles are in stock?": "37",
-    "What does a lamp cost, and how many lamps are in stock?": "12",
+    "What does a lamp cost?": "12",
 }
 
 
