@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(canonical_llama VERSION 0.3.0 LANGUAGES C)
+project(canonical_llama VERSION 0.4.0 LANGUAGES C)
 
 option(CL_WERROR "Treat warnings as errors" OFF)
 option(CL_TESTS "Build the C tests" OFF)

@@ -11,6 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 from common import assets
+from common.markdown import write_table
 from common.replies import llama_server, sample, verdicts_on
 
 import canonical_llama as cl
@@ -37,15 +38,17 @@ def main(program: str, count: str = "1000", model: str | None = None) -> int:
         if verdict.canonical is None:
             outcome = f"unknown, truly {kind}"
         elif verdict.canonical != truth.canonical:
-            outcome = "WRONG"
+            outcome = "wrong"
         else:
             is_alike = (verdict.cause, verdict.first_divergence) == (truth.cause, truth.first_divergence)
             outcome = f"right, {kind}" + ("" if is_alike else ", with another cause or place")
         tally[outcome] += 1
-        if outcome == "WRONG" or "another" in outcome:
+        if outcome == "wrong" or "another" in outcome:
             print(outcome, form, ids, truth, verdict)
-    print(*(f"{number:5} {outcome}" for outcome, number in tally.most_common()), sep="\n")
-    return int(tally["WRONG"] > 0)
+    write_table(
+        "audit.md", "verdicts", ("Verdict", "Replies"), ({"wrong": 0} | dict(tally.most_common())).items()
+    )
+    return int(tally["wrong"] > 0)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,15 @@
-"""Times canonical-llama beside llama.cpp, and prints the tables of docs/performance.md."""
+"""Times canonical-llama beside llama.cpp, and writes the tables of docs/performance.md.
+
+With a model or threads of your own, and for the part `device`, it only prints.
+"""
 
 import argparse
+import contextlib
 import functools
 
 from benchmarks import batches, calls, checker, device, grammar, sampler, streams
 from common.assets import open_llama
+from common.markdown import into_the_manual
 
 import canonical_llama as cl
 from canonical_llama._native import loading
@@ -15,6 +20,8 @@ PARTS = {
     "throughput": streams.throughput,
     "device": device.on_the_device,
     "batches": batches.batches,
+    "long-prompts": batches.long_prompts,
+    "larger-model": batches.larger_model,
     "many-requests": batches.many_requests,
     "clients": batches.clients,
     "rollouts": calls.rollouts,
@@ -35,7 +42,9 @@ def main():
     open_model = functools.partial(open_llama, cl.model_path(arguments.model), n_gpu_layers=-1, **threads)
     loading.silence()
     for name in [arguments.only] if arguments.only else PARTS:
-        PARTS[name](open_model, arguments.rounds)
+        is_documented = not arguments.model and arguments.threads == 2 and name != "device"
+        with into_the_manual("performance.md", name) if is_documented else contextlib.nullcontext():
+            PARTS[name](open_model, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,16 @@
 """Many requests: `batch` and `serve`, beside a loop of stock calls and llama-server."""
 
 import contextlib
+import functools
 import os
 import re
-import shlex
 import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from common import llama_server
+from common import assets, llama_server
 from common.markdown import print_header, print_row
 from common.messages import chat, extraction, messages
 
@@ -20,6 +20,7 @@ from benchmarks.timing import in_turns
 
 SLOTS = 8
 CONTEXT = 4096
+_ORDERS = 112  # in a long prompt
 
 
 def stories(count, seed):
@@ -36,16 +37,30 @@ def records(count, seed):
     return [{**extraction(each), "max_tokens": 96} for each in messages(count, seed)]
 
 
-def _flags(llm):
-    return llm.model_path, str(llm.n_threads)
+def _reading(make, *, is_shared):
+    """The same requests, after about 2,000 tokens of orders that all of them have, or that each has alone."""
+
+    def made(count, seed):
+        requests = make(count, seed)
+        for number, request in enumerate(requests):
+            earlier = messages(_ORDERS if seed else 1, 1000 * seed + (0 if is_shared else number))
+            system = request["messages"][0]
+            system["content"] = (
+                f"Earlier orders: {' '.join(each.order for each in earlier)}\n\n{system['content']}"
+            )
+        return requests
+
+    return made
 
 
-def _llama_server(llm):
-    """From $LLAMA_CPP_BIN or PATH, if it is there."""
+def _servers(llm):
+    """llama-server comes from $LLAMA_CPP_BIN or PATH, if it is there."""
+    model, threads, size = llm.model_path, llm.n_threads, llm.n_ctx()
+    ours = ["serve", "-m", model, "--threads", threads, "--ctx", size, "--parallel", SLOTS]
+    theirs = ["-m", model, "-t", threads, "-tb", threads, "-np", SLOTS, "-c", size, "--kv-unified"]
     program = shutil.which("llama-server", path=os.environ.get("LLAMA_CPP_BIN"))
-    model, threads = _flags(llm)
-    flags = ["-m", model, "-t", threads, "-tb", threads, "-np", SLOTS, "-c", CONTEXT, "--kv-unified"]
-    return {"llama-server": [program, *flags]} if program else {}
+    commands = {"`serve`": [sys.executable, "-m", "canonical_llama", *ours]}
+    return commands | ({"llama-server": [program, *theirs]} if program else {})
 
 
 def _from_clients(server, requests, *, stream=False):
@@ -62,29 +77,47 @@ def _from_clients(server, requests, *, stream=False):
         return sum(clients.map(ask, requests))
 
 
-def batches(open_model, rounds):
-    print_header("Requests", "Loop of stock calls", "`cl.batch`", "Ratio", "llama-server", "Ratio")
-    with open_model(n_ctx=CONTEXT) as llm, contextlib.ExitStack() as stack:
+def _compare(llm, workloads, rounds):
+    with contextlib.ExitStack() as stack:
         ways = {
-            "stock": lambda requests: [call(llm, request) for request in requests],
-            "batch": lambda requests: list(
+            "Loop of stock calls": lambda requests: [call(llm, request) for request in requests],
+            "`cl.batch`": lambda requests: list(
                 cl.batch(llm, [each | {"temperature": 0} for each in requests], SLOTS)
             ),
         }
-        for name, command in _llama_server(llm).items():
-            server = stack.enter_context(llama_server.serving(command))
-            ways[name] = lambda requests, server=server: _from_clients(server, requests)
-        for name, make, count in (
-            ("free-text replies of 64 tokens", stories, 16),
-            ("JSON records", records, 24),
-        ):
+        for name, command in _servers(llm).items():
+            ways[name] = functools.partial(_from_clients, stack.enter_context(llama_server.serving(command)))
+        print_header("Requests", *ways)
+        for name, make, count in workloads:
             meters = in_turns(ways, [make(count if seed else 1, seed) for seed in range(rounds + 1)])
-            cells = []
-            for way, meter in meters.items():
+            stock, cells = next(iter(meters.values())), []
+            for meter in meters.values():
                 passes = f", {meter.passes / rounds:,.0f} passes" * bool(meter.passes)
-                cells += [f"{meter.time / rounds / 1e6:.1f} s{passes}"]
-                cells += [f"**{meter.time / meters['stock'].time:.2f}**"] * (way != "stock")
+                ratio = f" = **{meter.time / stock.time:.2f}**" * (meter is not stock)
+                cells.append(f"{meter.time / rounds / 1e6:.1f} s{passes}{ratio}")
             print_row(f"{count} {name}", *cells)
+
+
+_SHORT = [("replies of 64 tokens", stories, 16), ("JSON records", records, 24)]
+
+
+def batches(open_model, rounds):
+    with open_model(n_ctx=CONTEXT) as llm:
+        _compare(llm, _SHORT, rounds)
+
+
+def larger_model(open_model, rounds):
+    with assets.open_llama(assets.smollm("360M"), n_ctx=CONTEXT, **open_model.keywords) as llm:
+        _compare(llm, _SHORT, rounds)
+
+
+def long_prompts(open_model, rounds):
+    workloads = [
+        (f"{name}, one long prefix", _reading(make, is_shared=True), count) for name, make, count in _SHORT
+    ]
+    workloads.append(("replies, each with a long prompt", _reading(stories, is_shared=False), 4))
+    with open_model(n_ctx=SLOTS * 2304) as llm:
+        _compare(llm, workloads, rounds)
 
 
 def _peak_megabytes(process):
@@ -112,27 +145,9 @@ def many_requests(open_model, _rounds):
 
 
 def clients(open_model, rounds):
-    """$EARLIER_RELEASE may hold the command of a release without slots, to compare with."""
     print_header("Server", "Tokens/s", "Peak memory")
-    with open_model() as llm:
-        model, threads = _flags(llm)
-        flags = [
-            "serve",
-            "-m",
-            model,
-            "--threads",
-            threads,
-            "--ctx",
-            CONTEXT,
-            "--interrupt_requests",
-            "false",
-        ]
-        commands = {
-            "`serve --parallel 8`": [sys.executable, "-m", "canonical_llama", *flags, "--parallel", SLOTS]
-        }
-        if earlier := os.environ.get("EARLIER_RELEASE"):
-            commands["an earlier release"] = [*shlex.split(earlier), *flags]
-        commands |= _llama_server(llm)
+    with open_model(n_ctx=CONTEXT) as llm:
+        commands = _servers(llm)
     with contextlib.ExitStack() as stack:
         servers = {name: stack.enter_context(llama_server.serving(each)) for name, each in commands.items()}
         counts = {name: [] for name in servers}

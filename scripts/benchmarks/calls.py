@@ -1,8 +1,6 @@
-"""Whole calls as users make them, beside a stock `Llama` and guidance."""
+"""Whole calls as users make them, beside a stock `Llama`."""
 
-import contextlib
 import functools
-import importlib.util
 
 from common.markdown import print_header, print_row
 from common.messages import CITIES, chat, extraction, json_request, messages, record
@@ -10,8 +8,6 @@ from common.prompts import OPENINGS
 
 import canonical_llama as cl
 from benchmarks.timing import in_turns
-from canonical_llama._native.host import Model
-from canonical_llama._prompts.chat import chat_ids
 
 FORECAST = record(
     city={"type": "string"},
@@ -56,42 +52,17 @@ def call(llm, request):
     return create(**request, temperature=0)
 
 
-def with_guidance(llm):
-    """It gets the same prompt, and keeps its default of fixed whitespace."""
-    import guidance
-
-    template = guidance.chat.ChatMLTemplate
-    model = guidance.models.LlamaCpp(llm, echo=False, chat_template=template, enable_monitoring=False)
-
-    def answer(request):
-        tools = request.get("tools")
-        schema = tools[0]["function"]["parameters"] if tools else request["response_format"]["schema"]
-        prompt = llm.detokenize(chat_ids(Model(llm), request["messages"]), special=True).decode()
-        closed = {**schema, "additionalProperties": False}
-        return model + prompt + guidance.json(schema=closed, temperature=0, max_tokens=request["max_tokens"])
-
-    return answer
-
-
 def whole_calls(open_model, rounds):
-    print_header("Call", "Stock", "Attached", "Ratio", "guidance", "Ratio")
-    with contextlib.ExitStack() as stack:
-        stock, attached = (stack.enter_context(open_model()) for _ in range(2))
-        cl.attach(attached, mode="rewrite")
+    print_header("Call", "Stock", "Attached", "Ratio")
+    with open_model() as stock, open_model() as attached, cl.attach(attached):
         ways = {"stock": functools.partial(call, stock), "attached": functools.partial(call, attached)}
-        rival = {}
-        if importlib.util.find_spec("guidance"):
-            rival["guidance"] = with_guidance(stack.enter_context(open_model()))
         for name, requests in workloads(rounds).items():
-            meters = in_turns(ways | rival if name in ("JSON record", "tool call") else ways, requests)
-            count, ours = len(requests) - 1, meters["attached"].time
-            cells = {
-                way: f"{meter.time / count / 1000:,.0f} ms, {meter.passes / count:.1f} passes"
-                for way, meter in meters.items()
-            }
-            ratios = {way: f"**{ours / meter.time:.2f}**" for way, meter in meters.items()}
-            beside = cells.get("guidance", ""), ratios.get("guidance", "")
-            print_row(name, cells["stock"], cells["attached"], ratios["stock"], *beside)
+            meters, count = in_turns(ways, requests), len(requests) - 1
+            cells = [
+                f"{each.time / count / 1000:,.0f} ms, {each.passes / count:.1f} passes"
+                for each in meters.values()
+            ]
+            print_row(name, *cells, f"**{meters['attached'].time / meters['stock'].time:.2f}**")
 
 
 def rollouts(open_model, rounds):

@@ -158,7 +158,7 @@ def sampler(open_model, _rounds):
     with open_model() as llm:
         source = Tokenizer(llm)
         texts, rows = record_logits(llm, source)
-        paths = [Path(llm.model_path), *map(assets.vocabulary, ["llama-bpe", "qwen2", "gemma-4"])]
+        paths = [Path(llm.model_path), *map(assets.vocabulary, ["gemma-4"])]
         columns = dict(sampler_figures(path, source, texts, rows) for path in paths)
         print(f"{Tables.of(Model(llm)).kernels} kernels")
     print_header("Work", "Beside", *columns)

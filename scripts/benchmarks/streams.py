@@ -36,9 +36,9 @@ class Racer:
 
 def throughput(open_model, rounds):
     print_header("Context", "`Llama`", "Tokens/s", "Ratio", "Passes a token", "µs outside the model", "Ratio")
-    for size in (400, 4000):
+    for size in (400,):
         with contextlib.ExitStack() as stack:
-            llms = [stack.enter_context(open_model(n_ctx=4200)) for _ in WAYS]
+            llms = [stack.enter_context(open_model(n_ctx=size + 200)) for _ in WAYS]
             source = llms[0].tokenize(inspect.getsource(textwrap).encode() * 2)
             prompt = llms[0].detokenize(source[:size]).decode()
             racers = [Racer(llm, **options) for llm, options in zip(llms, WAYS.values(), strict=True)]

@@ -1,5 +1,7 @@
 """Prints and writes the tables of the docs."""
 
+import contextlib
+import io
 from pathlib import Path
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -22,6 +24,16 @@ def write_table(page, name, titles, rows):
     path, opening = DOCS / page, f"<!-- {name} -->\n"
     before, rest = path.read_text(encoding="utf-8").split(opening)
     path.write_text(f"{before}{opening}{table}\n{rest[rest.index('<!-- end -->') :]}", encoding="utf-8")
+
+
+@contextlib.contextmanager
+def into_the_manual(page, name):
+    """The table that is printed meanwhile is written there too."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        yield
+    titles, _, *rows = (line for line in printed.getvalue().splitlines() if line.startswith("|"))
+    cells = [line[2:-2].split(" | ") for line in (titles, *rows)]
+    write_table(page, name, cells[0], cells[1:])
 
 
 def _line(cells):
