@@ -9,7 +9,9 @@ from itertools import count, islice
 
 import llama_cpp
 import pytest
-from support.architectures import checked_draws, clear, each_architecture, opened
+from common.chains import last_logits
+from support import files
+from support.architectures import TOLERANCE, checked_draws, clear, each_architecture, fresh_logits, opened
 from support.loading import cached, kinds, script, text_of
 from test_habits import multimodal_handler
 
@@ -115,14 +117,17 @@ def test_a_shared_prefix_is_evaluated_once(llm, evaluated):
 def test_requests_that_outgrow_the_context_together_take_turns(evaluated):
     requests = [{"prompt": f"{number}." * 10, "max_tokens": 120, "temperature": 0} for number in range(4)]
     with opened("longrope") as llm:  # its second context cannot be larger than the first
-        with checked_draws(llm):
-            results = list(cl.batch(llm, requests, parallel=4))
+        results = list(cl.batch(llm, requests, parallel=4, mode="observe"))  # which keeps each token as drawn
         assert max(map(len, evaluated)) == 4
-        alone = list(cl.batch(llm, requests, parallel=1))
-    same = [
-        text_of(one.response) == text_of(other.response) for one, other in zip(results, alone, strict=True)
-    ]
-    assert any(same) if ON_GPU else all(same)
+        assert sum(len(result.report.ids) for result in results) > files.ORIGINAL_CONTEXT
+        # A near tie may go either way, on a GPU above all. So each token is held against a fresh evaluation.
+        for report in (result.report for result in results):
+            logits = fresh_logits(llm, report.prompt_ids)
+            for token in report.ids:
+                assert logits.max() - logits[token] < TOLERANCE
+                llm.eval([token])
+                logits = last_logits(llm)
+            assert len(report.ids) == 120
 
 
 def test_a_free_slot_is_refilled_at_once(tiny, evaluated):
