@@ -95,7 +95,7 @@ def test_rewrite_keeps_the_word_that_masking_changes(smollm):
         assert text_of(response) == stock == " hanzi"
         assert "rewritten" in kinds(handle.last.rewrites)
         assert round_trips(smollm, smollm.oracle.encode(CAPITALS), response)
-    with cl.attach(smollm) as handle:
+    with cl.attach(smollm, mode="sample") as handle:
         assert text_of(smollm(CAPITALS, max_tokens=8, temperature=0, stop="\n")) != " hanzi"
         assert "mostly_rejected" in kinds(handle.last.exceptions)
 
@@ -139,7 +139,7 @@ def test_a_full_context_cuts_back_too(tiny):
 
 def test_generation_ends_only_where_the_sequence_is_canonical(gpt2):
     end = gpt2.token_eos()
-    with cl.attach(gpt2) as handle:
+    with cl.attach(gpt2, mode="sample") as handle:
         gpt2([64], max_tokens=3, temperature=0, logits_processor=script(198, 198, end))
         assert handle.last.rejections[0].tokens[0] == end
         assert len(handle.last.ids) == 3
