@@ -8,7 +8,17 @@ from common.assets import open_llama
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 from support import files, templates
 from support.loading import kinds, text_of
-from support.templates import ANSWER, CITY, QUESTION, THOUGHT, TOOLS, model_with, reply_to, text_of_ids
+from support.templates import (
+    ANSWER,
+    CITY,
+    QUESTION,
+    THOUGHT,
+    TOOLS,
+    model_with,
+    reply_to,
+    sentencepiece_model_with,
+    text_of_ids,
+)
 
 import canonical_llama as cl
 
@@ -242,3 +252,37 @@ def test_min_tokens_holds_back_every_end_token(thinker):
         reply = thinker.create_completion("a", min_tokens=5, logit_bias=dict.fromkeys(ends, 100), seed=1)
     assert (reply["usage"]["completion_tokens"], reply["choices"][0]["finish_reason"]) == (5, "stop")
     assert text_of(reply)
+
+
+# ---- SentencePiece adds a space after each marker, which is no part of the text ----
+
+
+@pytest.mark.parametrize("mode", ["rewrite", "sample"])
+def test_a_constraint_keeps_the_first_word_after_a_marker(mode):
+    with (
+        sentencepiece_model_with("{{ messages[0].content }}[/INST]") as llm,
+        cl.attach(llm, mode=mode) as handle,
+    ):
+        for text, settings in [
+            *((city, {"choices": ["Rome", "Paris"]}) for city in ("Rome", "Paris")),
+            ("42", {"regex": "[0-9]+"}),
+            (" Oslo", {"regex": " [A-Z][a-z]+"}),
+            (ANSWER, AS_JSON),
+        ]:
+            assert reply_to(llm, text, **settings) == ((None, text, []), "stop")
+            assert list(handle.last.ids) == llm.tokenize(text.encode(), False)
+            assert not handle.last.rewrites
+
+
+def test_calls_keep_what_follows_their_markers():
+    text = "".join(f"[TOOL_CALLS]{name}[CALL_ID]abcdefghi[ARGS]{ANSWER}" for name in ("weather", "time"))
+    with (
+        sentencepiece_model_with(ALL["Mistral-Small-3.2-24B-Instruct-2506"]) as llm,
+        cl.attach(llm) as handle,
+    ):
+        assert reply_to(llm, text, True, tools=TOOLS)[0] == (
+            None,
+            "",
+            [("weather", ANSWER), ("time", ANSWER)],
+        )
+        assert list(handle.last.ids) == llm.tokenize(text.encode(), False, True)

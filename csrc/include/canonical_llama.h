@@ -259,6 +259,7 @@ typedef struct cl_grammar {
     bool is_slow_to_call;
     /* Set this to keep a draw close to a token that the grammar refuses. If the model reaches for the wrong
      * closing mark, the value then ends with the right one, where a plain mask might add digits or words.
+     * The grammar is not shown the space that SentencePiece adds after a special token.
      * JSON then stays on one line if the model would have begun with prose, and the whitespace before its
      * last mark is forced to match that after its first. */
     bool follows_intent;

@@ -108,7 +108,7 @@ static bool agrees(cl_bytes text, cl_bytes forced, const bool *next) {
 
 static bool is_worth_asking(cl_constraint *c, int32_t token) {
     const cl_outlook *outlook = cl_constraint_outlook(c);
-    cl_bytes piece = cl_piece(c->vocab, token);
+    cl_bytes piece = cl_text_of(c->vocab, token, c->drops_space);
     cl_utf8 character = c->character;
     if (cl_has(c->vocab, token, CL_ENDS)) {
         return outlook->can_end && !outlook->forced_size && (!c->text_only || !character.missing);
@@ -125,13 +125,22 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
+/* It writes nothing, so it suits any text that can go on. */
+static bool is_only_added_space(cl_constraint *c, int32_t token) {
+    if (!c->drops_space || cl_text_of(c->vocab, token, true).size || !cl_piece(c->vocab, token).size) {
+        return false;
+    }
+    const cl_outlook *outlook = cl_constraint_outlook(c);
+    return outlook->forced_size || memchr(outlook->next, true, sizeof outlook->next);
+}
+
 static void check(void *constraint, const int32_t *tokens, size_t count, bool *permitted) {
     cl_constraint *c = constraint;
     cl_continuation asked[AT_ONCE];
     bool answers[AT_ONCE];
     size_t asked_count = 0;
     for (size_t i = 0; i < count; i++) {
-        cl_bytes piece = cl_piece(c->vocab, tokens[i]);
+        cl_bytes piece = cl_text_of(c->vocab, tokens[i], c->drops_space);
         permitted[i] = is_worth_asking(c, tokens[i]);
         if (permitted[i]) {
             size_t size = cl_has(c->vocab, tokens[i], CL_ENDS) ? 0 : piece.size;
@@ -143,7 +152,8 @@ static void check(void *constraint, const int32_t *tokens, size_t count, bool *p
         cl_went_well(c->journal, c->grammar.check(c->grammar.state, asked, asked_count, answers));
     }
     for (size_t i = count; i-- > 0;) {
-        permitted[i] = permitted[i] && answers[--asked_count] && !c->journal->status;
+        bool is_answered = permitted[i] && answers[--asked_count];
+        permitted[i] = (is_answered || is_only_added_space(c, tokens[i])) && !c->journal->status;
     }
 }
 
@@ -181,10 +191,11 @@ static size_t prune(cl_constraint *c, uint64_t *bits) {
     const cl_outlook *outlook = cl_constraint_outlook(c);
     cl_bytes forced = cl_outlook_forced(outlook);
     memset(bits, 0, cl_bit_words(vocab->size) * sizeof *bits);
+    size_t count = c->drops_space ? mark_all(cl_tokens_starting(vocab, ' ', ' '), bits) : 0;
     if (forced.size) {
-        return mark_agreeing(vocab, forced.data[0], cl_slice(forced, 1, forced.size), outlook->next, bits);
+        return count +
+               mark_agreeing(vocab, forced.data[0], cl_slice(forced, 1, forced.size), outlook->next, bits);
     }
-    size_t count = 0;
     bool is_narrow = cl_outlook_is_narrow(outlook);
     for (int32_t byte = 0; byte < 256; byte++) {
         uint8_t first = (uint8_t)byte;
@@ -251,7 +262,8 @@ bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate 
     *gate = cl_constraint_gate(c, false);
     bool is_permitted;
     check(c, &wanted, 1, &is_permitted);
-    cl_bytes piece = cl_is_barrier(c->vocab, wanted) ? cl_string("") : cl_piece(c->vocab, wanted);
+    cl_bytes piece =
+        cl_is_barrier(c->vocab, wanted) ? cl_string("") : cl_text_of(c->vocab, wanted, c->drops_space);
     uint8_t first = piece.size ? piece.data[0] : 0;
     /* A model that meant to write prose has chosen no layout. Indenting then costs tokens and right answers.
      */

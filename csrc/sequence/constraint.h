@@ -11,6 +11,7 @@ typedef struct {
     cl_grammar grammar;
     bool text_only;      /* bytes that are not UTF-8 are refused, whatever the grammar says */
     bool is_last_resort; /* for the current gate */
+    bool drops_space;    /* in the current draw, a leading space is the one that SentencePiece adds */
     bool has_outlook;
     bool shunned[256]; /* first bytes that the current gate refuses */
     uint8_t last;      /* byte that was accepted */

@@ -13,12 +13,13 @@ static size_t limit_of(const cl_sequence *s) {
 static cl_mender mender_of(cl_sequence *s) {
     cl_transcript *t = &s->transcript;
     bool is_first = cl_last(&s->shown.ids) == cl_last(&t->ids);
+    /* A grammar that goes by tokens reads the added space, which thereby becomes text. */
+    bool reads_space = s->constraint && (!s->constraint->grammar.follows_intent || s->chooser.policy.judges);
     return (cl_mender){t,
                        &s->steering,
                        .respells = s->chooser.policy.mends,
                        .strict = s->chooser.rules.strict,
-                       .drops_space =
-                           t->head.opening && is_first && !s->constraint, /* a grammar has read it */
+                       .drops_space = t->head.opening && is_first && !reads_space,
                        .keeps_all = s->constraint};
 }
 
@@ -203,6 +204,9 @@ static void draw(cl_sequence *s, cl_row row) {
     float *shifted = cl_spend_seam_shift(&s->steering, row.logits);
     row.adjusted = shifted && s->steering.drawn.count == t->prompt_count ? shifted : row.adjusted;
     cl_mender mender = mender_of(s);
+    if (s->constraint) {
+        s->constraint->drops_space = mender.drops_space;
+    }
     cl_choice choice = cl_choose(&s->chooser, &mender, s->constraint, &row);
     free(shifted);
     if (s->journal.status) {
@@ -217,8 +221,9 @@ static void draw(cl_sequence *s, cl_row row) {
         end_with(s, token);
         return;
     }
-    if (s->constraint) {
-        cl_constraint_accept(s->constraint, token, cl_piece(s->vocab, token));
+    cl_bytes text = cl_text_of(s->vocab, token, mender.drops_space);
+    if (s->constraint && text.size) {
+        cl_constraint_accept(s->constraint, token, text);
     }
     cl_show_drawn(&s->shown, t, token, s->constraint, s->chooser.policy.masks, s->max_length);
 }

@@ -56,13 +56,18 @@ def _eos_of(template):
     return next((each for each in ends if each in template), "</s>")
 
 
+def _types_of(markers):
+    kinds = gguf.TokenType
+    return [int(kinds.USER_DEFINED if ADDED.fullmatch(each) else kinds.CONTROL) for each in markers]
+
+
 def write_model(path, template, markers=None, **tokenizer):
     """It has GPT-2's first 3,000 tokens, and one for each of the template's markers."""
-    markers, kinds = markers or markers_of(template), gguf.TokenType
-    types = [kinds.USER_DEFINED if ADDED.fullmatch(each) else kinds.CONTROL for each in markers]
-    fields = {"tokens": _abridged()["tokens"] + markers, "token_type": [1] * 3000 + list(map(int, types))}
+    markers = markers or markers_of(template)
+    fields = {"tokens": _abridged()["tokens"] + markers, "token_type": [1] * 3000 + _types_of(markers)}
     fields |= {"bos_token_id": 3000, "eos_token_id": 3000 + markers.index(_eos_of(template))}
-    return files.write_model(path, _abridged() | fields | tokenizer, chat_template=template)
+    fields = tokenizer if "tokens" in tokenizer else _abridged() | fields | tokenizer
+    return files.write_model(path, fields, chat_template=template)
 
 
 @contextlib.contextmanager
@@ -71,6 +76,18 @@ def model_with(template, markers=None, **tokenizer):
         path = write_model(Path(folder, "model.gguf"), template, markers, **tokenizer)
         with open_llama(path, n_ctx=4096, n_threads=1, n_threads_batch=1) as llm:
             yield llm
+
+
+@contextlib.contextmanager
+def sentencepiece_model_with(template):
+    """It has Llama 2's tokens, and one for each of the template's markers."""
+    fields = files.tokenizer_of("llama-spm")
+    markers = markers_of(template)[2:]
+    fields["tokens"] += markers
+    fields["token_type"] += _types_of(markers)
+    fields["scores"] += [0.0] * len(markers)
+    with model_with(template, **fields) as llm:
+        yield llm
 
 
 def text_of_ids(llm, ids):
@@ -83,13 +100,17 @@ def ends_turn(llm, token):
 
 def dictating(llm, text):
     """A logits processor that wants this text, with its markers as tokens, and then the end."""
-    start = []
+    start, whole = [], llm.tokenize(text.encode(), False, True)
 
     def process(ids, logits):
         start.append(len(ids))
-        written = text_of_ids(llm, ids[start[0] :].tolist())
-        rest = text[len(written) :] if text.startswith(written) else ""
-        wanted = llm.tokenize(rest.encode(), False, True)[0] if rest else llm.token_eos()
+        drawn = ids[start[0] :].tolist()
+        written = text_of_ids(llm, drawn)
+        if drawn == whole[: len(drawn)]:
+            rest = whole[len(drawn) :]
+        else:
+            rest = llm.tokenize(text[len(written) :].encode(), False, True) * text.startswith(written)
+        wanted = rest[0] if rest else llm.token_eos()
         return logits + 90 * (np.arange(len(logits)) == wanted)
 
     return [process]
