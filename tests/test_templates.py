@@ -21,6 +21,8 @@ from support.templates import (
 )
 
 import canonical_llama as cl
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
 
 ALL = assets.templates()
 QWEN2, QWEN3, QWEN35 = (ALL[name] for name in ("Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "Qwen3.5-4B"))
@@ -286,3 +288,75 @@ def test_calls_keep_what_follows_their_markers():
             [("weather", ANSWER), ("time", ANSWER)],
         )
         assert list(handle.last.ids) == llm.tokenize(text.encode(), False, True)
+
+
+# ---- Around a thought ----
+
+THINKING = "<think>\nOne.\nTwo ö😀.\n</think>\n\n"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "markers", [None, ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]], ids=["tokens", "text"]
+)
+def test_a_stop_string_in_a_thought_does_not_cost_the_answer(markers, stream):
+    with model_with(QWEN3, markers) as llm, cl.attach(llm):
+        found = reply_to(llm, THINKING + ANSWER, stream, stop=["Two", "think"], **AS_JSON)
+    assert found == (("One.\nTwo ö😀.", ANSWER, []), "stop")
+
+
+def test_a_stream_that_is_cut_anywhere_agrees_with_the_whole(thinker):
+    text = THINKING + 'Sö \n<tool_call>\n{"name": "time", "arguments": {"city": "Ö}😀"}}\n</tool_call>'
+    with cl.attach(thinker):
+        for most in range(1, 60, 2):
+            whole, streamed = (reply_to(thinker, text, each, tools=TOOLS, max_tokens=most) for each in (0, 1))
+            assert whole == streamed
+    assert whole == (("One.\nTwo ö😀.", "Sö", [("time", '{"city": "Ö}😀"}')]), "tool_calls")
+
+
+def test_an_answer_keeps_its_indentation(thinker):
+    with cl.attach(thinker):
+        assert reply_to(thinker, THINKING + "    pass\n")[0][1] == "    pass\n"
+
+
+@pytest.mark.parametrize("template", [QWEN3, R1], ids=["qwen3", "r1"])
+@pytest.mark.parametrize("begun", [{"content": "<think>\nGo"}, {"reasoning_content": "Go"}], ids=str)
+def test_a_thought_can_be_continued(template, begun):
+    settings = {"messages": [*QUESTION, {"role": "assistant"} | begun], "continue_final_message": True}
+    with model_with(template) as llm, cl.attach(llm, boundary="joint") as handle:
+        assert reply_to(llm, " on.\n</think>\n\nYes", **settings)[0] == (" on.", "Yes", [])
+        assert list(handle.last.prompt_ids[-4:]) == llm.tokenize(b"<think>\nGo", False, True)
+        assert text_of_ids(llm, handle.last.prompt_ids).count("<think>") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    {
+        "Qwen-Qwen3-0.6B": "assistant\n<think>\n\n</think>\n\n",
+        "Kimi-K2-Thinking": "<|im_middle|><think></think>",
+        "mistralai-Ministral-3-14B-Reasoning-2512": "[/INST][THINK]\n\n[/THINK]\n",
+        "ibm-granite-granite-3.3-2B-Instruct": "assistant<|end_of_role|>",
+        "openai-gpt-oss-120b": "assistant<|channel|>final<|message|>",
+    }.items(),
+)
+def test_answers_are_weighed_after_any_thought(name, ending):
+    with model_with(ALL[name]) as llm:
+        assert text_of_ids(llm, chat_ids(Model(llm), QUESTION)).endswith(ending)
+
+
+def test_a_llama_with_a_handler_chooses_by_its_files_template(thinker, monkeypatch):
+    expected = cl.choose(thinker, "Hello", ["yes", "no"])
+    monkeypatch.setattr(thinker, "chat_handler", lambda **_request: None)
+    assert cl.choose(thinker, "Hello", ["yes", "no"]).probabilities == pytest.approx(
+        expected.probabilities, rel=0.01
+    )
+
+
+def test_odd_but_harmless_input_is_rendered():
+    with model_with(ALL["meta-llama-Llama-3.1-8B-Instruct"]) as llm:
+        messages = [*QUESTION, {"role": "assistant", "content": "Yes."}, *QUESTION]
+        expected = prompt_ids(llm, messages)
+        assert prompt_ids(llm, messages, chat_template_kwargs={"messages": [], "self": 1}) == expected
+        assert prompt_ids(llm, [each | {"tool_calls": []} for each in messages], tools=[]) == expected
+        with pytest.raises(ValueError, match="needs a name"):
+            prompt_ids(llm, messages, tools=[{"function": {"name": ""}}])

@@ -23,6 +23,7 @@ class Turns:
                 if (left := self._kept_until - time.monotonic()) <= 0:
                     break
                 self._free.wait(left)
+            self._keepers = (thread,)  # so that it may take its turn again meanwhile
             try:
                 yield
             finally:

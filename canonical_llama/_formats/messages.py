@@ -42,14 +42,18 @@ def without_nulls(fields: Mapping[str, Any]) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def known_as(*names: str, default: Any = None, **more: Any) -> Any:
+    """A field with several names. The first that is given wins."""
+    return Field(default, validation_alias=AliasChoices(*names), **more)
+
+
+def _encoded(given: Any) -> Any:
+    return json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
+
+
 class _Called(BaseModel, from_attributes=True):
     name: str
-    arguments: Annotated[
-        str,
-        pydantic.BeforeValidator(
-            lambda given: json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
-        ),
-    ]
+    arguments: Annotated[str, pydantic.BeforeValidator(_encoded)]
 
 
 class _Call(BaseModel, from_attributes=True):
@@ -63,9 +67,7 @@ class Message(BaseModel, extra="allow", from_attributes=True):
 
     role: str
     content: str | Listed[dict[str, Any]] | None = None
-    reasoning_content: str | None = Field(
-        None, validation_alias=AliasChoices("reasoning_content", "reasoning")
-    )
+    reasoning_content: str | None = known_as("reasoning_content", "reasoning")
     tool_calls: Listed[_Call] | None = None
     function_call: _Called | None = None
 
@@ -74,6 +76,8 @@ class Message(BaseModel, extra="allow", from_attributes=True):
         message, content = without_nulls(self.model_dump()), self.content or ""
         if isinstance(content, list) and all(isinstance(part.get("text"), str) for part in content):
             content = "\n".join(part["text"] for part in content)
+        if not self.tool_calls:  # templates ask whether the key is there
+            message.pop("tool_calls", None)
         if call := message.pop("function_call", None):
             message.setdefault("tool_calls", [_Call(function=call).model_dump()])
         if self.role == "function":
@@ -84,7 +88,7 @@ class Message(BaseModel, extra="allow", from_attributes=True):
 
 def _function(given: Json) -> Json:
     """Templates print it, so its keys keep their order. To OpenAI, one without `parameters` takes none."""
-    if not isinstance(given.get("name"), str):
+    if not (given.get("name") and isinstance(given["name"], str)):
         raise ValueError("a function needs a name, which is a string")
     function = without_nulls(given)
     function.setdefault("parameters", {"type": "object", "properties": {}})
@@ -99,12 +103,7 @@ class _Tool(BaseModel):
     function: _Function
 
 
-_BUDGET_NAMES = (
-    "reasoning_budget",
-    "reasoning_budget_tokens",
-    "thinking_budget_tokens",
-    "thinking_token_budget",
-)
+_BUDGETS = ("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget")
 
 
 class ChatFields(BaseModel):
@@ -118,15 +117,12 @@ class ChatFields(BaseModel):
     add_generation_prompt: bool = True
     parallel_tool_calls: bool = True
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    reasoning_budget: int = Field(
-        -1, ge=-1, validation_alias=AliasChoices(*_BUDGET_NAMES), description="-1 is no limit."
-    )
+    reasoning_budget: int = known_as(*_BUDGETS, default=-1, ge=-1, description="-1 is no limit.")
 
     def chat(self, variables: Json | None = None) -> Chat:
         """`variables` are the defaults for the template."""
-        tools = [
-            tool.model_dump() for tool in self.tools or (_Tool(function=each) for each in self.functions)
-        ]
+        functions = [tool.function for tool in self.tools] or self.functions
+        tools = [{"type": "function", "function": function} for function in functions]
         choice: Any = self.tool_choice or self.function_call
         if choice and not isinstance(choice, str):
             named = choice.function if isinstance(choice, _Tool) else choice
@@ -143,9 +139,7 @@ class ChatFields(BaseModel):
             raise Refusal(named or "tool_choice is required, and there are no tools", "tool_choice")
         last = messages[-1] if messages else {}
         if chat.continues and (last.get("role") != "assistant" or last.get("tool_calls") or chat.must_call):
-            raise Refusal(
-                "only an assistant's message without calls can be continued", "continue_final_message"
-            )
+            raise Refusal("only an assistant's text can be continued", "continue_final_message")
         return chat
 
 
@@ -158,7 +152,7 @@ def _of_format(wanted: Any, field: str) -> LlamaGrammar | None:
     if not isinstance(wanted, Mapping):
         return for_schema(wanted, field)
     kind, holder = wanted.get("type"), wanted.get("json_schema") or wanted
-    if kind == "text":
+    if kind == "text" or not wanted:
         return None
     if not isinstance(holder, Mapping) or kind not in ("json_object", "json_schema"):
         raise Refusal(f"{field} needs the type text, json_object or json_schema", field)
@@ -168,9 +162,8 @@ def _of_format(wanted: Any, field: str) -> LlamaGrammar | None:
 
 
 def _of_rules(rules: Any, _field: str) -> LlamaGrammar | None:
-    return (
-        LlamaGrammar.from_string(rules, verbose=False) if rules and isinstance(rules, str) else rules or None
-    )
+    is_text = rules and isinstance(rules, str)
+    return LlamaGrammar.from_string(rules, verbose=False) if is_text else rules or None
 
 
 _CONSTRAINTS: dict[str, Any] = {

@@ -11,6 +11,7 @@ from canonical_llama._generation.drawing import Drawing
 from canonical_llama._generation.driver import Driver
 from canonical_llama._generation.output import Output
 from canonical_llama._native.compat import api
+from canonical_llama._requests.request import Refusal
 
 
 def _tell(cache: OwnCache, message: str) -> None:
@@ -24,15 +25,11 @@ def advance(cache: OwnCache, drawing: Drawing) -> None:
     driver.advance()
     if drawing.error:
         raise drawing.error
-    if (
-        is_first
-        and drawing.has_read_prompt
-        and (reused := min(drawing.log.reused, size := drawing.prompt_size))
-    ):
+    reused = min(drawing.log.reused, size := drawing.prompt_size)
+    if is_first and drawing.has_read_prompt and reused:
         hit = f"{reused} prefix-match hit, remaining {size - reused} prompt tokens to eval"
-        _tell(
-            cache, f"Llama.generate: {hit if reused < size else 'full prompt already cached, skipping reset'}"
-        )
+        news = hit if reused < size else "full prompt already cached, skipping reset"
+        _tell(cache, f"Llama.generate: {news}")
 
 
 def leave_cache_at(cache: OwnCache, drawing: Drawing, least: int, most: int) -> None:
@@ -66,6 +63,8 @@ def outputs(cache: OwnCache, completion: Completion) -> Iterator[Output]:
     if llm.cache and not completion.fixed:
         _load_best_state(cache, completion.sequence.ids())
     while not completion.is_done:
+        if completion.request.is_withdrawn():
+            raise Refusal("the client has gone")
         advance(cache, completion)
         if not completion.is_done:
             yield from completion.outputs()

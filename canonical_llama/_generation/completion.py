@@ -18,7 +18,6 @@ from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING, Text
 from canonical_llama._grammars.grammar import Constraint
 from canonical_llama._native.library import Pointer
 from canonical_llama._prompts.prompt import Prompt
-from canonical_llama._prompts.shape import ends_after
 from canonical_llama._requests.request import Json, Request, stop_strings
 
 _RECENT = 512  # more ids than one step can add or change
@@ -76,11 +75,8 @@ class Completion(Drawing):
         # Its last tokens may begin a character that the output finishes.
         since = 0 if self.request.echo or self.logprobs else max(len(ids) - 3, 0)
         shown = [at for at in range(since, len(ids)) if 0 <= ids[at] < tables.size]
-        texts = (
-            tables.text_after(ids[at - 1] if at else None, ids[at])
-            for at in shown
-            if not tables.is_hidden(ids[at])
-        )
+        shown = [at for at in shown if not tables.is_hidden(ids[at])]
+        texts = (tables.text_after(ids[at - 1] if at else None, ids[at]) for at in shown)
         return self._decoder.decode(b"".join(texts))
 
     # ---- As the driver's job ----
@@ -109,10 +105,14 @@ class Completion(Drawing):
     def draw(self, row: Pointer) -> None:
         self._first_drawn = self._first_drawn or time.perf_counter()
         if self.request.max_tokens == 0:
-            self._is_limited = True
-            self.sequence.cut(self.step.count, exactly=False)
+            self._end_at_limit()
         else:
             super().draw(row)
+            self._follow()
+
+    def _end_at_limit(self) -> None:
+        self._is_limited = True
+        self.sequence.cut(self.step.count, exactly=False)
         self._follow()
 
     def _follow(self) -> None:
@@ -130,20 +130,16 @@ class Completion(Drawing):
             self._is_limited = True
             self._stop_at(*text.place_of(end))
         elif not self.step.end:
-            self._is_limited = True
-            self.sequence.cut(self.step.count, exactly=False)
-            self._follow()
+            self._end_at_limit()
 
     def _review(self) -> None:
         """Look for stop strings, and for tokens that have become final."""
-        sequence, step, text = self.sequence, self.step, self._text
-        if not (self.request.stream or text.stops or self.request.stop_ids or self.logprobs or step.end):
+        sequence, step, text, stop_ids = self.sequence, self.step, self._text, self.request.stop_ids
+        if not (self.request.stream or text.stops or stop_ids or self.logprobs or step.end):
             return
         text.update()
-        for index in (
-            range(max(step.count - _RECENT, step.start), step.count) if self.request.stop_ids else ()
-        ):
-            if step.ids[index] in self.request.stop_ids and self._may_stop(index, 0):
+        for index in range(max(step.count - _RECENT, step.start), step.count) if stop_ids else ():
+            if step.ids[index] in stop_ids and self._may_stop(index, 0):
                 self._stop_at(index, 0)
                 break
         if text.stops and (found := text.find_stop(self._may_stop)):
@@ -166,7 +162,12 @@ class Completion(Drawing):
             return True
         markers = self.prompt.shape.markers if self.prompt.shape else {}
         texts = (self._as_shaped(at, overhang * (at + 1 == length)) for at in range(start, length))
-        return ends_after(grammar.matcher, b"".join(markers.get(text, text) for text in texts))
+        matcher = grammar.matcher.clone()
+        if written := b"".join(markers.get(text, text) for text in texts):
+            if not matcher.check([written])[0]:
+                return False
+            matcher.accept(written)
+        return matcher.check([b""])[0]
 
     def _as_shaped(self, index: int, overhang: int) -> bytes:
         """An id's text as a grammar reads it: with markers, and without the space that is added after one."""
@@ -196,11 +197,8 @@ class Completion(Drawing):
             read = self._as_shaped(index, len(data) - len(shown)) if self.prompt.shape else shown
             if not self._reader.read(read, hidden=is_hidden):
                 log.note(index, "hidden_control", HIDDEN_CONTROL, [token], breaks=True)
-            text, scored = (
-                self._decoder.decode(shown),
-                self.logprobs.scored.get(index) if self.logprobs else None,
-            )
-            yield Token(token, text, data, self._offset, scored)
+            scored = self.logprobs.scored.get(index) if self.logprobs else None
+            yield Token(token, text := self._decoder.decode(shown), data, self._offset, scored)
             self._offset += len(text)
 
     def outputs(self) -> Iterator[Output]:
@@ -226,11 +224,8 @@ class Completion(Drawing):
         step, is_cut = self.step, self.is_out_of_room or self._is_limited
         self._reader.finish()
         grammar, text = self.prompt.grammar, self._reader.content
-        if (
-            isinstance(grammar, Constraint)
-            and not (is_cut or self._reader.calls)
-            and (objection := grammar.objection(text))
-        ):
+        is_answer = not (is_cut or self._reader.calls)
+        if is_answer and isinstance(grammar, Constraint) and (objection := grammar.objection(text)):
             raise ValueError(f"the model wrote {text[:2000]!r}, which is not acceptable: {objection}")
         now = time.perf_counter()
         middle = self._first_drawn or now
@@ -244,9 +239,7 @@ class Completion(Drawing):
         if self.logprobs and step.count == step.start and self.request.max_tokens != 0:
             scored = self.logprobs.score(step.start, step.end_token)
             ending = ending._replace(unwritten=Token(step.end_token, "", b"", self._offset, scored))
-        return replace(
-            output, text=self._prompt_text + output.text, echoed=list(self._echoed()), ending=ending
-        )
+        return replace(output, text=self._prompt_text + output.text, echoed=[*self._echoed()], ending=ending)
 
     def _echoed(self) -> Iterator[Token]:
         """A prompt that is scored is never healed. A BOS that was added to a text is left out."""

@@ -71,9 +71,7 @@ class Drawing(Job):
             mode or options.mode,
             {**self._sampling.selection(), "flags": options.flags, "seed": self._seed},
             banned=steering.banned,
-            grammar=None
-            if grammar is None
-            else grammars.started(grammar, self.tables, model.llm.model, output),
+            grammar=grammars.started(grammar, self.tables, model.llm.model, output) if grammar else None,
             bias_only=not self._sampling.logits_processor,
             fixed=self.fixed,
             forces=not steering.needs_every_row and self.request.max_tokens != 0,
@@ -122,11 +120,8 @@ class Drawing(Job):
     def draw(self, row: Pointer | DeviceRow) -> None:
         sequence, step, steering = self.sequence, self.step, self._steering
         pointer = row.fetch(steering.may_raise) if isinstance(row, DeviceRow) else row
-        if (
-            step.adjustable
-            and steering.needs_every_row
-            and steering.stops(step, self.model.as_array(pointer))
-        ):
+        may_stop = step.adjustable and steering.needs_every_row
+        if may_stop and steering.stops(step, self.model.as_array(pointer)):
             sequence.cut(step.count, exactly=False)
         elif isinstance(row, DeviceRow):
             while not sequence.try_to_read(row, self._adjusted(pointer)):
@@ -145,7 +140,6 @@ class Drawing(Job):
         llm, step = self.model.llm, self.step
         if llm.draft_model is None or step.end or lib.clpy_sequence_heals(self.sequence.pointer):
             return
-        draft = np.asarray(
-            llm.draft_model(np.array(listed(step.context, 0, step.context_count), np.intc)), int
-        )
+        context = np.array(listed(step.context, 0, step.context_count), np.intc)
+        draft = np.asarray(llm.draft_model(context), int)
         self.sequence.propose(draft[: max(self.cache.capacity - step.context_count, 0)].tolist())

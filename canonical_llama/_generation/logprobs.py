@@ -61,10 +61,10 @@ class Logprobs:
         if index == step.start and step.skip:  # a healed token competes only with those that fit the prompt
             piece = tables.piece(token)
             given = piece[: len(piece) - len(tables.text_after(step.ids[index - 1], token)) + step.skip]
-            fitting = (text.startswith(given) and text != given for text in tables.pieces)
-            rivals = np.array(
-                [at for at, fits in enumerate(fitting) if fits and not tables.is_hidden(at)], int
+            fitting = (
+                at for at, text in enumerate(tables.pieces) if text.startswith(given) and text != given
             )
+            rivals = np.array([at for at in fitting if not tables.is_hidden(at)], int)
         count = max(0, min(self._top, len(rivals)))
         best = rivals[np.argpartition(-values[rivals], count - 1)[:count]]
         leading = [

@@ -10,8 +10,8 @@ from canonical_llama._prompts.shape import COMMITMENT, Free, Part, Shape, State,
 class Reader:
     def __init__(self, shape: Shape | None) -> None:
         """Without a shape, all is content, and so is whatever strays from one."""
-        self._shape, self._ways = shape, list[tuple[State, tuple[Part, ...]]]()
-        self._ways += [(state, ()) for state in (shape.states if shape else ())]
+        self._shape, states = shape, shape.states if shape else []
+        self._ways: list[tuple[State, tuple[Part, ...]]] = [(state, ()) for state in states]
         self._decoder = codecs.getincrementaldecoder("utf-8")("ignore")
         self._undecided = b""  # text of which nothing has been given out
         self._kind, self._space = "content", ""  # of the last part, and the whitespace that it ended with

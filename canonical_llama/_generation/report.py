@@ -50,7 +50,7 @@ _OBSTACLES = {
     "not_text": "this token is not UTF-8 text",
     "banned": "the tokenizer writes this text with a banned token",
 }
-_DETAILS = {
+DETAILS = {
     **_REJECTIONS,
     **_REWRITES,
     "cut_back": "the output was cut back to end canonical",
@@ -69,7 +69,7 @@ def engine_entry(event: Pointer) -> _Entry:
     if kind == "reach" and not event.token_count:
         detail = "this prompt token is unsettled, but cannot be healed"
     else:
-        detail = _DETAILS.get(kind) or f"{_OBSTACLES[kind]}; it was {'kept' if event.breaks else 'not kept'}"
+        detail = DETAILS.get(kind) or f"{_OBSTACLES[kind]}; it was {'kept' if event.breaks else 'not kept'}"
     tokens = tuple(listed(event.tokens, 0, event.token_count))
     return Event(event.index, kind, detail, tokens), event.breaks or kind == "noncanonical_prompt"
 

@@ -15,10 +15,8 @@ _BAN = -100  # the bias that OpenAI's API calls one
 class Steering:
     def __init__(self, model: Model, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
         """`output` is what penalties have counted so far."""
-        self._criteria, self._least = (
-            sampling.stopping_criteria,
-            np.inf if sampling.ignores_end else sampling.min_tokens,
-        )
+        self._criteria = sampling.stopping_criteria
+        self._least = np.inf if sampling.ignores_end else sampling.min_tokens
         self._processors = list(sampling.logits_processor or ())
         bias = {int(token): float(value) for token, value in (sampling.logit_bias or {}).items()}
         self._biased, self._bias = tables.ids(bias), np.array(list(bias.values()), np.float32)

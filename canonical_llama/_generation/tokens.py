@@ -7,6 +7,7 @@ from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Position, shared_prefix
 from canonical_llama._generation import alone
 from canonical_llama._generation.drawing import Drawing
+from canonical_llama._generation.report import DETAILS
 from canonical_llama._native.library import ffi
 from canonical_llama._prompts.raw import admitted
 
@@ -48,22 +49,17 @@ def yield_tokens(
                 alone.leave_cache_at(cache, drawing, position - 1, position - 1)
             raise
         model.check_open()
-        if (sent is not None and len(sent)) or position > step.count:
+        given = [] if sent is None else tables.ids(sent)
+        if given or position > step.count:
             ids = [*sequence.ids(0, position - 1), token]
-            given = (
-                admitted(tables, drawing.options, tables.ids(sent), ids)
-                if sent is not None and len(sent)
-                else []
-            )
+            given = given and admitted(tables, drawing.options, given, ids)
             log.close(position)
             go_on_after(ids + given)
             log.ids += given
             position += len(given)
     if position > step.count:
         log.close(position, without="cut_back")
-        log.note(
-            position - 1, "cut_short", "generation was stopped where the sequence cannot end", breaks=True
-        )
+        log.note(position - 1, "cut_short", DETAILS["cut_short"], breaks=True)
     if drawing.is_out_of_room:
         raise ValueError(f"the context window of {cache.capacity} tokens is full")
 
@@ -84,9 +80,8 @@ class BareSampler:
         if not self._position or not continues:
             self._seen, self._position = ids if free else [], Position(drawing.tables, drawing.options.flags)
         if given := self._position.feed(ids[len(self._seen) :]):
-            drawing.log.note(
-                len(self._seen) + given - 1, "noncanonical_prompt", "the context is taken as given"
-            )
+            index = len(self._seen) + given - 1
+            drawing.log.note(index, "noncanonical_prompt", "the context is taken as given")
         self._seen = ids
         return self._position
 

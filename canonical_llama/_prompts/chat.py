@@ -9,9 +9,9 @@ from canonical_llama._checking.tables import Tables
 from canonical_llama._grammars.grammar import Constraint, for_schema
 from canonical_llama._native.host import Model
 from canonical_llama._prompts import history, raw
-from canonical_llama._prompts.dialect import NAME, THINKING, CallForm, first_tag
+from canonical_llama._prompts.dialect import NAME, THINKING, CallForm, Dialect, first_tag
 from canonical_llama._prompts.prompt import Prompt
-from canonical_llama._prompts.replies import Reply
+from canonical_llama._prompts.replies import Reply, Stage
 from canonical_llama._prompts.template import Template
 from canonical_llama._requests.request import Chat, Json, Refusal
 
@@ -23,8 +23,10 @@ _NAME_AND_ARGUMENTS = CallForm((f'{{"name": "{NAME}", "arguments": ',), None, ("
 
 
 def _template(model: Model, chat: Chat) -> Template:
-    if not (template := Template.of(model, with_tools=bool(chat.tools))):
-        raise ValueError("this Llama has a chat handler of its own, which does not give its prompt; give ids")
+    """Beside a handler, which keeps its prompts to itself, the file's own template serves."""
+    template = Template.of(model, with_tools=bool(chat.tools)) or Template.named(model, "chat_template")
+    if not template:
+        raise ValueError("this Llama has a chat handler of its own, and its model has no chat template")
     return template
 
 
@@ -42,12 +44,18 @@ def _form(template: Template, chat: Chat) -> CallForm:
     return form if chat.parallel_calls and not is_named else form._replace(between=None)
 
 
-def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, str]:
+def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, Stage]:
     """And the stage of the reply at which it ends."""
     dialect, shield = template.dialect, template.shield
+    opener, closer = dialect.thought or ("", "")
+    if chat.continues and (thought := history.open_thought(dialect, chat.messages[-1])) is not None:
+        variables: Json = {**chat.variables, **THINKING[True], "add_generation_prompt": True}
+        earlier = replace(chat, messages=chat.messages[:-1], variables=variables, continues=False)
+        text, stage = _text(template, earlier, describes_tools)
+        return text + opener * (stage != "opened") + shield.over(thought), "thinking"
     described = list(chat.tools) if describes_tools and not dialect.shows_tools else []
     messages = history.shown(dialect, shield, list(chat.messages), described)
-    variables: Json = {"tool_choice": chat.tool_choice}
+    variables = {"tool_choice": chat.tool_choice}
     variables |= {"tools": chat.tools} if chat.tools and not described else {}
     if chat.effort or chat.budget is not None:
         thinks = chat.effort != "none" and chat.budget != 0
@@ -59,17 +67,17 @@ def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, s
         if _OPEN_END not in text:
             raise Refusal("this model's chat format cannot continue a message", "continue_final_message")
         return text.rpartition(_OPEN_END)[0], "answering"
-    opener, closer = dialect.thought or ("", "")
     if not opener or (text.rstrip().endswith(first_tag(closer)) and first_tag(closer) != dialect.answer[1]):
         return text, "thought"
-    return text, "thinking" if text.rstrip().endswith(opener.strip()) else "start"
+    return text, "opened" if text.rstrip().endswith(opener.strip()) else "start"
 
 
-def _closed(template: Template, text: str, stage: str) -> str:
-    opener, closer = template.dialect.thought or ("", "")
-    if stage == "thinking":
+def _closed(dialect: Dialect, text: str, stage: Stage) -> str:
+    """With any thought behind it. An empty one is written, unless the reply's own markers can pass it by."""
+    opener, closer = dialect.thought or ("", "")
+    if stage in ("opened", "thinking"):
         return text + closer
-    is_optional = bool(template.dialect.answer[0]) or first_tag(opener) != opener.strip()
+    is_optional = bool(dialect.answer[0]) or first_tag(opener) != opener.strip()
     return text + opener + closer if stage == "start" and not is_optional else text
 
 
@@ -90,18 +98,18 @@ def prompt_for(model: Model, chat: Chat, grammar: LlamaGrammar | None, window: i
     if grammar and not isinstance(grammar, Constraint):  # llama.cpp's grammars govern a whole reply
         if functions:
             raise Refusal("a GBNF grammar cannot be combined with tools; give a schema", "grammar")
-        text = _answer_begun(template, text, stage)
+        if stage != "answering":
+            text = (text if stage == "start" else _closed(dialect, text, stage)) + dialect.answer[0]
         return Prompt(_ids(model, template, text, window), True, grammar=grammar, stops=template.stops)
-    if budget == 0 and stage in ("start", "thinking"):
-        text, stage = _closed(template, text, stage), "thought"
+    if budget == 0 and stage != "answering":
+        text, stage = _closed(dialect, text, stage), "thought"
     answer = grammar if isinstance(grammar, Constraint) else None
     prompt = Prompt(_ids(model, template, text, window), True, grammar=answer, stops=template.stops)
-    if not (functions or stage in ("start", "thinking") or dialect.answer[0]):
+    if stage in ("thought", "answering") and not (functions or dialect.answer[0]):
         return prompt
     matchers = {name: each.matcher for name, each in functions.items()}
-    shape = Reply(template, answer.matcher if answer else None, matchers, form, chat.must_call).shape(
-        stage, budget
-    )
+    reply = Reply(template, answer.matcher if answer else None, matchers, form, chat.must_call)
+    shape = reply.shape(stage, budget)
     if not (answer or functions or (budget is not None and dialect.thought)):
         return replace(prompt, shape=shape)  # it only takes the reply apart
     relaxed = tuple(text for each in (answer, *functions.values()) if each for text in each.relaxed)
@@ -109,12 +117,10 @@ def prompt_for(model: Model, chat: Chat, grammar: LlamaGrammar | None, window: i
     return replace(prompt, shape=shape, grammar=whole)
 
 
-def _answer_begun(template: Template, text: str, stage: str) -> str:
-    text = _closed(template, text, stage) if stage == "thinking" else text
-    return text if stage == "answering" else text + template.dialect.answer[0]
-
-
 def chat_ids(model: Model, messages: Sequence[Json]) -> list[int]:
     """Up to where the answer begins, so after any thought."""
     template = _template(model, chat := Chat(messages, effort="none"))
-    return _ids(model, template, _answer_begun(template, *_text(template, chat, False)), 2**30)
+    dialect, (text, stage) = template.dialect, _text(template, chat, False)
+    if not (stage == "start" and dialect.has_switch):  # which has turned thinking off
+        text = _closed(dialect, text, stage)
+    return _ids(model, template, text + dialect.answer[0], 2**30)

@@ -57,6 +57,7 @@ class Dialect:
     thought: tuple[str, str] | None = None  # what opens one, and what closes it
     thought_key: str | None = None  # under which the template finds a message's
     answer: tuple[str, str] = ("", "")
+    has_switch: bool = False  # for thinking
     calls: CallForm | None = PLAIN_CALLS  # None if we cannot recognize them
     renders_calls: bool = False  # and their results
     shows_tools: bool = False
@@ -171,14 +172,10 @@ def _call_form(probe: _Probe, dialect: Dialect, one: str, two: str) -> CallForm 
         tails.append(parts[2].replace(_OTHER_ID, ID))
     closings = []
     for tail in tails:
-        closing = probe.before_end(tail)
-        closing = (
-            tail.removesuffix(_shared(tail, ending, ending=True)) if closing is None else closing
-        ).rstrip()
-        closings += [
-            closing,
-            re.sub(r"<\|[^<>]+>$", "", closing),
-        ]  # a last marker may be one that ends the turn
+        if (closing := probe.before_end(tail)) is None:
+            closing = tail.removesuffix(_shared(tail, ending, ending=True))
+        # A last marker may be one that ends the turn.
+        closings += [closing.rstrip(), re.sub(r"<\|[^<>]+>$", "", closing.rstrip())]
     # A name that comes before an answer's header, as in gpt-oss, is also written inside it.
     header = TAG.match(dialect.answer[0])
     moved = header and re.sub(rf"^( \S+{NAME})({re.escape(header[0])}\w+)", r"\2\1", first)
@@ -190,16 +187,14 @@ def discover(write: Callable[..., str], source: str, ends: list[str]) -> Dialect
     probe, calls = _Probe(write, ends), [_call(NAME, ID), _call(_OTHER_NAME, _OTHER_ID)]
     question = {"role": "user", "content": _QUESTION}
     takes_system = _RULE in probe.whole([{"role": "system", "content": _RULE}, question])
-    dialect = replace(_with_thought(probe, source), takes_system=takes_system)
+    off, on = (probe.whole([question], **variables) for variables in THINKING.values())
+    dialect = replace(_with_thought(probe, source), takes_system=takes_system, has_switch=off != on)
     for content in ("", None):
         result = {"role": "tool", "tool_call_id": ID, "name": NAME, "content": _RESULT}
         asked = {"role": "assistant", "content": content, "tool_calls": calls[:1]}
-        if NAME in (one := probe.reply(content, tool_calls=calls[:1])) and _RESULT in probe.turn(
-            asked, result, tools=_TOOLS
-        ):
+        one = probe.reply(content, tool_calls=calls[:1])
+        if NAME in one and _RESULT in probe.turn(asked, result, tools=_TOOLS):
             form = _call_form(probe, dialect, one, probe.reply(content, tool_calls=calls))
-            shows_tools = NAME in probe.whole([question], tools=_TOOLS)
-            return replace(
-                dialect, calls=form, renders_calls=True, shows_tools=shows_tools, no_content=content
-            )
+            shows = NAME in probe.whole([question], tools=_TOOLS)
+            return replace(dialect, calls=form, renders_calls=True, shows_tools=shows, no_content=content)
     return dialect

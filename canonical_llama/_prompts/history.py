@@ -28,26 +28,30 @@ def _written(form: CallForm, calls: list[tuple[str, str]]) -> str:
     return "".join(texts) + max(form.closings, key=len)
 
 
+def open_thought(dialect: Dialect, message: Json) -> str | None:
+    """The thought so far, if the message has not got beyond it."""
+    (opener, closer), content = dialect.thought or ("", ""), message["content"]
+    if not opener or not isinstance(content, str):
+        return None
+    if content.startswith(opener.strip()) and first_tag(closer) not in content:
+        return content.removeprefix(opener.strip()).lstrip()
+    return None if content else message.get("reasoning_content") or None
+
+
 def _with_thought(dialect: Dialect, shield: Shield, message: Json) -> Json:
     """A thought that a client left at the start of the content counts too."""
-    opener, closer = dialect.thought or ("", "")
-    if opener and message["content"].startswith(opening := shield.over(opener.strip())):
-        thought, found, rest = (
-            message["content"].removeprefix(opening).partition(shield.over(first_tag(closer)))
-        )
-        message = (
-            {"reasoning_content": thought.strip()} | message | {"content": rest.lstrip()}
-            if found
-            else message
-        )
-    if not (opener and (thought := message.get("reasoning_content"))):
+    if not dialect.thought:
+        return message
+    opener, closer = dialect.thought
+    opening, closing = shield.over([opener.strip(), first_tag(closer)])
+    thought, is_closed, rest = message["content"].removeprefix(opening).partition(closing)
+    if is_closed and message["content"].startswith(opening):
+        message = {"reasoning_content": thought.strip()} | message | {"content": rest.lstrip()}
+    if not (thought := message.get("reasoning_content")):
         return message
     if not dialect.thought_key:
-        return (
-            message
-            if message.get("tool_calls") and dialect.renders_calls
-            else message | {"content": opener + thought + closer + message["content"]}
-        )
+        has_room = not (message.get("tool_calls") and dialect.renders_calls)
+        return message | {"content": opener + thought + closer + message["content"]} if has_room else message
     if message.get("tool_calls") and dialect.answer[0]:  # such a turn has no room for an answer
         return message | {dialect.thought_key: f"{thought}\n{message['content']}".strip(), "content": ""}
     return message | {dialect.thought_key: thought}
@@ -83,9 +87,8 @@ def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Js
             text = f"Result of {message.get('name', 'the call')}: {message['content']}{_AFTER_RESULTS}"
             message = {"role": "user", "content": text}
         if follows_result and message["role"] == "user":  # many templates insist that roles alternate
-            result[-1]["content"] = (
-                f"{result[-1]['content'].removesuffix(_AFTER_RESULTS)}\n{message['content']}"
-            )
+            earlier = result[-1]["content"].removesuffix(_AFTER_RESULTS)
+            result[-1]["content"] = f"{earlier}\n{message['content']}"
         else:
             result += _with_calls(dialect, shield, message, given) if message.get("tool_calls") else [message]
         follows_result = is_plain_result

@@ -9,10 +9,7 @@ from canonical_llama._prompts import raw
 from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._requests.request import Editing
 
-_SUFFIX_IGNORED = (
-    "suffix_ignored",
-    "this model has no fill-in-the-middle tokens, so it saw the prefix alone",
-)
+_SUFFIX_IGNORED = "this model has no fill-in-the-middle tokens, so it saw the prefix alone"
 _STRIDE = 64  # tokens are dropped so many at a time, so that most keystrokes leave the cached start alone
 _MARKERS = 16  # room for them, and for the current file's name
 _MOST_CHARACTERS = 16  # a token; text beyond that could not fit, and is not tokenized
@@ -47,15 +44,11 @@ def prompt_for(model: Model, editing: Editing, window: int, max_tokens: int | No
     plain = "".join(f"{text[:most]}\n\n" for _, text in extra)
     if not fills_in:
         ids = raw.opening(model) + _ending(tokens(plain + prefix) if plain else whole_prefix, room)
-        notes = [_SUFFIX_IGNORED] if editing.suffix else []
+        notes = [("suffix_ignored", _SUFFIX_IGNORED)] if editing.suffix else []
         return Prompt(ids, was_text=True, is_truncated=truncated, notes=notes)
     before = tokens(plain)
     if separator >= 0:  # the form that Qwen's and StarCoder's repositories were trained in
         repository = api.llama_vocab_fim_rep(model.vocab)
         before = [repository, *tokens("myproject\n")] if repository >= 0 else []
-        before += [
-            *(token for file in extra for token in tokens_of(file)),
-            separator,
-            *tokens("filename\n"),
-        ]
+        before += [token for file in [*extra, ("filename", "")] for token in tokens_of(file)]
     return replace(raw.around_gap(model, _ending(whole_prefix, room), suffix, before), is_truncated=truncated)

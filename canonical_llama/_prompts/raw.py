@@ -61,14 +61,10 @@ def plain(model: Model, text: str) -> list[int]:
 def of_text(model: Model, text: str, window: int) -> list[int]:
     """As in the host's completions, special tokens are parsed."""
     check_length(Tables.of(model), text, window)
-    separator = api.llama_vocab_sep(model.vocab)
-    closing = (
-        [separator] if separator >= 0 else [model.llm.token_eos()] * api.llama_vocab_get_add_eos(model.vocab)
-    )
-    return (
-        opened(model, model.llm.tokenize(text.encode(), add_bos=False, special=True) if text else [])
-        + closing
-    )
+    ids = opened(model, model.llm.tokenize(text.encode(), add_bos=False, special=True) if text else [])
+    if (separator := api.llama_vocab_sep(model.vocab)) >= 0:
+        return [*ids, separator]
+    return ids + [model.llm.token_eos()] * api.llama_vocab_get_add_eos(model.vocab)
 
 
 def can_fill_in(model: Model) -> bool:

@@ -5,6 +5,8 @@ import re
 import string
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import product
+from typing import Literal
 
 from canonical_llama._native.callbacks import Grammar
 from canonical_llama._prompts.dialect import ID, NAME, TAG, CallForm, first_tag
@@ -21,6 +23,9 @@ from canonical_llama._prompts.shape import (
     fixed,
 )
 from canonical_llama._prompts.template import Template
+
+# A thought may yet begin, has just been opened, is under way, is over; or the answer is under way.
+Stage = Literal["start", "opened", "thinking", "thought", "answering"]
 
 _VARYING = re.compile(rf"{ID}|(?<=[:\"])\d\b")  # a call's id or number, which the model chooses
 _ID_BYTES, _LONGEST_ID = f"{string.ascii_letters}{string.digits}_-".encode(), 40
@@ -48,21 +53,16 @@ class Reply:
     def _read_as(self, text: str) -> bytes:
         data = text.encode()
         present = sorted((piece for piece in self._markers if piece in data), key=len, reverse=True)
-        return (
-            re.sub(b"|".join(map(re.escape, present)), lambda found: self._markers[found[0]], data)
-            if present
-            else data
-        )
+        pattern = b"|".join(map(re.escape, present))
+        return re.sub(pattern, lambda found: self._markers[found[0]], data) if present else data
 
     def _text(self, text: str, then: Then, name: str = "") -> list[State]:
         before, *rest = _VARYING.split(text, 1)
-        after: Then = (
-            (lambda: [Run(_ID_BYTES, 1, _LONGEST_ID, partial(self._text, rest[0], then, name))])
-            if rest
-            else then
-        )
+        if rest:
+            varying: list[State] = [Run(_ID_BYTES, 1, _LONGEST_ID, partial(self._text, rest[0], then, name))]
+            then = varying.copy
         written = json.dumps(name, ensure_ascii=False)[1:-1]
-        return fixed(self._read_as(before).replace(NAME.encode(), written.encode()), cache(after))
+        return fixed(self._read_as(before).replace(NAME.encode(), written.encode()), cache(then))
 
     # ---- Calls ----
 
@@ -70,20 +70,16 @@ class Reply:
         def arguments(name: str) -> list[State]:
             return [Value("arguments", self._functions[name], self._after_call, (("name", name.encode()),))]
 
-        return [
-            state
-            for head in heads
-            for name in self._functions
-            for state in self._text(head, partial(arguments, name), name)
-        ]
+        states = []
+        for head, name in product(heads, self._functions):
+            states += self._text(head, partial(arguments, name), name)
+        return states
 
     def _after_call(self) -> list[State]:
-        closings = [
-            state
-            for closing in self._form.closings
-            for state in self._text(closing, partial(_spaced, ending))
-        ]
-        return closings + (self._calls(self._form.between) if self._form.between else [])
+        states = self._calls(self._form.between) if self._form.between else []
+        for closing in self._form.closings:
+            states += self._text(closing, partial(_spaced, ending))
+        return states
 
     # ---- Answers ----
 
@@ -96,9 +92,8 @@ class Reply:
         """Without the text that opens it."""
         closer = self._read_as(self._dialect.answer[1])
         if self._answer:
-            return [
-                Value("content", self._answer, lambda: ending() + (fixed(closer, ending) if closer else []))
-            ]
+            closings = fixed(closer, ending) if closer else []
+            return [Value("content", self._answer, lambda: ending() + closings)]
         exits: dict[bytes, Then] = {closer: self._after_answer} if closer else {}
         if not self._functions or self._dialect.answer[0]:
             return [Free("content", exits)]
@@ -121,32 +116,26 @@ class Reply:
     # ---- Thoughts ----
 
     def _closing(self, text: str) -> list[State]:
-        return self._text(text.rstrip(), partial(_spaced, cache(self._after_thought)))
+        """Spaces on a later line are the answer's own indentation."""
+        breaks = Run(b"\n", 0, _MOST_SPACE, cache(self._after_thought))
+        return self._text(text.rstrip(), lambda: [Run(b" ", 0, 1, lambda: [breaks])])
 
     def _thinking(self, closer: str) -> list[State]:
         tag = first_tag(closer)
         exits = {self._read_as(tag): partial(self._closing, closer.partition(tag)[2])}
-        return _spaced(lambda: [Free("reasoning", exits, may_end=not (self._answer or self._must_call))])
+        return [Free("reasoning", exits, may_end=not (self._answer or self._must_call))]
 
-    def shape(self, stage: str, budget: int | None) -> Shape:
-        """The `stage` at which the prompt ends is "start", "thinking", "thought", or "answering"."""
+    def shape(self, stage: Stage, budget: int | None) -> Shape:
+        """`stage` is where the prompt ends."""
         opener, closer = self._dialect.thought or ("", "")
-        if stage == "answering":
-            states = self._answering()
-        elif stage == "thinking":
-            states = self._thinking(closer)
-        else:
-            states = self._after_thought(is_spaced=False)
-        if stage == "start" and opener:
-            opening = Fixed(
-                self._read_as(opener.strip()), partial(self._thinking, closer), ((COMMITMENT, b""),)
-            )
-            states = [
-                *(
-                    _spaced(lambda: [opening])
-                    if opener[0].isspace() or not self._dialect.answer[0]
-                    else [opening]
-                ),
-                *states,
-            ]
+        thinking = partial(self._thinking, closer)
+        states = {
+            "opened": partial(_spaced, thinking),
+            "thinking": thinking,
+            "answering": self._answering,
+        }.get(stage, partial(self._after_thought, is_spaced=False))()
+        if stage == "start":
+            opening = Fixed(self._read_as(opener.strip()), partial(_spaced, thinking), ((COMMITMENT, b""),))
+            is_spaced = opener[0].isspace() or not self._dialect.answer[0]
+            states = (_spaced(lambda: [opening]) if is_spaced else [opening]) + states
         return Shape(states, self._markers, budget, partial(self._closing, closer))

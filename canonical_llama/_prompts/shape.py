@@ -22,7 +22,7 @@ Outlook = tuple[bytes, bytes, bool]  # as in `Grammar.look`
 COMMITMENT = "commitment"  # a way that has made one is the only way
 _VISIBLE, _HIDDEN, _MARKER_END = b"\xff", b"\xfd", b"\xfe"
 _MARKER = re.compile(rb"[\xff\xfd]")
-_REACH = 3  # states that an outlook sees past, since calls can follow each other for ever
+_REACH = 3  # texts and values that an outlook sees past, since calls can follow each other for ever
 _ANYTHING: Outlook = (b"", bytes(range(256)), True)
 
 
@@ -75,13 +75,12 @@ def _joint(outlooks: Sequence[Outlook]) -> Outlook:
 
 
 def _behind(text: bytes, then: Then, reach: int) -> Outlook:
-    forced, following, can_end = (
-        _joint([state.outlook(reach - 1) for state in then()]) if reach else _ANYTHING
-    )
+    outlooks = [state.outlook(reach - 1) for state in then()] if reach else [_ANYTHING]
+    forced, following, can_end = _joint(outlooks)
     return text + forced, following, can_end
 
 
-def ends_after(grammar: Grammar, text: bytes) -> bool:
+def _ends_after(grammar: Grammar, text: bytes) -> bool:
     if text and not grammar.check([text])[0]:
         return False
     forced, _, can_end = grammar.look(text)
@@ -131,9 +130,8 @@ class Run(State):
             yield from onward(self.then(), text[size:])
 
     def outlook(self, reach: int) -> Outlook:
-        return _joint(
-            [(b"", self.among, False), *([_behind(b"", self.then, reach)] if self.least <= 0 else [])]
-        )
+        beyond = [_behind(b"", self.then, reach + 1)] if self.least <= 0 else []
+        return _joint([(b"", self.among, False), *beyond])
 
 
 @dataclass(frozen=True)
@@ -151,16 +149,15 @@ class Free(State):
 
     def after(self, text: bytes) -> Moves:
         text = self.held + text
-        found = [(at, way_out) for way_out in self.exits if (at := text.find(way_out)) >= 0]
-        begun = (
-            size for way_out in self.exits for size in range(1, len(way_out)) if text.endswith(way_out[:size])
-        )
-        end, way_out = min(found) if found else (len(text) - max(begun, default=0), b"")
+        if found := [(at, way_out) for way_out in self.exits if (at := text.find(way_out)) >= 0]:
+            end, way_out = min(found)
+            states, rest = self.exits[way_out](), text[end + len(way_out) :]
+        else:
+            begun = [size for each in self.exits for size in range(len(each)) if text.endswith(each[:size])]
+            end = len(text) - max(begun, default=0)
+            states, rest = [replace(self, held=text[end:])], b""
         if _HIDDEN not in text[:end]:
-            states = self.exits[way_out]() if way_out else [replace(self, held=text[end:])]
-            yield from onward(
-                states, text[end + len(way_out) :] if way_out else b"", (self.kind, as_text(text[:end]))
-            )
+            yield from onward(states, rest, (self.kind, as_text(text[:end])))
 
     def outlook(self, reach: int) -> Outlook:
         return _ANYTHING
@@ -178,7 +175,7 @@ class Value(State):
 
     @cached_property
     def _is_whole(self) -> bool:
-        return ends_after(self.matcher, self.ahead)
+        return _ends_after(self.matcher, self.ahead)
 
     @property
     def can_end(self) -> bool:
@@ -190,7 +187,7 @@ class Value(State):
         if self.matcher.check([self.ahead + (plain := as_text(text))])[0]:
             yield replace(self, opening=(), ahead=self.ahead + plain), (*self.opening, (self.kind, plain))
         for brace in re.finditer(rb"(?s)}(?=.)", text):  # a token may run on past an object
-            if ends_after(self.matcher, self.ahead + (plain := as_text(text[: brace.end()]))):
+            if _ends_after(self.matcher, self.ahead + (plain := as_text(text[: brace.end()]))):
                 yield from onward(self.then(), text[brace.end() :], *self.opening, (self.kind, plain))
 
     def outlook(self, reach: int) -> Outlook:

@@ -4,7 +4,7 @@ A dot goes after each character that could begin a marker, and is taken out agai
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -18,6 +18,10 @@ _DOTS = re.compile(f"{DOT}({DOT}?)")
 Tokenize = Callable[..., list[int]]
 
 
+def _parsed(tokenize: Tokenize, text: str) -> list[int]:
+    return tokenize(text.encode(), add_bos=False, special=True)
+
+
 class Shield:
     def __init__(self, tables: Tables, template: str) -> None:
         """Markers are control tokens, and the added ones that the template uses, as Gemma's `<b>` is not."""
@@ -27,12 +31,10 @@ class Shield:
             token: text
             for token, text in texts.items()
             if len(text) > 1
-            and (
-                tables.is_hidden(token)
-                or tables.ends_generation(token)
-                or text[:2] == "<|"
-                or text in template
-            )
+            if tables.is_hidden(token)
+            or tables.ends_generation(token)
+            or text[:2] == "<|"
+            or text in template
         }
         leads = {
             re.escape(text[0]) + f"(?={re.escape(text[1:])})" * text[0].isalnum()
@@ -55,21 +57,18 @@ class Shield:
 
     def ids(self, tokenize: Tokenize, text: str) -> list[int]:
         """Of a text that holds shielded ones, with no BOS added."""
-
-        def parsed(text: str) -> list[int]:
-            return tokenize(text.encode(), add_bos=False, special=True)
-
-        ids = parsed(bare := _DOTS.sub(r"\1", text))
-        if bare == text or self.among(ids) == self.among(shielded := parsed(text)):
+        ids = _parsed(tokenize, bare := _DOTS.sub(r"\1", text))
+        if bare == text or self.among(ids) == self.among(shielded := _parsed(tokenize, text)):
             return ids
-        tables, ids = self._tables, []
-        for are_markers, run in (
-            (key, list(run)) for key, run in groupby(shielded, self.markers.__contains__)
-        ):
-            between = b"".join(tables.texts(run)).decode(errors="replace")
-            if not are_markers and DOT in between:
-                run = parsed(bare := _DOTS.sub(r"\1", between))
-                run = self._spelled(ids, bare) if self.among(run) else run
+        return self.without_dots(tokenize, shielded)
+
+    def without_dots(self, tokenize: Tokenize, shielded: Sequence[int]) -> list[int]:
+        ids: list[int] = []
+        for are_markers, group in groupby(shielded, self.markers.__contains__):
+            text = b"".join(self._tables.texts(run := list(group))).decode(errors="replace")
+            if not are_markers and DOT in text:
+                run = _parsed(tokenize, text := _DOTS.sub(r"\1", text))
+                run = self._spelled(ids, text) if self.among(run) else run
             ids += run
         return ids
 
@@ -78,7 +77,5 @@ class Shield:
         position.feed(before[-1:])
         ids = position.spell(text.encode())
         if ids is None or self.among(ids):
-            raise Refusal(
-                "a message holds a marker that this vocabulary cannot write as plain text", "messages"
-            )
+            raise Refusal("a message holds a marker that this vocabulary cannot write as text", "messages")
         return ids

@@ -68,7 +68,6 @@ class Template:
         }
         self._compiled = _JINJA.from_string("" if formatter else source)
         self.stops = stop_strings(formatter(messages=[]).stop if formatter else self._ends["eos_token"])
-
         self.stops += [b"<|im_end|>"] * (source in _SOURCES.values())
         self._turn_ends = [tables.piece(token).decode(errors="replace") for token in tables.enders.tolist()]
         pieces = {tables.piece(token): tables.is_hidden(token) for token in self.shield.markers}
@@ -82,28 +81,27 @@ class Template:
     @classmethod
     def of(cls, model: Model, *, with_tools: bool = False) -> "Template | None":
         """None if the `Llama` has a handler that does more than write text."""
-        name, metadata = model.llm.chat_format or "", model.llm.metadata
-        source = _SOURCES.get(name) or metadata.get(f"tokenizer.{name.removesuffix('.default')}")
-        if with_tools and name == "chat_template.default":
-            source = metadata.get("tokenizer.chat_template.tool_use", source)
-        formatter = _FORMATTERS.get(re.sub("[-_]", "", name))
-        if model.llm.chat_handler or not (source or formatter):
-            return None
-        known = _BY_MODEL.setdefault(model.key, {})
-        if (key := source or name) not in known:
-            known[key] = cls(model, source or metadata.get("tokenizer.chat_template", ""), formatter)
-        return known[key]
+        name = (model.llm.chat_format or "").removesuffix(".default")
+        for_tools = with_tools and name == "chat_template" and cls.named(model, "chat_template.tool_use")
+        return None if model.llm.chat_handler else for_tools or cls.named(model, name)
 
-    def write(self, messages: list[Any], **variables: Any) -> str:
+    @classmethod
+    def named(cls, model: Model, name: str) -> "Template | None":
+        """One of the host's formats, or of the file's templates."""
+        metadata, formatter = model.llm.metadata, _FORMATTERS.get(re.sub("[-_]", "", name))
+        source = _SOURCES.get(name) or metadata.get(f"tokenizer.{name}")
+        known = _BY_MODEL.setdefault(model.key, {})
+        if (key := source or name) not in known and (source or formatter):
+            known[key] = cls(model, source or metadata.get("tokenizer.chat_template", ""), formatter)
+        return known.get(key)
+
+    def write(self, messages: list[Any], /, **variables: Any) -> str:
         usual = dict.fromkeys(("tools", "tool_choice", "functions", "function_call")) | self._ends
+        variables = usual | {"add_generation_prompt": True, **variables, "messages": messages}
         try:
             if self._formatter:
                 return str(self._formatter(messages=messages).prompt)
-            return self._compiled.render(
-                usual | {"add_generation_prompt": True, **variables, "messages": messages}
-            )
-        except (jinja2.TemplateError, ValueError, TypeError, LookupError) as error:
-            cause = str(error).replace(DOT, "")
-            raise Refusal(
-                f"the model's chat format cannot render these messages: {cause}", "messages"
-            ) from None
+            return self._compiled.render(variables)
+        except (jinja2.TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
+            message = f"the model's chat format cannot render these messages: {error}"
+            raise Refusal(message.replace(DOT, ""), "messages") from None

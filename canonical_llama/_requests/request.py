@@ -1,6 +1,6 @@
 """What is asked of the model for one choice of a reply."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,6 +85,7 @@ class Request:
     stream: bool = False
     least_indent: int = 0  # a line that is indented less ends the text
     most_seconds: float = 0  # after so long, a line's end ends the text
+    is_withdrawn: Callable[[], bool] = bool  # asked between passes, where a request has the context to itself
 
 
 def stop_strings(stop: Stop) -> list[bytes]:

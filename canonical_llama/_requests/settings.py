@@ -80,12 +80,9 @@ class Sampling:
             tuning = {"mirostat_tau": self.mirostat_tau, "mirostat_eta": self.mirostat_eta}
             return {**plain, "mirostat": self.mirostat_mode, **tuning}
         shaping = {"top_p": self.top_p, "min_p": self.min_p, "typical_p": self.typical_p}
-        return {
-            **plain,
-            "temperature": self.temperature,
-            "top_k": max(0, min(self.top_k, 2**31 - 1)),
-            **shaping,
-        }
+        return (
+            plain | shaping | {"temperature": self.temperature, "top_k": max(0, min(self.top_k, 2**31 - 1))}
+        )
 
 
 def recommended(metadata: Mapping[str, str]) -> dict[str, Any]:
