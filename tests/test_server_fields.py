@@ -195,3 +195,39 @@ def test_waiting_requests_take_no_threads(client):
     with ThreadPoolExecutor(100) as pool:
         assert all(pool.map(ask, range(100)))
     assert max(counts) - counts[0] <= 32  # those that render prompts
+
+
+@on_both_routes
+def test_the_defaults_that_clients_spell_out_are_taken(client, route):
+    order = ["penalties", "dry", "top_n_sigma", "top_k", "typ_p", "top_p", "min_p", "xtc", "temperature"]
+    idle = {"add_special_tokens": route == "text", "spaces_between_special_tokens": False, "samplers": order}
+    idle |= {"response_format": {}, "tools": [], "top_logprobs": 0, "echo": False, "suffix": ""}
+    drawn = {"temperature": 0.7, "seed": 1}
+    assert text_of(send(client, route, False, **idle, **drawn)) == text_of(
+        send(client, route, False, **drawn)
+    )
+
+
+@pytest.mark.parametrize(
+    ("route", "given"),
+    [
+        ("chat", {"top_logprobs": 2}),
+        ("chat", {"add_special_tokens": True}),
+        ("text", {"add_special_tokens": False}),
+        ("text", {"echo": True, "stream": True}),
+        ("text", {"samplers": ["temperature", "top_p"], "temperature": 2}),
+        ("text", {"response_fields": ["content"]}),
+    ],
+    ids=str,
+)
+def test_what_would_be_dropped_is_refused(client, route, given):
+    path = {"chat": "/v1/chat/completions", "text": "/v1/completions"}[route]
+    with pytest.raises(openai.BadRequestError) as caught:
+        post(client, path, {"prompt": "a", "messages": templates.QUESTION} | given)
+    assert caught.value.body["param"] == next(iter(given))
+
+
+def test_a_sampler_that_is_not_listed_is_off(client):
+    fond = {"logit_bias": {"262": 20}, "presence_penalty": 99}
+    assert text_of(send(client, "text", False, **fond)) != " the" * 4
+    assert text_of(send(client, "text", False, samplers=["top_k"], **fond)) == " the" * 4

@@ -120,8 +120,6 @@ def batch(
                 except KeyboardInterrupt:
                     terminal.note("Interrupted. The same command does the rest.")
                     raise typer.Exit(_INTERRUPTED) from None
-    errors = len(failed)
-    terminal.note(
-        f"{total - errors:,} replies and {errors:,} errors are in {output}; {kept:,} were there before"
-    )
-    raise typer.Exit(int(errors > 0))
+    counts = f"{total - len(failed):,} replies and {len(failed):,} errors"
+    terminal.note(f"{counts} are in {output}; {kept:,} were there before")
+    raise typer.Exit(int(bool(failed)))

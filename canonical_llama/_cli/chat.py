@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -95,7 +96,9 @@ def chat(
         sampling = options.sampling(llm, temperature=temperature, **shaping)
         if not options.has_chat_template(llm):
             terminal.note("[this model has no chat template, so Llama 2's is used]")
-        room = min(max_tokens or 512, llm.context_params.n_ctx // 4)
+        shared = Request("", Options(mode.value), sampling, stream=True)
+        window = llm.context_params.n_ctx  # as asked for: llama.cpp rounds it up
+        room = min(max_tokens or 512, window // 4)
         for number, question in enumerate(_questions()):
             kept = _fit(llm, opening, [*turns, {"role": "user", "content": question}], room)
             if kept is None:
@@ -103,21 +106,10 @@ def chat(
                 continue
             if dropped := (len(turns) + 1 - len(kept)) // 2:
                 excuse = "turns were dropped"
-                terminal.note(
-                    f"[the context is full: dropped the oldest {dropped} turn{'s' * (dropped > 1)}]"
-                )
-            turn_seed = seed if seed == -1 else seed + number
-            left = llm.context_params.n_ctx - len(
-                chat_ids(Model(llm), opening + kept)
-            )  # llama.cpp rounds it up
-            most = min(max_tokens or left, left)
-            request = Request(
-                Chat(opening + kept),
-                Options(mode.value),
-                sampling,
-                max_tokens=most,
-                seed=turn_seed,
-                stream=True,
-            )
+                plural = "s" * (dropped > 1)
+                terminal.note(f"[the context is full: dropped the oldest {dropped} turn{plural}]")
+            left = window - len(chat_ids(Model(llm), opening + kept))
+            most, turn_seed = min(max_tokens or left, left), seed if seed == -1 else seed + number
+            request = replace(shared, source=Chat(opening + kept), max_tokens=most, seed=turn_seed)
             answer, excuse = _take_turn(llm, request, excuse)
             turns = [*kept, {"role": "assistant", "content": answer}]

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -71,36 +71,22 @@ def generate(
 
     Example: canonical-llama generate --seed 1 "Name three rivers."
     """
-    grammar = grammar_among(
-        {"grammar": _grammar_in(schema) if schema else None, "regex": regex, "choices": choices or None}
-    )
+    rules = _grammar_in(schema) if schema else None
+    grammar = grammar_among({"grammar": rules, "regex": regex, "choices": choices or None})
     with options.opened(model, gpu_layers, ctx, threads) as llm:
         shaping = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "typical_p": typical_p}
         sampling = options.sampling(llm, temperature=temperature, repeat_penalty=repeat_penalty, **shaping)
-        source = (
-            Chat([{"role": "user", "content": prompt}])
-            if options.has_chat_template(llm) and not raw
-            else prompt
-        )
-        request = Request(
-            source, Options(mode.value), sampling, grammar, max_tokens, stop, seed=seed, stream=not as_json
-        )
-        for output in options.answer(llm, request)[1]:
-            ending = output.ending
-            if ending and as_json:
-                terminal.print_json(
-                    {
-                        "text": output.text,
-                        "reasoning": output.reasoning,
-                        "finish_reason": ending.reason,
-                        **asdict(ending.report),
-                    }
-                )
+        is_chat = options.has_chat_template(llm) and not raw
+        source = Chat([{"role": "user", "content": prompt}]) if is_chat else prompt
+        request = Request(source, Options(mode.value), sampling, grammar, max_tokens, stop, seed=seed)
+        for output in options.answer(llm, replace(request, stream=not as_json))[1]:
+            if (ending := output.ending) and as_json:
+                reply = {"text": output.text, "reasoning": output.reasoning, "finish_reason": ending.reason}
+                terminal.print_json(reply | asdict(ending.report))
                 return
             terminal.aside(output.reasoning)
             terminal.write((_safe_json(output.text) if schema else output.text) + "\n" * bool(ending))
             if ending and grammar and ending.reason == "length":
-                terminal.note(
-                    f"[the {'JSON' if schema else 'text'} is cut short: raise --max-tokens or --ctx]"
-                )
+                kind = "JSON" if schema else "text"
+                terminal.note(f"[the {kind} is cut short: raise --max-tokens or --ctx]")
             tell_exceptions(ending and ending.report)

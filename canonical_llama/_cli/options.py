@@ -89,16 +89,13 @@ def even_threads(wanted: int | None) -> int:
 def opened(model: str | None, gpu_layers: int, ctx: int | None, threads: int | None) -> Iterator[Llama]:
     compat.check_supported()
     path = store.resolve(model)
-    size = context_size(path, ctx)
+    sizes: dict[str, Any] = {
+        "n_ctx": context_size(path, ctx),
+        "n_threads": threads,
+        "n_threads_batch": threads,
+    }
     with loading.loading(path):
-        llm = Llama(
-            str(path),
-            n_gpu_layers=gpu_layers,
-            n_ctx=size,
-            n_threads=threads,
-            n_threads_batch=threads,
-            verbose=False,
-        )
+        llm = Llama(str(path), n_gpu_layers=gpu_layers, verbose=False, **sizes)
     loading.silence()
     with contextlib.closing(llm):
         yield llm

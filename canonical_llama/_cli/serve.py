@@ -101,5 +101,4 @@ def serve(
         settings.model(_located(values) if "model" in flags or "model" not in values else values)
         for values in model_values
     ]
-    chosen = {"mode": mode.value, "boundary": boundary, "rule": rule, "spelled_specials": spelled_specials}
-    app.run(server, models, chosen | {"prompts": prompts, "device": device})
+    app.run(server, models, Options(mode.value, rule, boundary, spelled_specials, prompts, device))

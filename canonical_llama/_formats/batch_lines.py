@@ -35,14 +35,8 @@ class Line:
             raise ValueError("it needs a body, which is an object")
         if record.get("method", "POST") != "POST":
             raise ValueError("its method must be POST")
-        needed = (
-            _ROUTES.get(str(record["url"]))
-            if "url" in record
-            else "messages"
-            if "messages" in body
-            else "prompt"
-        )
-        if not needed:
+        url = record.get("url", "/v1/chat/completions" if "messages" in body else "/v1/completions")
+        if not (needed := _ROUTES.get(str(url))):
             raise ValueError(f"its url must be {' or '.join(_ROUTES)}")
         if body.get(needed) in (None, []):
             raise ValueError(f"its body needs {needed}")
@@ -71,9 +65,8 @@ def read(raw_lines: Iterable[bytes | None]) -> Iterator[Line]:
         if raw is not None and not content:
             continue
         if not repeats and content.startswith(b"["):
-            raise ValueError(
-                "the input is a JSON array, and must have one request on each line; `jq -c '.[]'` converts it"
-            )
+            problem = "the input is a JSON array, and must have one request on each line"
+            raise ValueError(f"{problem}; `jq -c '.[]'` converts it")
         line, forms = Line(number), [content, content]
         try:
             if raw is None:

@@ -31,11 +31,8 @@ class OutputFile:
                     self._note(json.loads(raw))
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 torn = raw.rstrip(b"\0")  # a crash of the machine can leave zeros
-                if (
-                    raw.endswith(b"\n")
-                    or not (torn or self._causes)
-                    or torn[: len(_OPENING)] != _OPENING[: len(torn)]
-                ):
+                is_ours = torn[: len(_OPENING)] == _OPENING[: len(torn)] and (torn or self._causes)
+                if raw.endswith(b"\n") or not is_ours:
                     message = f"line {number} of {self._path} is not a reply that this command wrote"
                     raise FileExistsError(f"{message}, so the file is left alone; give -o another") from None
                 return

@@ -6,11 +6,11 @@ from typing import Any, ClassVar, Literal
 
 import pydantic
 from llama_cpp import LLAMA_DEFAULT_SEED
-from pydantic import AliasChoices, BaseModel, Field, FiniteFloat
+from pydantic import BaseModel, Field, FiniteFloat
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.fields import check_honoured
-from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, without_nulls
+from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, known_as, without_nulls
 from canonical_llama._formats.openai import Writer
 from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Editing, Gap, Json, Refusal, Request
@@ -27,13 +27,30 @@ MOST_CHOICES = 128
 MOST_COMPLETIONS = 2048  # prompts times `n`
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-_OFF = {
-    "top_k": 0,
-    "top_p": 1,
-    "min_p": 0,
-    "typical_p": 1,
-    "temperature": 1,
-}  # for samplers that are left out
+# What each of llama-server's samplers is at when it is left out.
+_OFF: dict[str, Json] = {
+    "penalties": {"repeat_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0},
+    "top_k": {"top_k": 0},
+    "typ_p": {"typical_p": 1},
+    "top_p": {"top_p": 1},
+    "min_p": {"min_p": 0},
+    "temperature": {"temperature": 1},
+}
+
+
+def _with_only(samplers: list[str], sampling: Sampling) -> Sampling:
+    named, active = [{"typical_p": "typ_p", "temp": "temperature"}.get(name, name) for name in samplers], []
+    for name, off in _OFF.items():
+        if name in named:
+            active += [name] * (replace(sampling, **off) != sampling)
+        elif name != "temperature" or sampling.temperature:
+            sampling = replace(sampling, **off)
+    if sampling.temperature and active != sorted(active, key=named.index):
+        raise Refusal(f"samplers cannot be reordered: they apply as {', '.join(_OFF)}", "samplers")
+    return sampling
+
+
+_Biases = Listed[tuple[int | str, Literal[False] | FiniteFloat]] | dict[str, Literal[False] | float]
 
 
 def _only_numbers(bias: Any) -> Any:
@@ -41,11 +58,6 @@ def _only_numbers(bias: Any) -> Any:
         if not isinstance(value, int | float | str) or not abs(float(value)) < float("inf"):
             raise ValueError("each bias must be a finite number")
     return bias
-
-
-def _known_as(*names: str, default: Any = None, **more: Any) -> Any:
-    """The first name that a body has wins."""
-    return Field(default, validation_alias=AliasChoices(*names), **more)
 
 
 class _Canonical(BaseModel, extra="forbid"):
@@ -78,14 +90,12 @@ class Body(BaseModel):
 
     model: str | None = None
     canonical: _Canonical = Field(_Canonical(), description="Options of attach, for this request only.")
-    n: int = _known_as(
-        "n", "n_cmpl", default=1, ge=1, le=MOST_CHOICES, description="Choices for each prompt."
-    )
+    n: int = known_as("n", "n_cmpl", default=1, ge=1, le=MOST_CHOICES, description="Choices for each prompt.")
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
-    return_token_ids: bool = _known_as("return_token_ids", "return_tokens", default=False)
+    return_token_ids: bool = known_as("return_token_ids", "return_tokens", default=False)
     seed: int | None = None
-    max_tokens: int | None = _known_as(
+    max_tokens: int | None = known_as(
         "n_predict", "max_completion_tokens", "max_tokens", ge=-1, description="-1 is no limit."
     )
     min_tokens: int | None = Field(None, ge=0)
@@ -99,23 +109,21 @@ class Body(BaseModel):
     top_p: float | None = Field(None, ge=0, le=1)
     min_p: float | None = Field(None, ge=0, le=1)
     typical_p: FiniteFloat | None = None
-    repeat_penalty: FiniteFloat | None = _known_as("repeat_penalty", "repetition_penalty", gt=0)
+    repeat_penalty: FiniteFloat | None = known_as("repeat_penalty", "repetition_penalty", gt=0)
     repeat_last_n: int | None = Field(None, ge=0, le=2**20)
     presence_penalty: FiniteFloat | None = None
     frequency_penalty: FiniteFloat | None = None
-    mirostat_mode: int | None = _known_as("mirostat_mode", "mirostat", ge=0, le=2)
+    mirostat_mode: int | None = known_as("mirostat_mode", "mirostat", ge=0, le=2)
     mirostat_tau: FiniteFloat | None = None
     mirostat_eta: FiniteFloat | None = None
     samplers: Listed[str] | None = None
-    logit_bias: Listed[tuple[int | str, Literal[False] | FiniteFloat]] | dict[str, Literal[False] | float] = (
-        Field([])
-    )
+    logit_bias: _Biases = Field([])
     logit_bias_type: Literal["input_ids", "tokens"] | None = None
     response_format: dict[str, Any] | None = None
-    json_schema: pydantic.Json[Any] | dict[str, Any] | bool | None = _known_as("json_schema", "guided_json")
-    grammar: str | None = _known_as("grammar", "guided_grammar")
-    regex: str | None = _known_as("regex", "guided_regex")
-    choices: Listed[str] | None = _known_as("choices", "guided_choice")
+    json_schema: pydantic.Json[Any] | dict[str, Any] | bool | None = known_as("json_schema", "guided_json")
+    grammar: str | None = known_as("grammar", "guided_grammar")
+    regex: str | None = known_as("regex", "guided_regex")
+    choices: Listed[str] | None = known_as("choices", "guided_choice")
     structured_outputs: _StructuredOutputs = _StructuredOutputs()
     n_probs: int = Field(0, ge=0, description="As logprobs, with so many rivals.")
 
@@ -135,16 +143,13 @@ class Body(BaseModel):
         raise NotImplementedError
 
     def _bias(self, model: Model) -> dict[int, float]:
-        size, is_listed, bias = Tables.of(model).size, isinstance(self.logit_bias, list), dict[int, float]()
+        size, bias = Tables.of(model).size, dict[int, float]()
+        has_texts = isinstance(self.logit_bias, list) or self.logit_bias_type == "tokens"
         for key, value in dict(self.logit_bias).items():
-            is_id = isinstance(key, int) or (
-                key.isdecimal() and not is_listed and self.logit_bias_type != "tokens"
-            )
-            takes_text = is_listed or self.logit_bias_type == "tokens" or isinstance(self, EditorBody)
-            if not (0 <= int(key) < size if is_id else takes_text):
-                raise Refusal(
-                    f"logit_bias: {str(key)[:40]!r} is not a token id from 0 to {size - 1}", "logit_bias"
-                )
+            is_id = isinstance(key, int) or (key.isdecimal() and not has_texts)
+            if not (0 <= int(key) < size if is_id else has_texts or isinstance(self, EditorBody)):
+                problem = f"{str(key)[:40]!r} is not a token id from 0 to {size - 1}"
+                raise Refusal(f"logit_bias: {problem}", "logit_bias")
             tokens = [int(key)] if is_id else model.llm.tokenize(str(key).encode(), False, True)
             bias |= dict.fromkeys(tokens, -1e30 if value is False else value)
         return bias
@@ -152,27 +157,21 @@ class Body(BaseModel):
     def requests(self, model: Model, options: Options, variables: Json | None = None) -> list[Request]:
         """`n` for each prompt. `variables` are the defaults for a chat template."""
         given, variants = without_nulls(dict(self)), self._variants(variables or {})
-        given |= self.structured_outputs.fields() | {"ignores_end": self.ignore_eos}
+        given |= self.structured_outputs.fields() | {
+            "ignores_end": self.ignore_eos,
+            "logit_bias": self._bias(model),
+        }
         if len(variants) * self.n > MOST_COMPLETIONS:
             raise Refusal(f"the number of prompts times n may be at most {MOST_COMPLETIONS}", "prompt")
-        first = others = Sampling.among(
-            recommended(model.llm.metadata) | given | {"logit_bias": self._bias(model)}
-        )
+        first = others = Sampling.among(recommended(model.llm.metadata) | given)
         if self.samplers is not None:
-            named = {"typical_p" if name == "typ_p" else name for name in self.samplers}
-            off: Json = {
-                name: off for name, off in _OFF.items() if name not in named and getattr(first, name)
-            }
-            first = others = replace(first, **off)
-            if "infill" in named:  # it keeps only very likely tokens. Further choices must differ.
+            first = others = _with_only(self.samplers, first)
+            if "infill" in self.samplers:  # it keeps only very likely tokens. Further choices must differ.
                 first = replace(first, temperature=0)
+        seeds = [self.seed] * self.n
         # Consecutive seeds would be shared by requests whose own seeds are consecutive.
-        is_random = self.seed in (None, -1, LLAMA_DEFAULT_SEED)
-        seeds = (
-            [self.seed] * self.n
-            if is_random
-            else [self.seed, *random.Random(self.seed).sample(range(2**31), self.n - 1)]
-        )
+        if self.seed not in (None, -1, LLAMA_DEFAULT_SEED):
+            seeds[1:] = random.Random(self.seed).sample(range(2**31), self.n - 1)
         shared = Request(
             "",
             replace(options, **self.canonical.model_dump(exclude_none=True)),
@@ -198,6 +197,7 @@ class Body(BaseModel):
 
 class _TextBody(Body):
     prompt: str | Listed[str] | Listed[int] | Listed[Listed[int]] = ""
+    add_special_tokens: Literal[True] = Field(True, description="A text gets the BOS that its model needs.")
 
     def _variants(self, variables: Json) -> list[Json]:
         prompt: Any = self.prompt
@@ -213,6 +213,8 @@ class CompletionBody(_TextBody):
     logprobs: int | None = Field(None, ge=0)
 
     def _variants(self, variables: Json) -> list[Json]:
+        if self.echo and self.stream:
+            raise Refusal("echo cannot be combined with stream", "echo")
         sources = [variant["source"] for variant in super()._variants(variables)]
         shared = without_nulls({"echo": self.echo, "logprobs": self.logprobs})
         return [shared | {"source": Gap(each, self.suffix) if self.suffix else each} for each in sources]
@@ -221,10 +223,13 @@ class CompletionBody(_TextBody):
 class ChatBody(Body, ChatFields):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0)
+    add_special_tokens: Literal[False] = Field(False, description="The template writes them.")
 
     def _variants(self, variables: Json) -> list[Json]:
         if not self.messages:
             raise Refusal("there must be at least one message", "messages")
+        if self.top_logprobs and not self.logprobs:
+            raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
         for message in self.messages:
             if message.role not in _ROLES:
                 raise Refusal(f"a message's role must be {', '.join(_ROLES)}", "messages")
@@ -233,9 +238,7 @@ class ChatBody(Body, ChatFields):
             for part in message.content if isinstance(message.content, list) else ():
                 image = part.get("image_url", "data:")
                 if not str(image.get("url") if isinstance(image, dict) else image).startswith("data:"):
-                    raise Refusal(
-                        "an image_url must be a data: URL, since nothing is read or fetched", "messages"
-                    )
+                    raise Refusal("an image_url must be a data: URL, since nothing is fetched", "messages")
         return [{"source": self.chat(variables)} | ({"logprobs": self.top_logprobs} if self.logprobs else {})]
 
 

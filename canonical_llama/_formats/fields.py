@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel
+from pydantic import BaseModel
 
 from canonical_llama._requests.request import Refusal
 
@@ -11,25 +11,26 @@ from canonical_llama._requests.request import Refusal
 IGNORED = """
     adaptive_decay backend_sampling cache_prompt dry_allowed_length dry_base dry_penalty_last_n
     dry_sequence_breakers dynatemp_exponent guided_decoding_backend id_slot kv_transfer_params length_penalty
-    metadata n_cache_reuse n_discard n_keep prediction priority prompt_cache_key prompt_cache_options
-    prompt_cache_retention reasoning_control request_id return_progress safety_identifier service_tier
-    speculative sse_ping_interval store t_max_prompt_ms timings_per_token user verbose xtc_threshold
+    media_io_kwargs metadata n_cache_reuse n_discard n_keep prediction priority prompt_cache_key
+    prompt_cache_options prompt_cache_retention reasoning_control request_id return_progress safety_identifier
+    service_tier spaces_between_special_tokens speculative sse_ping_interval store t_max_prompt_ms
+    timings_per_token truncation_side user verbose xtc_threshold
 """.split()  # noqa: SIM905
 
 # With the values, besides null, at which each asks for nothing.
 REFUSED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
         """allowed_token_ids audio bad_words cache_salt chat_template documents grammar_lazy grammar_triggers
-        guided_whitespace_pattern include_stop_str_in_output logits_processors lora mm_processor_kwargs
-        moderation post_sampling_probs preserved_tokens prompt_embeds reasoning reasoning_budget_message
+        guided_whitespace_pattern image_data include_stop_str_in_output logits_processors logprob_token_ids
+        lora mm_processor_kwargs moderation post_sampling_probs preserved_tokens prompt_embeds reasoning
+        reasoning_budget_end_tag reasoning_budget_end_tags reasoning_budget_message reasoning_budget_start_tag
         repetition_detection return_tokens_as_token_ids structural_tag use_beam_search vllm_xargs""".split(),  # noqa: SIM905
         (False, "", [], {}),
     ),
     **dict.fromkeys(("prompt_logprobs", "truncate_prompt_tokens", "web_search_options"), ()),
     **dict.fromkeys(("dry_multiplier", "dynatemp_range", "xtc_probability"), (0,)),
-    **dict.fromkeys(("include_reasoning", "skip_special_tokens", "spaces_between_special_tokens"), (True,)),
+    **dict.fromkeys(("include_reasoning", "skip_special_tokens"), (True,)),
     "adaptive_target": (-1,),
-    "add_special_tokens": (),
     "best_of": (1,),
     "min_keep": (0, 1),
     "modalities": (["text"],),
@@ -39,16 +40,14 @@ REFUSED: dict[str, tuple[Any, ...]] = {
     "verbosity": ("medium",),
 }
 # Some routes honour these, and the others refuse them.
-_ROUTES_OWN = {"echo": (False,), "suffix": ("",), "tools": ([],), "logprobs": (False,), "top_logprobs": (0,)}
+_ROUTES_OWN: dict[str, tuple[Any, ...]] = dict.fromkeys(
+    ("echo", "suffix", "tools", "functions", "logprobs", "top_logprobs", "response_fields"), (False, "", [])
+)
 
 
 def honoured(body: type[BaseModel]) -> list[str]:
-    aliases = {name: field.validation_alias for name, field in body.model_fields.items()}
-    return [
-        str(each)
-        for name, alias in aliases.items()
-        for each in (alias.choices if isinstance(alias, AliasChoices) else [name])
-    ]
+    fields = body.model_fields.items()
+    return [each for name, field in fields for each in getattr(field.validation_alias, "choices", [name])]
 
 
 def check_honoured(given: Mapping[str, Any], body: type[BaseModel]) -> None:

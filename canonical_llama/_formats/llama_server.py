@@ -46,6 +46,7 @@ def with_piece(token: int, piece: bytes) -> Json:
 def properties(model: Model, window: int, slots: int) -> Json:
     llm, tables = model.llm, Tables.of(model)
     ends = {"bos_token": llm.token_bos(), "eos_token": llm.token_eos()}
+    pieces = {name: tables.piece(token) if token >= 0 else b"" for name, token in ends.items()}
     sampling = without_nulls(vars(Sampling(**recommended(llm.metadata))))
     return {
         "default_generation_settings": {"n_ctx": window, "params": sampling | {"n_predict": -1}},
@@ -53,18 +54,16 @@ def properties(model: Model, window: int, slots: int) -> Json:
         "model_path": llm.model_path,
         "modalities": {"vision": hasattr(llm.chat_handler, "load_image"), "audio": False},
         "chat_template": llm.metadata.get("tokenizer.chat_template", ""),
-        **{
-            name: tables.piece(token).decode(errors="replace") if token >= 0 else ""
-            for name, token in ends.items()
-        },
+        **{name: piece.decode(errors="replace") for name, piece in pieces.items()},
     }
 
 
 class EditorWriter:
-    def __init__(self, body: EditorBody, model: str, window: int, truncated: bool) -> None:
+    def __init__(self, body: EditorBody, model: Model, window: int, truncated: bool) -> None:
         self._body, self._read, self._written = body, Counter[int](), Counter[int]()
         settings = {"n_ctx": window, "n_predict": body.max_tokens}
-        self._closing = {"model": model, "truncated": truncated, "generation_settings": settings}
+        name = body.model or model.llm.model_path
+        self._closing = {"model": name, "truncated": truncated, "generation_settings": settings}
 
     def chunks(self, index: int, output: Output) -> Iterator[Json]:
         body, ending = self._body, output.ending
@@ -82,12 +81,9 @@ class EditorWriter:
             reply["completion_probabilities"] = scored_entries(output.tokens, with_ids=True)
         if ending:
             report = ending.report
+            stop_type = "word" if report.end_token is None else "eos"
             reply |= self._closing | {
-                "stop_type": "limit"
-                if ending.reason == "length"
-                else "word"
-                if report.end_token is None
-                else "eos",
+                "stop_type": "limit" if ending.reason == "length" else stop_type,
                 "tokens_cached": len(report.prompt_ids) + len(report.ids),
                 "timings": _timings(ending),
                 "canonical": verdict(report),

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
-from canonical_llama._generation.output import Output, Token, ToolCall
+from canonical_llama._generation.output import Output, Scored, Token, ToolCall
 from canonical_llama._generation.report import Report
 from canonical_llama._requests.request import Chat, Json, Request
 
@@ -20,13 +20,11 @@ def scored_entries(tokens: Sequence[Token], *, with_ids: bool = False) -> list[J
     def entry(token: int, text: str, data: bytes, logprob: float) -> Json:
         return {"token": text, "bytes": list(data), "logprob": logprob} | ({"id": token} if with_ids else {})
 
+    def rivals(scored: Scored) -> list[Json]:
+        return [entry(each.id, each.data.decode(errors="ignore"), *each[1:]) for each in scored.leading]
+
     return [
-        entry(token, text, data, scored.logprob)
-        | {
-            "top_logprobs": [
-                entry(each.id, each.data.decode(errors="ignore"), *each[1:]) for each in scored.leading
-            ]
-        }
+        entry(token, text, data, scored.logprob) | {"top_logprobs": rivals(scored)}
         for token, text, data, _, scored in tokens
         if scored
     ]
@@ -63,9 +61,8 @@ class Writer:
             return None
         own, top = self._label(token.text, token.data), dict[str, float]()
         for rival, data, logprob in token.scored.leading:
-            top.setdefault(
-                own if rival == token.id else self._label(data.decode(errors="ignore"), data), logprob
-            )
+            label = own if rival == token.id else self._label(data.decode(errors="ignore"), data)
+            top.setdefault(label, logprob)
         return top | {own: token.scored.logprob}
 
     def _logprobs(self, output: Output) -> Json | None:
@@ -90,20 +87,18 @@ class Writer:
         message |= {"reasoning_content": output.reasoning} if output.reasoning else {}
         if calls and output.calls[0].number == 0:  # OpenAI's older form, which the host writes too
             message["function_call"] = dict(calls[0]["function"])
-        for call, written in zip(output.calls, calls, strict=True):
-            message.setdefault("tool_calls", []).append(
-                ({"index": call.number} if is_stream else {}) | written
-            )
-        return message
+        if is_stream:
+            calls = [{"index": call.number} | each for call, each in zip(output.calls, calls, strict=True)]
+        return message | ({"tool_calls": calls} if calls else {})
 
     def _choice(self, index: int, output: Output) -> Json:
         ending, key = output.ending, "delta" if self._request.stream else "message"
-        choice = (
-            {"index": index, key: self._message(output)}
-            if self._is_chat
-            else {"text": output.text, "index": index}
-        )
-        choice |= {"logprobs": self._logprobs(output), "finish_reason": ending and ending.reason}
+        choice: Json = {key: self._message(output)} if self._is_chat else {"text": output.text}
+        choice |= {
+            "index": index,
+            "logprobs": self._logprobs(output),
+            "finish_reason": ending and ending.reason,
+        }
         if self._lists_ids:  # where vLLM has them
             end = [ending.report.end_token] if ending and ending.report.end_token is not None else []
             choice["token_ids"] = [token.id for token in output.tokens] + end
@@ -119,9 +114,8 @@ class Writer:
 
     def chunks(self, index: int, output: Output) -> Iterator[Json]:
         if self._is_chat and output.prompt_ids is not None:  # a chat's first chunk only names the role
-            yield self._reply(
-                [self._choice(index, Output(prompt_ids=output.prompt_ids)) | {"delta": {"role": "assistant"}}]
-            )
+            opening = self._choice(index, Output(prompt_ids=output.prompt_ids))
+            yield self._reply([opening | {"delta": {"role": "assistant"}}])
             output = replace(output, prompt_ids=None)
         yield self._reply([self._choice(index, output)])
 

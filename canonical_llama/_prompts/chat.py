@@ -15,6 +15,10 @@ from canonical_llama._prompts.replies import Reply, Stage
 from canonical_llama._prompts.template import Template
 from canonical_llama._requests.request import Chat, Json, Refusal
 
+INSTEAD_OF_AUTO = (
+    "Name a tool in tool_choice, "
+    "or use llama-server's parser with `canonical-llama run -- llama-server --jinja -m MODEL`"
+)
 _OPEN_END = "\u2e30"  # follows a message that is continued, which also keeps a template from trimming it
 _BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}  # where the template knows nothing of effort
 # A call that must be made needs no marker by which to recognize it.
@@ -35,11 +39,7 @@ def _form(template: Template, chat: Chat) -> CallForm:
     if is_named and not (form and template.dialect.renders_calls):
         return _ARGUMENTS_ALONE
     if not form and chat.functions and not chat.must_call:
-        message = (
-            "this model writes its calls in a form that is not recognized here. Name a tool in tool_choice, "
-            "or use llama-server's parser with `canonical-llama run -- llama-server --jinja -m MODEL`"
-        )
-        raise Refusal(message, "tools")
+        raise Refusal(f"the form of this model's calls is not recognized here. {INSTEAD_OF_AUTO}", "tools")
     form = form or _NAME_AND_ARGUMENTS
     return form if chat.parallel_calls and not is_named else form._replace(between=None)
 

@@ -7,6 +7,7 @@ from canonical_llama._prompts.dialect import ID, NAME, Arguments, CallForm, Dial
 from canonical_llama._prompts.shield import Shield
 from canonical_llama._requests.request import Json, Refusal
 
+TEXT_ONLY = "this model cannot render images or audio: it reads text only"
 # SmolLM2-1.7B calls the same tool for ever under most other wordings.
 _TOOLS = """You can call these tools:
 <tools>
@@ -77,7 +78,7 @@ def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Js
     names, follows_result = dict[str, str](), False
     for given in messages:
         if not isinstance(given["content"], str):
-            raise Refusal("this model cannot render images or audio: it reads text only", "messages")
+            raise Refusal(TEXT_ONLY, "messages")
         message, role = shield.over(given), given["role"]
         names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
         message = _with_thought(dialect, shield, message) if role == "assistant" else message

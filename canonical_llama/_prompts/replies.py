@@ -129,11 +129,12 @@ class Reply:
         """`stage` is where the prompt ends."""
         opener, closer = self._dialect.thought or ("", "")
         thinking = partial(self._thinking, closer)
-        states = {
-            "opened": partial(_spaced, thinking),
-            "thinking": thinking,
-            "answering": self._answering,
-        }.get(stage, partial(self._after_thought, is_spaced=False))()
+        if stage in ("start", "thought"):
+            states = self._after_thought(is_spaced=False)
+        elif stage == "answering":
+            states = self._answering()
+        else:
+            states = _spaced(thinking) if stage == "opened" else thinking()
         if stage == "start":
             opening = Fixed(self._read_as(opener.strip()), partial(_spaced, thinking), ((COMMITMENT, b""),))
             is_spaced = opener[0].isspace() or not self._dialect.answer[0]

@@ -35,9 +35,8 @@ def _warn_of_overrides(llm: Llama) -> None:
     ]
     if bypassed:
         message = f"this {type(llm).__name__} overrides {' and '.join(bypassed)}, which attach bypasses"
-        warnings.warn(
-            f"{message}; a logits processor or stopping criteria would still run", RuntimeWarning, 4
-        )
+        message += "; a logits processor or stopping criteria would still run"
+        warnings.warn(message, RuntimeWarning, 4)
 
 
 class _Calls(threading.local):

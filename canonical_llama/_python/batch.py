@@ -44,9 +44,8 @@ def _begun(pool: Pool, given: object, options: Options) -> tuple[Completion, Wri
     method, kwargs = "create_chat_completion" if "messages" in given else "create_completion", dict(given)
     if "messages" in given and not Template.of(model):
         with borrowed(model.llm, options) as call:
-            return Result(
-                model.llm.create_chat_completion(**given), summarize(call.logs) if call.logs else None
-            )
+            response = model.llm.create_chat_completion(**given)
+        return Result(response, summarize(call.logs) if call.logs else None)
     added = take_added(method, kwargs)
     request = request_from(bound(method, (), kwargs) | added, options)
     completion = Completion(pool, request, render(model, request, pool.capacity))
@@ -87,12 +86,6 @@ def _in_order(model: Model, requests: Iterator[object], slots: int, options: Opt
         yield from results(pool, requests, options)
 
 
-def check_slots(parallel: int) -> int:
-    if not 1 <= operator.index(parallel) <= MOST_SLOTS:
-        raise ValueError(f"parallel must be from 1 to {MOST_SLOTS}, not {parallel}")
-    return operator.index(parallel)
-
-
 def batch(
     llm: Llama,
     requests: Iterable[Mapping[str, Any]],
@@ -110,7 +103,9 @@ def batch(
     `create_completion`. They are read lazily. The other options are those of `attach`.
     `llm` need not be attached.
     """
-    model, slots = Model(llm), check_slots(parallel)
+    model, slots = Model(llm), operator.index(parallel)
+    if not 1 <= slots <= MOST_SLOTS:
+        raise ValueError(f"parallel must be from 1 to {MOST_SLOTS}, not {parallel}")
     Tables.of(model)
     if isinstance(requests, Mapping | str):
         raise TypeError("requests must be an iterable of dicts; put a single one in a list")

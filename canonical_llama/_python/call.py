@@ -19,7 +19,7 @@ from canonical_llama._prompts import raw
 from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._prompts.rendering import relaxed_notes, render
 from canonical_llama._prompts.template import Template
-from canonical_llama._python.handling import Handling
+from canonical_llama._python.handling import Handling, check_honoured
 from canonical_llama._requests.request import Json, Request
 from canonical_llama._requests.settings import Options
 
@@ -30,7 +30,8 @@ class Call:
         self.logs: list[Log] = []
         self.added: Json = {}  # the arguments that the host's own methods do not take
         self.handling: Handling | None = None
-        self.outputs: list[Output] = []  # of a handler's completions
+        self.fields: Json = {}  # of `Request`, for a handler's completions, beyond what it passes on
+        self.outputs: list[Output] = []  # of those completions
 
     def _started(self, drawing: Drawing) -> None:
         self.logs.append(drawing.log)
@@ -39,10 +40,8 @@ class Call:
     def _responses(self, request: Request, prompt: Prompt, name: str | None) -> Iterator[Json]:
         """The chunks of a stream, or else the one response."""
         self._model.check_open()
-        writer, completion = (
-            Writer(request, name or self._model.llm.model_path),
-            Completion(self._own, request, prompt),
-        )
+        completion = Completion(self._own, request, prompt)
+        writer = Writer(request, name or self._model.llm.model_path)
         if prompt.fixed and self.handling:
             completion.log.reused = 0  # the handler has just evaluated it all
         self._started(completion)
@@ -55,11 +54,11 @@ class Call:
         request = request_from(arguments, self._options)
         if self.handling:  # its ids are its own business
             grammar = request.grammar and (self.handling.grammar or request.grammar)
-            request = replace(request, options=replace(self._options, prompts="keep"), grammar=grammar)
+            options = replace(self._options, prompts="keep")
+            request = replace(request, options=options, grammar=grammar, **self.fields)
         prompt = render(self._model, request, self._own.capacity, self._own.held())
-        return self._responses(
-            request, self.handling.informed(prompt) if self.handling else prompt, arguments["model"]
-        )
+        prompt = self.handling.informed(prompt) if self.handling else prompt
+        return self._responses(request, prompt, arguments["model"])
 
     def chat(self, *, llama: Any, **arguments: Any) -> Any:
         """In the place of a chat handler."""
@@ -67,23 +66,34 @@ class Call:
         if not handling or Template.of(self._model):
             self.handling = None
             request = request_from(arguments, self._options)
-            responses = self._responses(
-                request, render(self._model, request, self._own.capacity), arguments["model"]
-            )
+            prompt = render(self._model, request, self._own.capacity)
+            responses = self._responses(request, prompt, arguments["model"])
             return responses if request.stream else next(responses)
 
         def handled(given: Json) -> Any:
             return handler(llama=llama, **handling.arguments_for(handler, given, ask))
 
         def ask(question: Json) -> Any:
+            fields, self.fields = self.fields, {}
             response = handled(question)
-            self.logs, self.outputs = [], []
+            self.fields, self.logs, self.outputs = fields, [], []
             return response
 
         self._own.leave_device()  # it may evaluate images, in batches that the cache does not see
-        handler = self._model.chat_handler()
+        check_honoured(handler := self._model.chat_handler(), arguments)
         self.added = {name: self.added[name] for name in self.added.keys() & {"min_tokens"}}
-        return handled(arguments)
+        result = handled(arguments)
+        if isinstance(result, Iterator):
+            return (self._truthful(chunk) for chunk in result)
+        return self._truthful(result)
+
+    def _truthful(self, response: Any) -> Any:
+        """To the host's handlers, half a call is a call."""
+        if self.outputs and (ending := self.outputs[-1].ending) and ending.reason == "length":
+            for choice in response.get("choices", ()) if isinstance(response, dict) else ():
+                if choice.get("finish_reason") == "tool_calls":
+                    choice["finish_reason"] = "length"
+        return response
 
     # ---- Ids ----
 

@@ -77,9 +77,7 @@ class _Scoring(Job):
             if token := self._ids[len(self.log_z) :][:1]:
                 position.push(token[0])
             elif not position.can_end():
-                raise ValueError(
-                    "generation cannot end after this text and context, so that has probability 0"
-                )
+                raise ValueError("generation cannot end after this text, so that has probability 0")
             self.unconstrained.append(log_sum(logprobs[token or enders]))
             self.log_z.append(min(log_sum(logprobs[allowed]), 0.0))
 
@@ -115,9 +113,7 @@ def score_with_progress(
     ids = position.spell(data)
     if ids is None:
         hint = f"; {MOVE_THE_SPACE}" if tables.piece(prompt[-1]).endswith(b" ") else ""
-        raise ValueError(
-            f"the text has no canonical tokens after this context, so its probability is 0{hint}"
-        )
+        raise ValueError(f"the text has no canonical tokens after this context: its probability is 0{hint}")
     if len(prompt) + len(ids) > model.capacity:
         raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {model.capacity}")
 

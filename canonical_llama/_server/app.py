@@ -5,7 +5,6 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Mapping
 from importlib.metadata import version
 from types import FrameType
 from typing import Annotated, Any
@@ -16,14 +15,14 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from llama_cpp.server import types
 from llama_cpp.server.settings import ModelSettings
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette_context.middleware import RawContextMiddleware
 from starlette_context.plugins.request_id import RequestIdPlugin
 
 from canonical_llama._formats import bodies
 from canonical_llama._formats.llama_server import EditorWriter, properties, with_piece
-from canonical_llama._formats.messages import Listed
+from canonical_llama._formats.messages import Listed, known_as
 from canonical_llama._formats.openai import Writer
 from canonical_llama._requests.request import Json, Refusal
 from canonical_llama._requests.settings import Options
@@ -38,6 +37,7 @@ _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto
 
 class EmbeddingBody(types.CreateEmbeddingRequest):
     input: str | Listed[str]
+    dimensions: None = None  # embeddings are not shortened
 
 
 class DetokenizeBody(types.DetokenizeInputRequest):
@@ -46,7 +46,7 @@ class DetokenizeBody(types.DetokenizeInputRequest):
 
 class TokenizeBody(BaseModel):
     model: str | None = None
-    content: str = Field(validation_alias=AliasChoices("content", "prompt"))
+    content: str = known_as("content", "prompt", default=...)
     add_special: bool = False
     parse_special: bool = True
     with_pieces: bool = False
@@ -58,10 +58,9 @@ class Routes:
         self._started = int(time.time())
 
     async def _admit(self, bearer: _Bearer) -> None:
-        key = self._settings.api_key
-        if key is not None and not (
-            bearer and secrets.compare_digest(bearer.credentials.encode(), key.encode())
-        ):
+        if (key := self._settings.api_key) is None:
+            return
+        if not (bearer and secrets.compare_digest(bearer.credentials.encode(), key.encode())):
             raise HTTPException(401, "Invalid API key")
 
     async def _parts(self, body: bodies.Body, name: str | None) -> Parts:
@@ -72,9 +71,7 @@ class Routes:
             prompts = await in_thread(list, map(loaded.prompt_for, requests[:: body.n]))
             writer: Writer | EditorWriter = body.writer(model, requests[0])
             if isinstance(body, bodies.EditorBody):
-                writer = EditorWriter(
-                    body, body.model or model.llm.model_path, loaded.cache.capacity, prompts[0].is_truncated
-                )
+                writer = EditorWriter(body, model, loaded.cache.capacity, prompts[0].is_truncated)
             counts = isinstance(writer, Writer) and body.stream_options.include_usage
             beginnings = (loaded.beginning(each, prompts[at // body.n]) for at, each in enumerate(requests))
             async with contextlib.aclosing(loaded.outputs(beginnings)) as outputs:
@@ -105,9 +102,8 @@ class Routes:
         async with self._models.using(body.model) as loaded:
             if not loaded.llm.context_params.embeddings:
                 raise Refusal("this model was loaded without --embedding true", "model")
-            return await in_thread(
-                loaded.llm.create_embedding, body.input, body.model, threads=loaded.own_thread
-            )
+            embed = loaded.llm.create_embedding
+            return await in_thread(embed, body.input, body.model, threads=loaded.own_thread)
 
     async def get_model(self, name: str) -> Json:
         if name not in self._models.settings:
@@ -140,14 +136,9 @@ class Routes:
 
     async def tokenize_content(self, body: TokenizeBody) -> Json:
         async with self._models.using(body.model) as loaded:
-            ids = await in_thread(
-                loaded.llm.tokenize, body.content.encode(), body.add_special, body.parse_special
-            )
-            return {
-                "tokens": [with_piece(token, loaded.tables.piece(token)) for token in ids]
-                if body.with_pieces
-                else ids
-            }
+            text, piece = body.content.encode(), loaded.tables.piece
+            ids = await in_thread(loaded.llm.tokenize, text, body.add_special, body.parse_special)
+            return {"tokens": [with_piece(each, piece(each)) for each in ids] if body.with_pieces else ids}
 
     async def detokenize_content(self, body: DetokenizeBody) -> Json:
         async with self._models.using(body.model) as loaded:
@@ -182,14 +173,12 @@ class Routes:
         router.post("/tokenize")(self.tokenize_content)
         router.post("/detokenize")(self.detokenize_content)
         router.get("/props")(self.props)
-        app = FastAPI(
-            title="canonical-llama", version=version("canonical-llama"), root_path=self._settings.root_path
-        )
+        settings, every, name = self._settings, ["*"], "canonical-llama"
+        app = FastAPI(title=name, version=version(name), root_path=settings.root_path)
         app.include_router(router)
         app.get("/health")(self.health)
         app.get("/v1/health")(self.health)
         app.add_middleware(RawContextMiddleware, plugins=[RequestIdPlugin()])
-        settings, every = self._settings, ["*"]
         # It sees only the origins that the guard has let in.
         app.add_middleware(CORSMiddleware, allow_origin_regex=".*", allow_methods=every, allow_headers=every)
         app.add_middleware(Guard, settings.host, settings.allow_origin, settings.allow_host)
@@ -206,15 +195,9 @@ class _Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
 
-def run(settings: Settings, models: list[ModelSettings], options: Mapping[str, Any]) -> None:
-    """Serve `models` with the `options` of `attach`, until a signal comes."""
+def run(settings: Settings, models: list[ModelSettings], options: Options) -> None:
+    """Serve until a signal comes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for the model to load
-    routes = Routes(settings, Models(models, settings.parallel), Options(**options))
-    config = uvicorn.Config(
-        routes.application(),
-        host=settings.host,
-        port=settings.port,
-        ssl_keyfile=settings.ssl_keyfile,
-        ssl_certfile=settings.ssl_certfile,
-    )
-    _Server(config).run()
+    routes = Routes(settings, Models(models, settings.parallel), options)
+    listening = settings.model_dump(include={"host", "port", "ssl_keyfile", "ssl_certfile"})
+    _Server(uvicorn.Config(routes.application(), **listening)).run()

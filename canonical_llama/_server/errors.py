@@ -22,15 +22,10 @@ def answer_to(error: Exception, prompt_field: str = "prompt") -> tuple[int, dict
         error = Refusal(error.detail, code=code, status=error.status_code)
     elif isinstance(error, PromptTooLong):
         # Agent libraries know this opening, and shorten the history when they see it.
-        message = (
-            f"This model's maximum context length is {error.window} tokens, and the prompt has {error.count}."
-        )
-        error = Refusal(
-            f"{message} Leave room for at least one more.", prompt_field, "context_length_exceeded"
-        )
-    elif isinstance(error, ValueError) and not isinstance(
-        error, BadLogits | Refusal
-    ):  # how arguments are refused
+        message = f"This model's maximum context length is {error.window} tokens, and the prompt has "
+        message += f"{error.count}. Leave room for at least one more."
+        error = Refusal(message, prompt_field, "context_length_exceeded")
+    elif isinstance(error, ValueError) and not isinstance(error, BadLogits | Refusal):  # a bad argument
         error = Refusal(str(error), getattr(error, "field", None))
     if isinstance(error, Refusal):
         status, kind, param, code = error.status, "invalid_request_error", error.field, error.code

@@ -33,18 +33,13 @@ class Guard:
         self._hosts = [name.lower() for name in hosts] if is_loopback(address) else ["*"]
 
     def _objection(self, host: str | None, origin: str | None) -> str | None:
-        if host is not None and not (
-            is_loopback(name := _name_in(f"//{host}")) or {"*", name} & {*self._hosts}
-        ):
+        name = "localhost" if host is None else _name_in(f"//{host}")
+        if not (is_loopback(name) or {"*", name} & {*self._hosts}):
             return "this server does not answer to that Host; start it with --allow-host to permit it"
-        if origin is None or is_loopback(_name_in(origin)) or origin.partition("://")[2] == host:
-            return None
-        is_allowed = {"*", origin} & {*self._origins}
-        return (
-            None
-            if is_allowed
-            else "that Origin may not use this server; start it with --allow-origin to permit it"
-        )
+        is_own = origin is None or is_loopback(_name_in(origin)) or origin.partition("://")[2] == host
+        if not (is_own or {"*", origin} & {*self._origins}):
+            return "that Origin may not use this server; start it with --allow-origin to permit it"
+        return None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(raw=scope.get("headers", []))

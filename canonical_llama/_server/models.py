@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -29,14 +30,12 @@ class Loaded:
         self.llm, self.tables, self.own = model.llm, Tables.of(model), OwnCache(model)
         self.variables = getattr(settings, "chat_template_kwargs", None)  # older hosts lack the setting
         sizes = (settings.n_batch, settings.n_ubatch)
-        self.pool = (
-            None
-            if stock.needs_own_context(settings)
-            else Pool.in_place_of_own(model, slots, settings.n_ctx, sizes)
-        )
+        is_alone = stock.needs_own_context(settings)
+        self.pool = None if is_alone else Pool.in_place_of_own(model, slots, settings.n_ctx, sizes)
         self.cache = self.pool or self.own
         self.worker = self.pool and Worker(self.pool)
         self.own_thread = ThreadPoolExecutor(1)  # for all that uses the Llama's own context
+        self._running: Ticket | None = None  # in that thread
 
     def close(self) -> None:
         if self.worker:
@@ -53,10 +52,13 @@ class Loaded:
         """For `outputs`."""
 
         def in_own_context() -> Iterator[Output]:
+            watched = replace(
+                request, is_withdrawn=lambda: bool(self._running and self._running.is_withdrawn)
+            )
             if prompt:
-                return alone.outputs(self.own, Completion(self.own, request, prompt))
+                return alone.outputs(self.own, Completion(self.own, watched, prompt))
             assert isinstance(request.source, Chat)
-            return stock.handled(self.model, request, request.source)
+            return stock.handled(self.model, watched, request.source)
 
         return (lambda: Completion(self.cache, request, prompt)) if prompt and self.worker else in_own_context
 
@@ -66,12 +68,8 @@ class Loaded:
         A beginning makes a job for the pool or, without one, an iterator of outputs. No more are begun
         for a client that has stopped reading.
         """
-        loop, queue, waiting = (
-            asyncio.get_running_loop(),
-            asyncio.Queue[tuple[int, Any]](),
-            enumerate(beginnings),
-        )
-        live: dict[int, Ticket] = {}
+        loop, queue = asyncio.get_running_loop(), asyncio.Queue[tuple[int, Any]]()
+        waiting, live = enumerate(beginnings), dict[int, Ticket]()
 
         def post_to(number: int) -> Callable[[Any], Any]:
             return lambda item: loop.call_soon_threadsafe(queue.put_nowait, (number, item))
@@ -82,7 +80,7 @@ class Loaded:
             if self.worker:
                 self.worker.submit(new.values())
             for ticket in () if self.worker else new.values():
-                self.own_thread.submit(_run_alone, ticket)
+                self.own_thread.submit(self._run_alone, ticket)
 
         try:
             start(self.cache.slots)
@@ -98,15 +96,13 @@ class Loaded:
             for ticket in live.values():
                 ticket.is_withdrawn = True
 
-
-def _run_alone(ticket: Ticket) -> None:
-    try:
-        for output in () if ticket.is_withdrawn else ticket.begin():
-            if ticket.is_withdrawn:
-                break
-            ticket.deliver(output)
-    except Exception as error:
-        ticket.deliver(error)
+    def _run_alone(self, ticket: Ticket) -> None:
+        self._running = ticket
+        try:
+            for output in () if ticket.is_withdrawn else ticket.begin():
+                ticket.deliver(output)
+        except Exception as error:
+            ticket.deliver(error)
 
 
 class Models:

@@ -72,22 +72,17 @@ def overlay(flags: Values) -> tuple[Values, list[Values]]:
             raise ValueError(f"--{name} names one model, and the config file has {len(models)}")
     server |= {name: flags[name] for name in flags.keys() & Settings.model_fields}
     shared = {name: flags[name] for name in flags.keys() & ModelSettings.model_fields}
-    if (
-        flags.get("config_file")
-        and "model" not in flags
-        and not (models and all("model" in each for each in models))
-    ):
+    models = [model | shared for model in models or [{}]]
+    if flags.get("config_file") and not all("model" in each for each in models):
         raise ValueError(f"{flags['config_file']} lacks a model; add it under models, or give --model")
-    return server, [model | shared for model in models or [{}]]
+    return server, models
 
 
 def server(values: Values) -> Settings:
     # The environment has no say in these: shells and other programs set HOST and PARALLEL.
     settings = validated(Settings, {"host": "localhost", "port": 8000, "parallel": 4} | values)
     if values.get("interrupt_requests"):
-        raise ValueError(
-            "interrupt_requests cannot be honoured: requests run side by side, and none ends another"
-        )
+        raise ValueError("interrupt_requests cannot be honoured: requests run side by side")
     if settings.ssl_keyfile and not settings.ssl_certfile:
         raise ValueError("--ssl_keyfile needs --ssl_certfile")
     return settings

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from llama_cpp.llama_chat_format import LlamaChatCompletionHandlerNotFoundException
 from llama_cpp.server.model import LlamaProxy
@@ -14,10 +13,12 @@ from canonical_llama._cache.pool import UNUSED_CONTEXT
 from canonical_llama._generation.output import Ending, Output, ToolCall
 from canonical_llama._generation.report import summarize
 from canonical_llama._native.host import Model
+from canonical_llama._prompts.history import TEXT_ONLY
 from canonical_llama._python.attach import borrowed
-from canonical_llama._requests.request import Chat, Refusal, Request
+from canonical_llama._requests.request import Chat, Json, Refusal, Request
 
 _HANDLED_FORMATS = ("functionary", "hf-autotokenizer")
+_PAST_THE_HANDLER = "sampling max_tokens stop_ids logprobs least_indent most_seconds is_withdrawn".split()  # noqa: SIM905
 
 
 def needs_own_context(settings: ModelSettings) -> bool:
@@ -27,10 +28,7 @@ def needs_own_context(settings: ModelSettings) -> bool:
 
 def load(settings: ModelSettings) -> Model:
     is_alone = needs_own_context(settings)
-    changes: dict[str, Any] = {
-        "logits_all": is_alone and settings.draft_model is not None,
-        "chat_template_kwargs": None,
-    }
+    changes: Json = {"logits_all": is_alone and bool(settings.draft_model), "chat_template_kwargs": None}
     changes |= {} if is_alone else UNUSED_CONTEXT
     model = Model(llm := LlamaProxy.load_llama_from_model_settings(settings.model_copy(update=changes)))
     if settings.chat_format == "hf-tokenizer-config":  # it is a template like any other
@@ -47,47 +45,28 @@ def load(settings: ModelSettings) -> Model:
 
 def handled(model: Model, request: Request, chat: Chat) -> Iterator[Output]:
     """The text and the calls are the handler's, and the tokens are those of its completions."""
-    if not hasattr(model.llm.chat_handler, "load_image") and any(
-        isinstance(each["content"], list) for each in chat.messages
-    ):
-        raise Refusal("this model cannot render images or audio: it reads text only", "messages")
-    beyond = {"stop_token_ids": request.stop_ids, "ignore_eos": request.sampling.ignores_end}
-    if name := next(filter(beyond.get, beyond), None):
-        raise Refusal(f"this model's chat handler cannot honour {name}", name)
-    ours = ("stopping_criteria", "repeat_last_n", "ignores_end")
-    arguments = {name: value for name, value in vars(request.sampling).items() if name not in ours}
-    arguments |= {
-        name: getattr(request, name) for name in ("grammar", "max_tokens", "stop", "seed", "stream")
-    }
+    has_images = any(isinstance(each["content"], list) for each in chat.messages)
+    if has_images and not hasattr(model.llm.chat_handler, "load_image"):
+        raise Refusal(TEXT_ONLY, "messages")
+    arguments = {name: getattr(request, name) for name in ("grammar", "stop", "seed", "stream")}
     arguments |= {"messages": chat.messages, "tools": chat.tools or None, "tool_choice": chat.tool_choice}
     arguments |= {"chat_template_kwargs": chat.variables, "continue_final_message": chat.continues}
     arguments |= {"reasoning_effort": chat.effort, "reasoning_budget": chat.budget}
     with borrowed(model.llm, request.options) as call:
-        result = model.llm.create_chat_completion(
-            **arguments, logprobs=request.logprobs is not None, top_logprobs=request.logprobs
-        )
-        named, is_first = set[int](), True
+        call.fields = {name: getattr(request, name) for name in _PAST_THE_HANDLER}
+        result = model.llm.create_chat_completion(**arguments)
+        named, told, is_first = set[int](), 0, True
         for response in result if request.stream else [result]:
             choice, calls = response["choices"][0], []
-            message, drawn, call.outputs = choice.get("message") or choice["delta"], call.outputs, []
-            for at, each in enumerate(
-                message.get("tool_calls") or ()
-            ):  # the host names a call in every chunk
+            message = choice.get("message") or choice["delta"]
+            for at, each in enumerate(message.get("tool_calls") or ()):
                 number, function = each.get("index", at), each["function"]
-                calls.append(
-                    ToolCall(
-                        number, None if number in named else function["name"], function["arguments"] or ""
-                    )
-                )
+                name = None if number in named else function["name"]  # the host has it in every chunk
+                calls.append(ToolCall(number, name, function["arguments"] or ""))
                 named.add(number)
-            output = Output(
-                message.get("content") or "",
-                calls=calls,
-                tokens=[token for each in drawn for token in each.tokens],
-            )
+            tokens, told = [token for each in call.outputs[told:] for token in each.tokens], len(call.outputs)
+            output = Output(message.get("content") or "", calls=calls, tokens=tokens)
             if is_first and call.logs:
                 output, is_first = replace(output, prompt_ids=summarize(call.logs).prompt_ids), False
-            if reason := choice["finish_reason"]:  # the host calls half a call `tool_calls`
-                is_cut = any(each.ending and each.ending.reason == "length" for each in drawn)
-                output = replace(output, ending=Ending("length" if is_cut else reason, summarize(call.logs)))
-            yield output
+            reason = choice["finish_reason"]
+            yield replace(output, ending=Ending(reason, summarize(call.logs))) if reason else output

@@ -51,10 +51,9 @@ class Worker:
             except Exception as error:  # the thread must live on
                 for job in live.values():
                     job.error = error
-            for ticket in [
-                ticket for ticket, job in live.items() if ticket.is_withdrawn or _hand_over(ticket, job)
-            ]:
-                scheduler.remove(live.pop(ticket))
+            for ticket, job in list(live.items()):
+                if ticket.is_withdrawn or _hand_over(ticket, job):
+                    scheduler.remove(live.pop(ticket))
 
 
 def _hand_over(ticket: Ticket, job: Any) -> bool:
