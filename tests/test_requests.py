@@ -83,9 +83,8 @@ def random_body(rng):
         {"role": "tool", "tool_call_id": "1", "content": text},
     ]
     content = rng.choice([text, [{"type": "text", "text": text}] * 2])
-    extras += [{"tools": TOOLS[1:], "tool_choice": choice} for choice in ("auto", "required")] + [
-        {"tools": TOOLS, "tool_choice": TURN}
-    ]
+    extras += [{"tools": TOOLS[1:], "tool_choice": choice} for choice in ("auto", "required")]
+    extras += [{"tools": TOOLS, "tool_choice": TURN, "max_tokens": 60}]
     return (
         body
         | {"messages": [{"role": "user", "content": content}, *history * rng.randint(0, 1)]}

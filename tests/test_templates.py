@@ -360,3 +360,13 @@ def test_odd_but_harmless_input_is_rendered():
         assert prompt_ids(llm, [each | {"tool_calls": []} for each in messages], tools=[]) == expected
         with pytest.raises(ValueError, match="needs a name"):
             prompt_ids(llm, messages, tools=[{"function": {"name": ""}}])
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_the_plain_form_takes_calls_as_smollm3_writes_them(gap):
+    calls = [("weather", ANSWER), ("time", ANSWER)]
+    text = "\n".join(
+        f'<tool_call>{gap}{{"name": "{name}", "arguments": {ANSWER}}}{gap}</tool_call>' for name, _ in calls
+    )
+    with model_with(ALL["HuggingFaceTB-SmolLM3-3B"]) as llm, cl.attach(llm):
+        assert reply_to(llm, text, True, tools=TOOLS) == ((None, "", calls), "tool_calls")

@@ -9,7 +9,7 @@ from canonical_llama._checking.tables import Tables
 from canonical_llama._grammars.grammar import Constraint, for_schema
 from canonical_llama._native.host import Model
 from canonical_llama._prompts import history, raw
-from canonical_llama._prompts.dialect import NAME, THINKING, CallForm, Dialect, first_tag
+from canonical_llama._prompts.dialect import NAME_AND_ARGUMENTS, THINKING, CallForm, Dialect, first_tag
 from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._prompts.replies import Reply, Stage
 from canonical_llama._prompts.template import Template
@@ -21,9 +21,7 @@ INSTEAD_OF_AUTO = (
 )
 _OPEN_END = "\u2e30"  # follows a message that is continued, which also keeps a template from trimming it
 _BUDGETS = {"minimal": 256, "low": 1024, "medium": 4096}  # where the template knows nothing of effort
-# A call that must be made needs no marker by which to recognize it.
-_ARGUMENTS_ALONE = CallForm(("",), None, ("",))
-_NAME_AND_ARGUMENTS = CallForm((f'{{"name": "{NAME}", "arguments": ',), None, ("}",))
+_ARGUMENTS_ALONE = CallForm(("",), (), ("",))
 
 
 def _template(model: Model, chat: Chat) -> Template:
@@ -40,8 +38,8 @@ def _form(template: Template, chat: Chat) -> CallForm:
         return _ARGUMENTS_ALONE
     if not form and chat.functions and not chat.must_call:
         raise Refusal(f"the form of this model's calls is not recognized here. {INSTEAD_OF_AUTO}", "tools")
-    form = form or _NAME_AND_ARGUMENTS
-    return form if chat.parallel_calls and not is_named else form._replace(between=None)
+    form = form or NAME_AND_ARGUMENTS  # a call that must be made needs no marker
+    return form if chat.parallel_calls and not is_named else form._replace(between=())
 
 
 def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, Stage]:

@@ -41,14 +41,17 @@ class CallForm(NamedTuple):
     """The text around the arguments of calls, which are JSON."""
 
     openings: tuple[str, ...]
-    between: str | None  # None if there is one call at most
+    between: tuple[str, ...]  # none if there is one call at most
     closings: tuple[str, ...]
 
 
-PLAIN_CALLS = CallForm(
-    (f'<tool_call>[{{"name": "{NAME}", "arguments": ',),
-    f'}}, {{"name": "{NAME}", "arguments": ',
-    ("}]</tool_call>",),
+_HEAD = f'{{"name": "{NAME}", "arguments": '
+NAME_AND_ARGUMENTS = CallForm((_HEAD,), (), ("}",))
+# The first of each is ours. The others are what many models have learnt, whatever their template says.
+_PLAIN_CALLS = CallForm(
+    tuple(f"<tool_call>{gap}{_HEAD}" for gap in ("[", "\n", "")),
+    (f"}}, {_HEAD}", *(f"}}{gap}</tool_call>\n<tool_call>{gap}{_HEAD}" for gap in ("\n", ""))),
+    tuple(f"}}{gap}</tool_call>" for gap in ("]", "\n", "")),
 )
 
 
@@ -58,7 +61,7 @@ class Dialect:
     thought_key: str | None = None  # under which the template finds a message's
     answer: tuple[str, str] = ("", "")
     has_switch: bool = False  # for thinking
-    calls: CallForm | None = PLAIN_CALLS  # None if we cannot recognize them
+    calls: CallForm | None = _PLAIN_CALLS  # None if we cannot recognize them
     renders_calls: bool = False  # and their results
     shows_tools: bool = False
     no_content: str | None = ""  # beside calls
@@ -166,9 +169,9 @@ def _call_form(probe: _Probe, dialect: Dialect, one: str, two: str) -> CallForm 
         return None
     if len(tails) != 1 or NAME not in first or probe.before_end(first) is not None:
         return None
-    between = None
+    between: tuple[str, ...] = ()
     if len(parts := _ARGUMENTS.split(two)) == 3:
-        between = parts[1].replace(_OTHER_NAME, NAME).replace(_OTHER_ID, ID)
+        between = (parts[1].replace(_OTHER_NAME, NAME).replace(_OTHER_ID, ID),)
         tails.append(parts[2].replace(_OTHER_ID, ID))
     closings = []
     for tail in tails:

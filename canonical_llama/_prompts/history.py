@@ -21,12 +21,12 @@ _AFTER_RESULTS = "\n\nReply in words if nothing is left to do."
 
 
 def _written(form: CallForm, calls: list[tuple[str, str]]) -> str:
-    heads = [form.openings[0], *[form.between or ""] * len(calls)]
+    heads = [form.openings[0], *form.between[:1] * len(calls)]
     texts = (
         head.replace(ID, "a1b2c3d4e").replace(NAME, name) + arguments
         for head, (name, arguments) in zip(heads, calls, strict=False)
     )
-    return "".join(texts) + max(form.closings, key=len)
+    return "".join(texts) + form.closings[0]
 
 
 def open_thought(dialect: Dialect, message: Json) -> str | None:

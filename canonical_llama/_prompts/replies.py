@@ -76,7 +76,7 @@ class Reply:
         return states
 
     def _after_call(self) -> list[State]:
-        states = self._calls(self._form.between) if self._form.between else []
+        states = self._calls(*self._form.between)
         for closing in self._form.closings:
             states += self._text(closing, partial(_spaced, ending))
         return states
@@ -98,10 +98,10 @@ class Reply:
         if not self._functions or self._dialect.answer[0]:
             return [Free("content", exits)]
         # A call is begun once its tag has been written. One that has no tag can only begin the reply.
-        head = self._form.openings[0].lstrip()
-        lead = head.partition(NAME)[0]
+        heads = [head.lstrip() for head in self._form.openings]
+        lead = heads[0].partition(NAME)[0]
         trigger = first_tag(lead) if TAG.search(lead) else "".join(lead.partition(":")[:2])
-        rest = cache(partial(self._calls, head[len(trigger) :]))
+        rest = cache(partial(self._calls, *(head.removeprefix(trigger) for head in heads)))
         if trigger.startswith(("<", "[")):
             return [Free("content", exits | {self._read_as(trigger): rest})]
         return [Fixed(self._read_as(trigger), rest, ((COMMITMENT, b""),)), Free("content", exits)]
