@@ -370,3 +370,43 @@ def test_the_plain_form_takes_calls_as_smollm3_writes_them(gap):
     )
     with model_with(ALL["HuggingFaceTB-SmolLM3-3B"]) as llm, cl.attach(llm):
         assert reply_to(llm, text, True, tools=TOOLS) == ((None, "", calls), "tool_calls")
+
+
+# ---- What OpenAI's form permits, and some templates do not ----
+
+HERMES = ALL["NousResearch-Hermes-3-Llama-3.1-8B-tool_use"]
+
+
+@pytest.mark.parametrize("template", [OSS, HERMES], ids=["oss", "hermes"])
+def test_a_tool_needs_no_description_and_a_parameter_no_type(template):
+    with model_with(template) as llm:
+        for kind in ({"type": "string"}, {"anyOf": [{"type": "string"}, {"type": "null"}]}):
+            parameters = {"type": "object", "properties": {"harbour": kind}}
+            assert "harbour" in prompt_of(
+                llm, QUESTION, tools=[{"function": {"name": "a", "parameters": parameters}}]
+            )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["openai-gpt-oss-120b", "meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407"],
+)
+def test_another_models_parallel_calls_are_replayed(name):
+    calls = [
+        {"id": f"call_{at}", "function": {"name": "time", "arguments": {"city": f"City{at}"}}} for at in "12"
+    ]
+    results = [{"role": "tool", "tool_call_id": f"call_{at}", "content": f"Result{at}"} for at in "21"]
+    with model_with(ALL[name]) as llm:
+        prompt = prompt_of(
+            llm, [*QUESTION, {"role": "assistant", "tool_calls": calls}, *results], tools=TOOLS
+        )
+    assert all(prompt.index(f"City{at}") < prompt.index(f"Result{at}") for at in "12")
+
+
+@pytest.mark.parametrize("chat_format", ["chat_template.default", "mistral-instruct"])
+def test_a_system_message_opens_the_question_where_it_has_no_place(chat_format):
+    with model_with(GEMMA2) as llm:
+        llm.chat_format = chat_format
+        assert "Be brief.\n\nIs it warm" in prompt_of(
+            llm, [{"role": "system", "content": "Be brief."}, *QUESTION]
+        )

@@ -233,7 +233,7 @@ class ChatBody(Body, ChatFields):
         for message in self.messages:
             if message.role not in _ROLES:
                 raise Refusal(f"a message's role must be {', '.join(_ROLES)}", "messages")
-            if message.role == "tool" and not isinstance(getattr(message, "tool_call_id", None), str):
+            if message.role == "tool" and message.tool_call_id is None:
                 raise Refusal("a tool's message needs tool_call_id, which is a string", "messages")
             for part in message.content if isinstance(message.content, list) else ():
                 image = part.get("image_url", "data:")

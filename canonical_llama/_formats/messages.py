@@ -69,6 +69,7 @@ class Message(BaseModel, extra="allow", from_attributes=True):
     content: str | Listed[dict[str, Any]] | None = None
     reasoning_content: str | None = known_as("reasoning_content", "reasoning")
     tool_calls: Listed[_Call] | None = None
+    tool_call_id: str | None = None
     function_call: _Called | None = None
 
     def for_template(self) -> Json:

@@ -1,5 +1,6 @@
 """The prompt of a chat."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -51,10 +52,11 @@ def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, S
         earlier = replace(chat, messages=chat.messages[:-1], variables=variables, continues=False)
         text, stage = _text(template, earlier, describes_tools)
         return text + opener * (stage != "opened") + shield.over(thought), "thinking"
-    described = list(chat.tools) if describes_tools and not dialect.shows_tools else []
+    described = list(chat.tools) if describes_tools else []
     messages = history.shown(dialect, shield, list(chat.messages), described)
     variables = {"tool_choice": chat.tool_choice}
-    variables |= {"tools": chat.tools} if chat.tools and not described else {}
+    if chat.tools and (dialect.shows_tools or not described):
+        variables["tools"] = [] if described else chat.tools
     if chat.effort or chat.budget is not None:
         thinks = chat.effort != "none" and chat.budget != 0
         variables |= THINKING[thinks] | ({"reasoning_effort": chat.effort} if thinks and chat.effort else {})
@@ -68,6 +70,16 @@ def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, S
     if not opener or (text.rstrip().endswith(first_tag(closer)) and first_tag(closer) != dialect.answer[1]):
         return text, "thought"
     return text, "opened" if text.rstrip().endswith(opener.strip()) else "start"
+
+
+def _best_text(template: Template, chat: Chat, needs_tools: bool) -> tuple[str, Stage]:
+    """The chat as it came, or else completed, or else with its tools in our words."""
+    describes_tools = needs_tools and not template.dialect.shows_tools
+    with contextlib.suppress(Refusal):
+        return _text(template, chat, describes_tools)
+    with contextlib.suppress(Refusal):
+        return _text(template, history.completed(chat), describes_tools)
+    return _text(template, history.completed(chat), needs_tools)
 
 
 def _closed(dialect: Dialect, text: str, stage: Stage) -> str:
@@ -89,7 +101,7 @@ def prompt_for(model: Model, chat: Chat, grammar: LlamaGrammar | None, window: i
     dialect, form = template.dialect, _form(template, chat)
     functions = {name: for_schema(each["parameters"], "tools") for name, each in chat.functions.items()}
     grammar = None if chat.must_call else grammar
-    text, stage = _text(template, chat, bool(functions) and form is not _ARGUMENTS_ALONE)
+    text, stage = _best_text(template, chat, bool(functions) and form is not _ARGUMENTS_ALONE)
     budget = 0 if chat.effort == "none" else chat.budget
     if budget is None and "reasoning_effort" not in template.source:
         budget = _BUDGETS.get(chat.effort or "")
@@ -118,7 +130,7 @@ def prompt_for(model: Model, chat: Chat, grammar: LlamaGrammar | None, window: i
 def chat_ids(model: Model, messages: Sequence[Json]) -> list[int]:
     """Up to where the answer begins, so after any thought."""
     template = _template(model, chat := Chat(messages, effort="none"))
-    dialect, (text, stage) = template.dialect, _text(template, chat, False)
+    dialect, (text, stage) = template.dialect, _best_text(template, chat, False)
     if not (stage == "start" and dialect.has_switch):  # which has turned thinking off
         text = _closed(dialect, text, stage)
     return _ids(model, template, text + dialect.answer[0], 2**30)

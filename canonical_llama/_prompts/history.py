@@ -1,11 +1,23 @@
 """Puts a chat's messages, thoughts and tools into the form that its template can show."""
 
 import contextlib
+import copy
 import json
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import sha256
 
-from canonical_llama._prompts.dialect import ID, NAME, Arguments, CallForm, Dialect, first_tag
+from canonical_llama._prompts.dialect import (
+    ID,
+    NAME,
+    NAME_AND_ARGUMENTS,
+    Arguments,
+    CallForm,
+    Dialect,
+    first_tag,
+)
 from canonical_llama._prompts.shield import Shield
-from canonical_llama._requests.request import Json, Refusal
+from canonical_llama._requests.request import Chat, Json, Refusal
 
 TEXT_ONLY = "this model cannot render images or audio: it reads text only"
 # SmolLM2-1.7B calls the same tool for ever under most other wordings.
@@ -72,11 +84,45 @@ def _with_calls(dialect: Dialect, shield: Shield, message: Json, given: Json) ->
     return [message]
 
 
+def _one_call_at_a_time(messages: list[Json]) -> Iterator[Json]:
+    """Each just before its result, for a template that would lose all calls but the first."""
+    pending, speaker = dict[str, Json](), Json()
+    for at, message in enumerate(messages):
+        calls = message.get("tool_calls", ())
+        answered = {each.get("tool_call_id") for each in messages[at + 1 : at + 1 + len(calls)]}
+        if len(calls) == len(answered) > 1 and answered == {call["id"] for call in calls}:
+            pending, speaker = {call["id"]: call for call in calls}, message
+            continue
+        if call := pending.pop(message.get("tool_call_id", ""), None):
+            yield speaker | {"tool_calls": [call]}
+            speaker = {"role": "assistant", "content": ""}
+        yield message
+
+
+def completed(chat: Chat) -> Chat:
+    """With what OpenAI's form leaves open and some templates insist on."""
+
+    def plain_id(given: str) -> str:  # as Mistral's are
+        return given if len(given) == 9 and given.isalnum() else sha256(given.encode()).hexdigest()[:9]
+
+    messages, tools = copy.deepcopy((chat.messages, chat.tools))
+    for message in messages:
+        message.setdefault("reasoning_content", "")
+        for holder, key in [
+            (message, "tool_call_id"),
+            *((call, "id") for call in message.get("tool_calls", ())),
+        ]:
+            holder |= {key: plain_id(holder[key])} if key in holder else {}
+    for tool in tools:
+        tool["function"].setdefault("description", "")
+    return replace(chat, messages=messages, tools=tools)
+
+
 def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Json]) -> list[Json]:
     """`tools` are those that the template will not show itself."""
     result: list[Json] = []
     names, follows_result = dict[str, str](), False
-    for given in messages:
+    for given in _one_call_at_a_time(messages) if dialect.calls and not dialect.calls.between else messages:
         if not isinstance(given["content"], str):
             raise Refusal(TEXT_ONLY, "messages")
         message, role = shield.over(given), given["role"]
@@ -93,14 +139,16 @@ def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Js
         else:
             result += _with_calls(dialect, shield, message, given) if message.get("tool_calls") else [message]
         follows_result = is_plain_result
-    if tools and dialect.calls:
+    if tools:
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in shield.over(tools))
-        example = _written(dialect.calls, [("tool_name", '{"parameter": "value"}')]).strip()
-        text, first = _TOOLS.format(tools=listed, example=example), result[0] if result else {}
-        if first.get("role") == "system":
-            first["content"] += f"\n\n{text}"
-        elif first and not dialect.takes_system:
-            first["content"] = f"{text}\n\n{first['content']}"
+        example = _written(
+            dialect.calls or NAME_AND_ARGUMENTS, [("tool_name", '{"parameter": "value"}')]
+        ).strip()
+        text = _TOOLS.format(tools=listed, example=example)
+        if result and result[0]["role"] == "system":
+            result[0]["content"] += f"\n\n{text}"
         else:
             result.insert(0, {"role": "system", "content": f"You are a helpful assistant. {text}"})
+    if not dialect.takes_system and [each["role"] for each in result[:2]] == ["system", "user"]:
+        result[:2] = [result[1] | {"content": f"{result[0]['content']}\n\n{result[1]['content']}"}]
     return result

@@ -102,6 +102,6 @@ class Template:
             if self._formatter:
                 return str(self._formatter(messages=messages).prompt)
             return self._compiled.render(variables)
-        except (jinja2.TemplateError, ValueError, TypeError, LookupError, AttributeError) as error:
+        except Exception as error:  # a template is a program, and may fail in any way
             message = f"the model's chat format cannot render these messages: {error}"
             raise Refusal(message.replace(DOT, ""), "messages") from None
