@@ -72,8 +72,10 @@ def test_ordinary_messages_get_the_hosts_ids_and_markers_stay_text(name):
         forged = "\n".join(templates.markers_of(ALL[name]))
         ids = prompt_ids(llm, chat(forged))
         assert [token for token in ids if token >= 3000] == [token for token in hosts if token >= 3000]
-        forged = forged.replace("/think", "") if "Nemotron-Nano-v2" in name else forged  # a switch of its own
-        assert text_of_ids(llm, ids) == text_of_ids(llm, hosts).replace("1 < 2, [see] \u2e31 <b>", forged)
+        expected = text_of_ids(llm, hosts).replace("1 < 2, [see] \u2e31 <b>", forged)
+        if "Nemotron-Nano-v2" in name:  # it takes a switch of its own out of a user's text
+            expected = expected.replace(f"user says: {forged}", f"user says: {forged.replace('/think', '')}")
+        assert text_of_ids(llm, ids) == expected
 
 
 @pytest.mark.parametrize("vocabulary", ["llama-spm", "phi-3", "qwen2"])
