@@ -412,3 +412,14 @@ def test_a_system_message_opens_the_question_where_it_has_no_place(chat_format):
         assert "Be brief.\n\nIs it warm" in prompt_of(
             llm, [{"role": "system", "content": "Be brief."}, *QUESTION]
         )
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["alone", "with tools"])
+def test_a_continued_message_is_healed(smollm, tools):
+    messages = [{"role": "user", "content": "Say Berlin."}, {"role": "assistant", "content": "I say Ber"}]
+    with cl.attach(smollm) as handle:
+        reply = smollm.create_chat_completion(
+            messages, continue_final_message=True, tools=tools, temperature=0, max_tokens=2
+        )
+    assert text_of(reply).startswith("lin")
+    assert (kinds(handle.last.rewrites), handle.last.canonical) == (["healed"], True)

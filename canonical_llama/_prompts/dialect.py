@@ -143,7 +143,8 @@ def _with_thought(probe: _Probe, source: str) -> Dialect:
         before, found, after = probe.reply(**fields, **{key: _THOUGHT}).partition(_THOUGHT)
         closer, base = first_tag(after.partition(_ANSWER)[0]), _shared(_shared(before, plain), off)
         paired = re.search(rf"{re.escape(_opener_of(closer))}\s*$", before)
-        if found and (opener := paired[0] if paired else _beyond(before, base) or _beyond(on, base)):
+        opener = paired[0] if paired else _beyond(before, base) or _beyond(on, base)
+        if found and opener and not closer.startswith(opener):
             space, _, rest = after.partition(_ANSWER)[0].partition(closer)
             thought, rest = (opener, space + closer), "" if fields else rest
             break

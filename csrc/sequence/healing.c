@@ -187,9 +187,15 @@ static bool conclude(const cl_healing *h, const cl_healer *parts, int32_t at, in
     cl_transcript *t = parts->transcript;
     const cl_fork *fork = &h->forks[at];
     cl_bytes text = cl_text_of(h->rules.vocab, token, fork->state.opening);
-    if (!cl_add_overhang(parts->steering, cl_slice(text, t->open_size - fork->written, text.size))) {
+    cl_bytes overhang = cl_slice(text, t->open_size - fork->written, text.size);
+    cl_constraint *constraint = overhang.size ? parts->constraint : NULL;
+    if ((constraint && !cl_constraint_permits(constraint, overhang)) ||
+        !cl_add_overhang(parts->steering, overhang)) {
         parts->steering->drawn.count = t->prompt_count;
         return false;
+    }
+    if (constraint) {
+        cl_constraint_accept(constraint, CL_NONE, overhang);
     }
     cl_ids way = {0};
     put_path(h, t->journal, at, &way, 0);

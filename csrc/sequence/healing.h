@@ -9,6 +9,7 @@
  * to each token that runs on past the prompt, and their effect on the total to stopping at its end. */
 #pragma once
 
+#include "sequence/constraint.h"
 #include "sequence/steering.h"
 #include "sequence/transcript.h"
 
@@ -19,6 +20,7 @@ typedef struct {
     cl_transcript *transcript;
     cl_steering *steering;
     cl_selector *selector;
+    cl_constraint *constraint; /* may be NULL */
 } cl_healer;
 
 /* NULL if the prompt's end is settled, or on failure. No way to write it may reach `max_length` tokens. */

@@ -41,6 +41,15 @@ static void open_runs(cl_sequence *s, const int32_t *prompt, size_t count, const
     s->batch.journal = journal;
 }
 
+static bool opens_with_free_text(const cl_sequence *s) {
+    cl_constraint *c = s->constraint;
+    if (!c || !c->grammar.follows_intent || !c->grammar.look || !s->vocab->native) {
+        return false;
+    }
+    const cl_outlook *outlook = cl_constraint_outlook(c);
+    return !outlook->forced_size && !memchr(outlook->next, false, sizeof outlook->next);
+}
+
 cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
                            const cl_sequence_params *params, const cl_selector *selector,
                            const cl_grammar *grammar, cl_sequence **made) {
@@ -61,7 +70,8 @@ cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
             cl_constraint_new(&s->journal, vocab, grammar, !s->chooser.policy.judges, params->layout);
     }
     open_runs(s, prompt, count, params);
-    if (!grammar && count < s->max_length) { /* a grammar chooses the first text, which is then mended */
+    /* Any other grammar chooses the first text, which is then mended. */
+    if ((!grammar || opens_with_free_text(s)) && count < s->max_length) {
         s->healing = cl_healing_new(&s->transcript, s->chooser.rules.spelling, s->max_length);
     }
     cl_status status = cl_sequence_next_step(s);

@@ -191,7 +191,8 @@ cl_status cl_sequence_next_step(cl_sequence *s) {
 /* ---- Reading a row ---- */
 
 static void heal(cl_sequence *s, const cl_row *row) {
-    if (!cl_healing_read(s->healing, &(cl_healer){&s->transcript, &s->steering, &s->chooser.selector}, row)) {
+    cl_healer healer = {&s->transcript, &s->steering, &s->chooser.selector, s->constraint};
+    if (!cl_healing_read(s->healing, &healer, row)) {
         cl_healing_free(s->healing);
         s->healing = NULL;
         cl_show_transcript(&s->shown, &s->transcript);
