@@ -61,7 +61,7 @@ def test_what_a_template_is_given(client):
     fields = {"continue_final_message": True, "return_token_ids": True, "canonical": {"boundary": "joint"}}
     prompt, _ = ids_of(send(client, "chat", False, messages, model="tiny", **fields))
     rendered = post(client, "/extras/detokenize", {"model": "tiny", "tokens": prompt})["text"]
-    assert rendered.lstrip() == 'system:A\nB;assistant:{"a": 1}|{"a":1}|{"a":1}|a=1;assistant:So '
+    assert rendered.lstrip() == 'system:A\nB;assistant:turn:{"a": 1}|{"a":1}|{"a":1}|a=1;assistant:So '
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def langchain(client):
 
 
 @pytest.mark.parametrize("streaming", [False, True])
-def test_langchain_completes_a_tool_call(langchain, streaming):
+def test_langchain_completes_a_tool_call(client, langchain, streaming):
     @tool
     def weather(city: Literal["Paris", "Berlin"]) -> str:
         """The weather in a city."""
@@ -82,7 +82,10 @@ def test_langchain_completes_a_tool_call(langchain, streaming):
     asked = model.bind_tools([weather], tool_choice="any").invoke([question])
     [call] = asked.tool_calls
     assert (call["name"], call["args"]) == ("weather", {"city": "Berlin"})
-    answer = model.bind_tools([weather]).invoke([question, asked, weather.invoke(call)], max_tokens=16)
+    # So small a model would call again.
+    no_call = dict.fromkeys(post(client, "/tokenize", {"content": "<"})["tokens"], -100)
+    history = [question, asked, weather.invoke(call)]
+    answer = model.bind_tools([weather]).invoke(history, max_tokens=16, logit_bias=no_call)
     assert answer.content
     assert answer.usage_metadata["input_token_details"]["cache_read"] >= asked.usage_metadata["input_tokens"]
 

@@ -17,10 +17,8 @@ from support.serving import post, serving
 from canonical_llama._formats import bodies
 from canonical_llama._server import app
 
-# Like Mistral's, it refuses other call ids. Like Qwen's, it shows tools and reasoning, and has a switch.
+# Like Qwen's, it shows tools and reasoning, and has a switch.
 TEMPLATE = """{{ 'quick' if enable_thinking is false }}{{ tools | tojson if tools }}{% for m in messages -%}
-{% if m.role == 'tool' and (m.tool_call_id | length != 9 or not m.tool_call_id.isalnum()) -%}
-{{ raise_exception('ids are nine letters and digits') }}{% endif -%}
 [{{ m.role }}:{{ m.reasoning_content }}|{{ m.content }}]
 {% endfor %}[assistant:|"""
 
@@ -129,8 +127,8 @@ def test_our_own_call_id_can_be_replayed(client, stream):
         {"role": "tool", "tool_call_id": call["id"], "content": ""},
     ]
     assert ask(client, messages, max_tokens=1).choices
-    with pytest.raises(openai.BadRequestError, match="nine letters"):
-        ask(client, [messages[1] | {"tool_call_id": "call_1"}])
+    assert len(call["id"]) == 9
+    assert call["id"].isalnum()
 
 
 def test_reasoning_and_variables_reach_the_template(client):

@@ -23,7 +23,8 @@ CAPITAL = "The capital of Germany is"
 WEEKDAYS = "Monday, Tuesday, Wednesday, "
 # It trims messages, and uses a call's arguments in each of the ways that published templates do.
 TEMPLATE = """{% for m in messages %}{{ m.role + ':' + m.content | trim }}{% for c in m.tool_calls %}
-{{ c.function.arguments | tojson }}|{{ '' + c.function.arguments + '|' }}{{ c.function.arguments }}|
+{{ c.function.name }}:{{ c.function.arguments | tojson }}|
+{{- '' + c.function.arguments + '|' }}{{ c.function.arguments }}|
 {%- for key, value in c.function.arguments | items %}{{ key }}={{ value }}{% endfor %}
 {% endfor %};{% endfor %}"""
 
