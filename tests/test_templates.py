@@ -423,3 +423,14 @@ def test_a_continued_message_is_healed(smollm, tools):
         )
     assert text_of(reply).startswith("lin")
     assert (kinds(handle.last.rewrites), handle.last.canonical) == (["healed"], True)
+
+
+@pytest.mark.parametrize("template", [QWEN2, QWEN3, OSS], ids=["qwen2", "qwen3", "oss"])
+def test_no_call_is_written_under_none(template):
+    with model_with(template) as llm, cl.attach(llm) as handle:
+        text, _ = templates.turn_of(llm, templates.CALLS[:1])
+        assert reply_to(llm, text, tools=TOOLS)[1] == "tool_calls"
+        (_, content, calls), _ = reply_to(llm, text, tools=TOOLS, tool_choice="none")
+        assert (calls, "weather" in content + text_of_ids(llm, handle.last.ids)) == ([], False)
+        answer, _ = templates.turn_of(llm, [])
+        assert reply_to(llm, answer, tools=TOOLS, tool_choice="none")[0][1] == ANSWER

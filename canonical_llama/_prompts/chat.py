@@ -115,12 +115,12 @@ def prompt_for(model: Model, chat: Chat, grammar: LlamaGrammar | None, window: i
         text, stage = _closed(dialect, text, stage), "thought"
     answer = grammar if isinstance(grammar, Constraint) else None
     prompt = Prompt(_ids(model, template, text, window), True, grammar=answer, stops=template.stops)
-    if stage in ("thought", "answering") and not (functions or dialect.answer[0]):
+    if stage in ("thought", "answering") and not (chat.tools or dialect.answer[0]):
         return prompt
     matchers = {name: each.matcher for name, each in functions.items()}
-    reply = Reply(template, answer.matcher if answer else None, matchers, form, chat.must_call)
+    reply = Reply(template, answer.matcher if answer else None, matchers, form, chat)
     shape = reply.shape(stage, budget)
-    if not (answer or functions or (budget is not None and dialect.thought)):
+    if not (answer or chat.tools or (budget is not None and dialect.thought)):
         return replace(prompt, shape=shape)  # it only takes the reply apart
     relaxed = tuple(text for each in (answer, *functions.values()) if each for text in each.relaxed)
     whole = Constraint(shape, relaxed, answer.objection) if answer else Constraint(shape, relaxed)

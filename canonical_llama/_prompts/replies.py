@@ -23,6 +23,7 @@ from canonical_llama._prompts.shape import (
     fixed,
 )
 from canonical_llama._prompts.template import Template
+from canonical_llama._requests.request import Chat
 
 # A thought may yet begin, has just been opened, is under way, is over; or the answer is under way.
 Stage = Literal["start", "opened", "thinking", "thought", "answering"]
@@ -43,11 +44,12 @@ class Reply:
         answer: Grammar | None,
         functions: Mapping[str, Grammar],
         form: CallForm,
-        must_call: bool,
+        chat: Chat,
     ) -> None:
         """`answer` governs the content, and `functions` the arguments of each call that may be made."""
         self._dialect, self._markers = template.dialect, template.markers
-        self._answer, self._functions, self._form, self._must_call = answer, functions, form, must_call
+        self._answer, self._functions, self._form = answer, functions, form
+        self._has_tools, self._must_call = bool(chat.tools), chat.must_call
         self._after_call = cache(self._after_call)  # type: ignore[method-assign]
 
     def _read_as(self, text: str) -> bytes:
@@ -95,7 +97,7 @@ class Reply:
             closings = fixed(closer, ending) if closer else []
             return [Value("content", self._answer, lambda: ending() + closings)]
         exits: dict[bytes, Then] = {closer: self._after_answer} if closer else {}
-        if not self._functions or self._dialect.answer[0]:
+        if not self._has_tools or self._dialect.answer[0]:
             return [Free("content", exits)]
         # A call is begun once its tag has been written. One that has no tag can only begin the reply.
         heads = [head.lstrip() for head in self._form.openings]
@@ -104,7 +106,8 @@ class Reply:
         rest = cache(partial(self._calls, *(head.removeprefix(trigger) for head in heads)))
         if trigger.startswith(("<", "[")):
             return [Free("content", exits | {self._read_as(trigger): rest})]
-        return [Fixed(self._read_as(trigger), rest, ((COMMITMENT, b""),)), Free("content", exits)]
+        calls: list[State] = [Fixed(self._read_as(trigger), rest, ((COMMITMENT, b""),))]
+        return [*(calls if self._functions else []), Free("content", exits)]
 
     def _after_thought(self, *, is_spaced: bool = True) -> list[State]:
         opening, *heads = (
