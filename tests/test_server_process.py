@@ -18,6 +18,7 @@ from support.serving import serving
 import canonical_llama as cl
 from canonical_llama._cli.app import app
 from canonical_llama._native.host import supports_device_sampling
+from canonical_llama._requests.settings import Options
 from canonical_llama._server import app as server_app
 
 
@@ -84,11 +85,11 @@ def test_flags_win_over_the_file(config):
 def test_every_option_of_attach_has_a_flag(started, config):
     defaults = {name: each.default for name, each in inspect.signature(cl.attach).parameters.items()}
     del defaults["llm"]
-    assert started("--config_file", config)[2] == defaults
+    assert started("--config_file", config)[2] == Options(**defaults)
     chosen = {"mode": "sample", "rule": "strict", "boundary": "free", "spelled_specials": "allow"}
     chosen["prompts"] = "canonicalize"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in chosen.items()]
-    assert started("--config_file", config, *flags, "--device")[2] == chosen | {"device": True}
+    assert started("--config_file", config, *flags, "--device")[2] == Options(**chosen, device=True)
 
 
 def test_a_models_flags_are_for_each_model_of_the_file(started, config):
