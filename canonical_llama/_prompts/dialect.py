@@ -41,14 +41,17 @@ class CallForm(NamedTuple):
     """The text around the arguments of calls, which are JSON."""
 
     openings: tuple[str, ...]
-    between: str | None  # None if there is one call at most
+    between: tuple[str, ...]  # none if there is one call at most
     closings: tuple[str, ...]
 
 
-PLAIN_CALLS = CallForm(
-    (f'<tool_call>[{{"name": "{NAME}", "arguments": ',),
-    f'}}, {{"name": "{NAME}", "arguments": ',
-    ("}]</tool_call>",),
+_HEAD = f'{{"name": "{NAME}", "arguments": '
+NAME_AND_ARGUMENTS = CallForm((_HEAD,), (), ("}",))
+# The first of each is ours. The others are what many models have learnt, whatever their template says.
+_PLAIN_CALLS = CallForm(
+    tuple(f"<tool_call>{gap}{_HEAD}" for gap in ("[", "\n", "")),
+    (f"}}, {_HEAD}", *(f"}}{gap}</tool_call>\n<tool_call>{gap}{_HEAD}" for gap in ("\n", ""))),
+    tuple(f"}}{gap}</tool_call>" for gap in ("]", "\n", "")),
 )
 
 
@@ -57,7 +60,8 @@ class Dialect:
     thought: tuple[str, str] | None = None  # what opens one, and what closes it
     thought_key: str | None = None  # under which the template finds a message's
     answer: tuple[str, str] = ("", "")
-    calls: CallForm | None = PLAIN_CALLS  # None if we cannot recognize them
+    has_switch: bool = False  # for thinking
+    calls: CallForm | None = _PLAIN_CALLS  # None if we cannot recognize them
     renders_calls: bool = False  # and their results
     shows_tools: bool = False
     no_content: str | None = ""  # beside calls
@@ -139,7 +143,8 @@ def _with_thought(probe: _Probe, source: str) -> Dialect:
         before, found, after = probe.reply(**fields, **{key: _THOUGHT}).partition(_THOUGHT)
         closer, base = first_tag(after.partition(_ANSWER)[0]), _shared(_shared(before, plain), off)
         paired = re.search(rf"{re.escape(_opener_of(closer))}\s*$", before)
-        if found and (opener := paired[0] if paired else _beyond(before, base) or _beyond(on, base)):
+        opener = paired[0] if paired else _beyond(before, base) or _beyond(on, base)
+        if found and opener and not closer.startswith(opener):
             space, _, rest = after.partition(_ANSWER)[0].partition(closer)
             thought, rest = (opener, space + closer), "" if fields else rest
             break
@@ -165,20 +170,16 @@ def _call_form(probe: _Probe, dialect: Dialect, one: str, two: str) -> CallForm 
         return None
     if len(tails) != 1 or NAME not in first or probe.before_end(first) is not None:
         return None
-    between = None
+    between: tuple[str, ...] = ()
     if len(parts := _ARGUMENTS.split(two)) == 3:
-        between = parts[1].replace(_OTHER_NAME, NAME).replace(_OTHER_ID, ID)
+        between = (parts[1].replace(_OTHER_NAME, NAME).replace(_OTHER_ID, ID),)
         tails.append(parts[2].replace(_OTHER_ID, ID))
     closings = []
     for tail in tails:
-        closing = probe.before_end(tail)
-        closing = (
-            tail.removesuffix(_shared(tail, ending, ending=True)) if closing is None else closing
-        ).rstrip()
-        closings += [
-            closing,
-            re.sub(r"<\|[^<>]+>$", "", closing),
-        ]  # a last marker may be one that ends the turn
+        if (closing := probe.before_end(tail)) is None:
+            closing = tail.removesuffix(_shared(tail, ending, ending=True))
+        # A last marker may be one that ends the turn.
+        closings += [closing.rstrip(), re.sub(r"<\|[^<>]+>$", "", closing.rstrip())]
     # A name that comes before an answer's header, as in gpt-oss, is also written inside it.
     header = TAG.match(dialect.answer[0])
     moved = header and re.sub(rf"^( \S+{NAME})({re.escape(header[0])}\w+)", r"\2\1", first)
@@ -190,16 +191,14 @@ def discover(write: Callable[..., str], source: str, ends: list[str]) -> Dialect
     probe, calls = _Probe(write, ends), [_call(NAME, ID), _call(_OTHER_NAME, _OTHER_ID)]
     question = {"role": "user", "content": _QUESTION}
     takes_system = _RULE in probe.whole([{"role": "system", "content": _RULE}, question])
-    dialect = replace(_with_thought(probe, source), takes_system=takes_system)
+    off, on = (probe.whole([question], **variables) for variables in THINKING.values())
+    dialect = replace(_with_thought(probe, source), takes_system=takes_system, has_switch=off != on)
     for content in ("", None):
         result = {"role": "tool", "tool_call_id": ID, "name": NAME, "content": _RESULT}
         asked = {"role": "assistant", "content": content, "tool_calls": calls[:1]}
-        if NAME in (one := probe.reply(content, tool_calls=calls[:1])) and _RESULT in probe.turn(
-            asked, result, tools=_TOOLS
-        ):
+        one = probe.reply(content, tool_calls=calls[:1])
+        if NAME in one and _RESULT in probe.turn(asked, result, tools=_TOOLS):
             form = _call_form(probe, dialect, one, probe.reply(content, tool_calls=calls))
-            shows_tools = NAME in probe.whole([question], tools=_TOOLS)
-            return replace(
-                dialect, calls=form, renders_calls=True, shows_tools=shows_tools, no_content=content
-            )
+            shows = NAME in probe.whole([question], tools=_TOOLS)
+            return replace(dialect, calls=form, renders_calls=True, shows_tools=shows, no_content=content)
     return dialect
