@@ -226,7 +226,7 @@ def test_a_marker_in_a_text_a_label_or_a_quotation_stays_text(tiny, passes):
         (lambda llm: cl.extract(llm, [], record(a={"type": "text"})), "malformed type"),
         (
             lambda llm: cl.extract(llm, [], record(a={}), examples=[("a", {"b": 1})]),
-            "'b', which the schema lacks",
+            "no other keys than",
         ),
     ],
 )

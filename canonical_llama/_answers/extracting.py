@@ -24,15 +24,22 @@ MOST_FIELDS = 500
 _ROOM_FOR_SAMPLES = 1024  # tokens
 
 
-def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int) -> Lesson:
-    """Each example begins at another field, since each field is asked for first."""
+def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int, *, is_real: bool) -> Lesson:
+    """Each answer begins at another field, since any may be asked for first.
+
+    Real examples leave out absent quotations, or a small model would never fill a field that they seldom have.
+    """
     listed = "".join(f"- {line}\n" for line in shape.descriptions())
-    task = (
-        f"{instruction}\n{listed}Copy each value from the text. Write {ABSENT} if the text does not give it."
-    )
-    return task, [
-        (text, "\n".join(shape.lines(value, turn=at))) for at, (text, value) in enumerate(examples, turn)
-    ]
+    rule = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
+    turns = []
+    for at, (text, value) in enumerate(examples, turn):
+        every = list(shape.lines(value))
+        lines = [line for line, is_absent in every if not (is_real and is_absent)] or [
+            line for line, _ in every
+        ]
+        first = 0 if any(0 in path for path, _ in shape.leaves()) else at % len(lines)
+        turns.append((text, "\n".join(lines[first:] + lines[:first])))
+    return f"{instruction}\n{listed}{rule}", turns
 
 
 class Extractor(Task):
@@ -57,7 +64,9 @@ class Extractor(Task):
             for each in samples
         ]
         taught.append((instruction or shape.description or "Extract the details.", shape, list(examples)))
-        self.prompt = Prompt(model, [_lesson(*each, 2 * at) for at, each in enumerate(taught)])
+        self.prompt = Prompt(
+            model, [_lesson(*each, 2 * at, is_real=each[1] is shape) for at, each in enumerate(taught)]
+        )
         blank = self.prompt.context(BLANK)
         self._leaves = {path: Leaf(leaf, blank.writing(shapes.key_of(path))) for path, leaf in leaves.items()}
         self.slots_a_text = 3 * len(leaves)

@@ -16,14 +16,20 @@ def _about(**descriptions: str) -> dict[str, Any]:
 FLAT = [
     Sample(
         "Extract the details of the order.",
-        _about(
-            product="What is bought", colour="Its colour", shop="Where it is bought", price="What it costs"
-        ),
+        _about(product="What is bought", shop="The shop that sells it")
+        | {
+            "payment": {"description": "How it is paid for", "enum": ["card", "cash"]},
+            "gift": {"description": "Whether it is a present", "type": "boolean"},
+        }
+        | _about(price="What it costs"),
         [
-            ("I'd like a dark green raincoat, please.", {"product": "raincoat", "colour": "dark green"}),
             (
-                "Do you have anything for under $20 at Miller & Sons?",
-                {"shop": "Miller & Sons", "price": "under $20"},
+                "I'd like a waxed raincoat from the Northgate Outfitters store, and no, it isn't a present.",
+                {"product": "waxed raincoat", "shop": "Northgate Outfitters", "gift": False},
+            ),
+            (
+                "Do you have anything for under $20? I only have cash.",
+                {"payment": "cash", "price": "under $20"},
             ),
         ],
     ),
@@ -32,7 +38,7 @@ FLAT = [
         _about(
             host="Who holds the meeting",
             guest="Who is invited",
-            room="Where it is held",
+            topic="What it is about",
             time="When it starts",
         ),
         [
@@ -40,7 +46,11 @@ FLAT = [
                 "can you set something up with priya nair for half past two",
                 {"guest": "priya nair", "time": "half past two"},
             ),
-            ("Dr. Okafor will hold it in the Blue Room.", {"host": "Dr. Okafor", "room": "Blue Room"}),
+            (
+                "Dr. Okafor will talk about The Long Winter, her new book.",
+                {"host": "Dr. Okafor", "topic": "The Long Winter"},
+            ),
+            ("Please cancel that meeting.", {}),
         ],
     ),
 ]

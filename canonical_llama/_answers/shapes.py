@@ -66,26 +66,27 @@ class Shape:
         for key, part in self.parts.items():
             yield from part.descriptions((*path, key), about if path else "")
 
-    def lines(self, value: Any, path: Path = (), turn: int = 0) -> list[str]:
-        """An example's answer. An object's fields begin at number `turn`, and go round."""
+    def lines(self, value: Any, path: Path = ()) -> Iterator[tuple[str, bool]]:
+        """An example's answer, and whether each line says no more than that a quotation is absent."""
+        place = dotted(path) or "answer"
         if self.kind == "object":
-            if not isinstance(value, Mapping | None):
-                raise TypeError(f"an example's {dotted(path) or 'answer'} must be a record, not {value!r}")
-            if unknown := set(value or ()).difference(self.parts):
-                raise ValueError(f"an example has {dotted((*path, min(unknown)))!r}, which the schema lacks")
-            inner = [(part, (value or {}).get(key), key) for key, part in self.parts.items()]
-            inner = inner[turn % len(inner) :] + inner[: turn % len(inner)]
+            if not isinstance(value, Mapping | None) or set(value or ()).difference(self.parts):
+                raise ValueError(
+                    f"an example's {place} must have no other keys than {list(self.parts)}: {value!r}"
+                )
+            for key, part in self.parts.items():
+                yield from part.lines((value or {}).get(key), (*path, key))
         elif self.kind == "list":
-            if not isinstance(value, list | tuple | None):
-                raise TypeError(f"an example's {dotted(path)} must be a list, not {value!r}")
-            inner = [(self.parts[0], item, at) for at, item in enumerate([*(value or ()), None])]
-        elif self.kind == "closed" and value is not None:
-            if value not in self.options:
-                raise ValueError(f"an example's {dotted(path)} is {value!r}, which the schema does not allow")
-            return [f"{key_of(path)} {names(self.options)[self.options.index(value)]}"]
+            if not isinstance(value, list | None):
+                raise ValueError(f"an example's {place} must be a list, not {value!r}")
+            for at, item in enumerate([*(value or ()), None]):
+                yield from ((line, False) for line, _ in self.parts[0].lines(item, (*path, at)))
+        elif self.kind == "closed":
+            if value not in (options := [*self.options, None]):
+                raise ValueError(f"an example's {place} is {value!r}, which the schema does not allow")
+            yield f"{key_of(path)} {names(options)[options.index(value)]}", False
         else:
-            return [f"{key_of(path)} {shown(value)}"]
-        return [line for part, each, key in inner for line in part.lines(each, (*path, key))]
+            yield f"{key_of(path)} {shown(value)}", value is None and self.kind != "free"
 
 
 def dotted(path: Path) -> str:

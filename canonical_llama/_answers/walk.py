@@ -11,7 +11,7 @@ from canonical_llama._answers.context import Branch, Context
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits
 
-_LIKELY = 3.5  # nats; a line that is less likely than this is not followed
+_LIKELY = 2.7  # nats; a line that is less likely than this is not followed
 _SEEN = 9.0  # nats; a token that is less likely is looked at only when nothing else fits
 _WIDTH = 3  # lines that are followed at once
 _MOST_TOKENS = 1000  # in one value
