@@ -1,5 +1,6 @@
 """Make a llama.cpp model emit only the token sequences that its own tokenizer would write."""
 
+from canonical_llama import _native  # noqa: F401
 from canonical_llama._answers.answer import Answer, Field
 from canonical_llama._answers.choosing import choose
 from canonical_llama._answers.extracting import extract

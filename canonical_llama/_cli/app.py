@@ -1,6 +1,7 @@
 """The command's entry point."""
 
 import os
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from canonical_llama._cli import options, terminal
+from canonical_llama._cli.answers import choose, extract
 from canonical_llama._cli.audit import audit
 from canonical_llama._cli.batch import batch
 from canonical_llama._cli.chat import chat
@@ -26,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (generate, batch, demo, measure, chat, audit, score, doctor):
+for command in (choose, extract, generate, batch, demo, measure, chat, audit, score, doctor):
     app.command()(command)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(serve)
 app.command(context_settings={"allow_interspersed_args": False})(run)
@@ -62,7 +64,11 @@ def _overview(
 def main() -> None:
     terminal.use_utf8()
     try:
+        if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         app(prog_name="canonical-llama")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (OSError, ValueError, RuntimeError, MemoryError) as error:
         print(f"canonical-llama: {terminal.one_line(str(error) or type(error).__name__)}", file=sys.stderr)
         sys.exit(2)
