@@ -104,14 +104,17 @@ class Chooser(Task):
         def take(text: str, _count: int, logprobs: Logits) -> None:
             sketches[text] = _sketch(logprobs)
 
-        texts = [text for own in self._own_texts for text in own]
+        texts = [BLANK, *(text for own in self._own_texts for text in own)]
         yield [Branch(self._context(text).after(self._tree.stem), (), partial(take, text)) for text in texts]
         typical = np.array([np.mean([sketches[text] for text in own], axis=0) for own in self._own_texts])
         self._centre = typical.mean(axis=0)
         self._typical = _directions(typical - self._centre)
+        # Real texts lean towards some bare names. The blank one shows part of that, and examples show all.
+        has_examples = any(len(own) > 1 for own in self._own_texts)
+        self._offset = _directions(sketches[BLANK] - self._centre) * (0 if has_examples else 0.5)
 
     def _resemblance(self, logprobs: Logits) -> Any:
-        return _RESEMBLANCE * self._typical @ _directions(_sketch(logprobs) - self._centre)
+        return _RESEMBLANCE * self._typical @ (_directions(_sketch(logprobs) - self._centre) - self._offset)
 
     def _answer(self, text: str) -> Steps[Answer]:
         scores = yield from self._tree.weigh(self._context(text), self._resemblance if self._is_few else None)

@@ -27,7 +27,7 @@ _ROOM_FOR_SAMPLES = 1024  # tokens
 def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int, *, is_real: bool) -> Lesson:
     """Each answer begins at another field, since any may be asked for first.
 
-    Real examples leave out absent quotations, or a small model would never fill a field that they seldom have.
+    Real examples leave out absent quotations, or a small model never fills a field that they seldom have.
     """
     listed = "".join(f"- {line}\n" for line in shape.descriptions())
     rule = f"Copy each value from the text. Write {ABSENT} if the text does not give it."

@@ -15,7 +15,7 @@ from canonical_llama._grammars.grammar import for_schema
 from canonical_llama._native.callbacks import Grammar
 
 _MENTIONED = 3.0  # nats for a listed value that stands in the text
-_DOUBT = 1.0  # nats against a field being absent
+_DOUBT = 1.3  # nats against a field being absent
 _MOST_CANDIDATES = 6
 _RARE = 1e-4
 

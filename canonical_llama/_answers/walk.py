@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,10 +33,14 @@ class _Line(NamedTuple):
     token: int | None = None  # which follows the context
 
 
-def _likeliest(logprobs: Logits) -> Iterator[int]:
-    for part in (logprobs >= -_SEEN, (logprobs < -_SEEN) & (logprobs > -np.inf)):
-        tokens = np.flatnonzero(part)
-        yield from tokens[np.argsort(-logprobs[tokens])].tolist()
+def _likeliest(logprobs: Logits, wants_more: Callable[[], bool]) -> Iterator[int]:
+    def ranked(tokens: Any) -> Any:
+        return tokens[np.argsort(-logprobs[tokens])].tolist()
+
+    yield from ranked(np.flatnonzero(logprobs >= -_SEEN))
+    if wants_more():
+        unlikely = np.flatnonzero((logprobs < -_SEEN) & (logprobs > -np.inf))
+        yield from takewhile(lambda _: wants_more(), ranked(unlikely))
 
 
 def walk(context: Context, form: Form, *, needed: bool, greedy: bool = False) -> Steps[dict[bytes, float]]:
@@ -48,8 +53,8 @@ def walk(context: Context, form: Form, *, needed: bool, greedy: bool = False) ->
 
     def take(line: _Line, here: Context, _count: int, logprobs: Logits) -> None:
         fits = 0
-        for token in _likeliest(logprobs):
-            if (fits and greedy) or (logprobs[token] < -_SEEN and (fits >= _WIDTH or found or not needed)):
+        for token in _likeliest(logprobs, lambda: needed and not found and fits < (1 if greedy else _WIDTH)):
+            if fits and greedy:
                 return
             ends = tables.ends_generation(token)
             if not ends and (tables.is_special(token) or not tables.piece(token)):
