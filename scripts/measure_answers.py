@@ -1,6 +1,6 @@
 """Grades `choose` and `extract` beside stock calls on public data, and writes the tables of docs/answers.md.
 
-Each result is kept in build/answers.json as it comes, so a run that is stopped goes on. Delete that to start anew.
+Results are kept in build/answers.json, so a run that was stopped goes on. Delete that file to start anew.
 """
 
 import json

@@ -138,5 +138,5 @@ def choose(
     in order. `examples` are pairs of a text and its label. `llm` need not be attached.
     """
     arguments = described(labels), instruction, list(() if examples is None else examples)
-    key = (Chooser, [type(label) for label in arguments[0]], *arguments)
+    key = (Chooser, [(label, type(label)) for label in arguments[0]], *arguments)
     return run(llm, texts, lambda model: Chooser(model, *arguments), key)

@@ -33,10 +33,9 @@ def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int, *, is
     rule = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
     turns = []
     for at, (text, value) in enumerate(examples, turn):
-        every = list(shape.lines(value))
-        lines = [line for line, is_absent in every if not (is_real and is_absent)] or [
-            line for line, _ in every
-        ]
+        marked = list(shape.lines(value))
+        omits = is_real and not all(is_absent for _, is_absent in marked)
+        lines = [line for line, is_absent in marked if not (omits and is_absent)]
         first = 0 if any(0 in path for path, _ in shape.leaves()) else at % len(lines)
         turns.append((text, "\n".join(lines[first:] + lines[:first])))
     return f"{instruction}\n{listed}{rule}", turns
@@ -60,13 +59,11 @@ class Extractor(Task):
         samples = [*lessons.FLAT, *[lessons.LISTS] * any(0 in path for path in leaves)]
         samples *= model.original_context >= _ROOM_FOR_SAMPLES
         taught = [
-            (each.instruction, shapes.read({"properties": each.fields}, {}), each.examples)
-            for each in samples
+            _lesson(task, shapes.read({"properties": fields}, {}), pairs, 2 * at, is_real=False)
+            for at, (task, fields, pairs) in enumerate(samples)
         ]
-        taught.append((instruction or shape.description or "Extract the details.", shape, list(examples)))
-        self.prompt = Prompt(
-            model, [_lesson(*each, 2 * at, is_real=each[1] is shape) for at, each in enumerate(taught)]
-        )
+        instruction = instruction or shape.description or "Extract the details."
+        self.prompt = Prompt(model, [*taught, _lesson(instruction, shape, examples, 0, is_real=True)])
         blank = self.prompt.context(BLANK)
         self._leaves = {path: Leaf(leaf, blank.writing(shapes.key_of(path))) for path, leaf in leaves.items()}
         self.slots_a_text = 3 * len(leaves)

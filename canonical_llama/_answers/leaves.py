@@ -52,7 +52,7 @@ class Leaf:
             found = []
             for option, score in zip(self.shape.options, scores, strict=True):
                 spans = source.spans(names([option])[0].encode().lower()) if isinstance(option, str) else []
-                found.append(Candidate(option, score + _MENTIONED * bool(spans), spans))
+                found.append(Candidate(option, score + _MENTIONED * bool(spans), spans, overlap=_MENTIONED))
             return [*found, Candidate(None, absent, is_allowed=not (needed and found))]
         is_free = self.shape.kind == "free"
         lines = yield from walk(context, self._form(source), needed=needed or is_free, greedy=is_free)
@@ -63,7 +63,7 @@ class Leaf:
         # A small model that finds nothing to quote seldom says so. It writes something else.
         absent = math.log(max(1 - sum(map(math.exp, lines.values())), _RARE)) - _DOUBT
         if needed and not found:
-            found = [Candidate("", math.log(_RARE), [(0, 0)])]
+            found = [Candidate(Unconverted(), math.log(_RARE), [(0, 0)])]
         return [*found, Candidate(None, absent, is_allowed=not (needed or (is_free and found)))]
 
     def convert(self, context: Context) -> Steps[tuple[Any, float]]:

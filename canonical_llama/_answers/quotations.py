@@ -14,7 +14,6 @@ Span = tuple[int, int]
 
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"  # Thai to Hangul
 _WORD = re.compile(rf"(?:[^\W\d_{_UNSPACED}][\u0300-\u036f]*)+|\d+|\S")
-_OVERLAP = 5.0  # nats that it costs two fields to quote the same words
 _RECORDS = 256  # ways to fill the fields that are kept
 
 
@@ -54,6 +53,7 @@ class Candidate(NamedTuple):
     score: float
     spans: Sequence[Span] = ()
     is_allowed: bool = True  # a required field may seem absent, and then gets its best value all the same
+    overlap: float = 5.0  # nats that it costs if another field has its words
 
 
 def overlaps(span: Span, taken: Sequence[Span | None]) -> bool:
@@ -64,7 +64,11 @@ def _placed(candidate: Candidate, taken: Sequence[Span | None]) -> tuple[float, 
     for span in candidate.spans:
         if not overlaps(span, taken):
             return candidate.score, span
-    return (candidate.score - _OVERLAP, candidate.spans[0]) if candidate.spans else (candidate.score, None)
+    return (
+        (candidate.score - candidate.overlap, candidate.spans[0])
+        if candidate.spans
+        else (candidate.score, None)
+    )
 
 
 def decide(fields: Sequence[Sequence[Candidate]], taken: Sequence[Span | None]) -> list[Field]:

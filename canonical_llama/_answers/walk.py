@@ -53,7 +53,11 @@ def walk(context: Context, form: Form, *, needed: bool, greedy: bool = False) ->
 
     def take(line: _Line, here: Context, _count: int, logprobs: Logits) -> None:
         fits = 0
-        for token in _likeliest(logprobs, lambda: needed and not found and fits < (1 if greedy else _WIDTH)):
+
+        def wants_more() -> bool:
+            return needed and not found and fits < (1 if greedy else _WIDTH)
+
+        for token in _likeliest(logprobs, wants_more):
             if fits and greedy:
                 return
             ends = tables.ends_generation(token)
