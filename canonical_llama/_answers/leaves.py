@@ -14,8 +14,9 @@ from canonical_llama._generation.driver import Steps
 from canonical_llama._grammars.grammar import for_schema
 from canonical_llama._native.callbacks import Grammar
 
-_MENTIONED = 3.0  # nats for a listed value that stands in the text
-_DOUBT = 1.3  # nats against a field being absent
+_MENTIONED = 4.0  # nats for a listed value that stands in the text
+_DOUBT = 1.3  # nats against a quotation being absent
+_REFUND = 1.0  # nats for no listed value, which was right for the blank text and so is no mere favourite
 _MOST_CANDIDATES = 6
 _RARE = 1e-4
 
@@ -53,7 +54,10 @@ class Leaf:
             for option, score in zip(self.shape.options, scores, strict=True):
                 spans = source.spans(names([option])[0].encode().lower()) if isinstance(option, str) else []
                 found.append(Candidate(option, score + _MENTIONED * bool(spans), spans, overlap=_MENTIONED))
-            return [*found, Candidate(None, absent, is_allowed=not (needed and found))]
+            return [
+                *found,
+                Candidate(None, absent + _REFUND * (not needed), is_allowed=not (needed and found)),
+            ]
         is_free = self.shape.kind == "free"
         lines = yield from walk(context, self._form(source), needed=needed or is_free, greedy=is_free)
         if not needed:
