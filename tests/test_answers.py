@@ -299,6 +299,14 @@ def test_a_free_field_that_never_ends_is_an_error(tiny):
     assert "the context has 512" in str(answer.error)
 
 
+def test_long_texts_are_each_evaluated_once(passes):
+    texts = [f"Row {number} has a zebra." + " the cat sat" * 130 for number in range(12)]
+    with opened("llama", n_ctx=512, n_batch=512) as llm:
+        [rare] = llm.tokenize(b" zebra", add_bos=False)
+        assert not any(answer.error for answer in cl.choose(llm, texts, LABELS))
+    assert sum(each.count(rare) for each in passes) == 12
+
+
 def test_the_work_grows_with_the_text(passes):
     with opened("llama", n_ctx=4096, n_batch=512) as llm:
         text = " ".join(f"{word}" for word in ["the", "cat", "sat", "on", "a", "mat"] * 250)

@@ -116,8 +116,10 @@ class Chooser(Task):
     def _resemblance(self, logprobs: Logits) -> Any:
         return _RESEMBLANCE * self._typical @ (_directions(_sketch(logprobs) - self._centre) - self._offset)
 
-    def _answer(self, text: str) -> Steps[Answer]:
-        scores = yield from self._tree.weigh(self._context(text), self._resemblance if self._is_few else None)
+    def _answer(self, context: Context, text: str) -> Steps[Answer]:
+        scores = yield from self._tree.weigh(
+            context.writing(_KEY), self._resemblance if self._is_few else None
+        )
         probabilities = shares(scores / _TEMPERATURE if self._is_few else scores)
         best = int(probabilities.argmax())
         each = dict(zip(self._labels, probabilities.tolist(), strict=True))

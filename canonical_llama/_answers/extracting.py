@@ -10,7 +10,7 @@ from llama_cpp import Llama
 from canonical_llama._answers import lessons, shapes
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.choosing import Examples
-from canonical_llama._answers.context import Lesson, Prompt
+from canonical_llama._answers.context import Context, Lesson, Prompt
 from canonical_llama._answers.leaves import Leaf, permits
 from canonical_llama._answers.record import Record
 from canonical_llama._answers.shapes import ABSENT, Shape
@@ -71,8 +71,8 @@ class Extractor(Task):
     def _prepare(self) -> Steps[None]:
         yield [Plan(leaf.prepare()) for leaf in self._leaves.values()]
 
-    def _answer(self, text: str) -> Steps[Answer]:
-        record = Record(self._leaves, self.prompt.context(text), text)
+    def _answer(self, context: Context, text: str) -> Steps[Answer]:
+        record = Record(self._leaves, context, text)
         value = yield from record.fill(self._shape, ())
         if self._adapter:
             value = self._adapter.validate_json(json.dumps(value))

@@ -10,62 +10,81 @@ from typing import Any, cast
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.context import Prompt
-from canonical_llama._cache.pool import MOST_SLOTS, Pool, cells_like_the_llamas
+from canonical_llama._answers.context import Context, Prompt
+from canonical_llama._cache.pool import Pool, cells_like_the_llamas
 from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._generation.scheduler import Scheduler
+from canonical_llama._native.compat import api
 from canonical_llama._native.host import Model
 
+_SLOTS = 192  # enough for passes of 64 tokens, from which attention is much faster on a CPU
 _RECURRENT_SLOTS = 16  # each has a state of its own, which is large
 _SPARE_CELLS = 1024  # for branches, and for more texts than the longest one
+_BRANCH_CELLS = 3
 _KEPT: "weakref.WeakKeyDictionary[Llama, tuple[object, Task, Pool]]" = weakref.WeakKeyDictionary()
 
 
 class Task(ABC):
     prompt: Prompt
-    slots_a_text = 6  # about as many branches as one text keeps
+    slots_a_text = 8  # about as many branches as one text keeps
     is_prepared = False
 
     def job(self, text: str) -> Plan[Answer]:
-        """For any `Scheduler` on the same model. Once it is done, its `result` is the answer."""
-        return Plan(self._steps(text))
+        """For any `Scheduler` on the same model. It ends with an `error`, or with the answer as `result`."""
 
-    def _steps(self, text: str) -> Steps[Answer]:
-        if not self.is_prepared:
-            yield from self._prepare()
-            self.is_prepared = True
-        return (yield from self._answer(text))
+        def steps() -> Steps[Answer]:
+            if not self.is_prepared:
+                yield from self._prepare()
+                self.is_prepared = True
+            return (yield from self._answer(context, text))
+
+        job = Plan(steps())
+        try:
+            context = self.prompt.context(text)
+            job.longest = len(context.ids) + _BRANCH_CELLS * self.slots_a_text
+        except (TypeError, ValueError) as error:
+            job.error = error
+        return job
 
     @abstractmethod
     def _prepare(self) -> Steps[None]:
         """Learn what holds for all texts. Several jobs may do so at once."""
 
     @abstractmethod
-    def _answer(self, text: str) -> Steps[Answer]: ...
+    def _answer(self, context: Context, text: str) -> Steps[Answer]: ...
 
 
 def _pool_for(task: Task) -> Pool:
     model, capacity = task.prompt.model, task.prompt.capacity
     model.check_open()
     cells = cells_like_the_llamas(model, capacity + _SPARE_CELLS)
-    return Pool(model, _RECURRENT_SLOTS if model.is_recurrent else MOST_SLOTS, cells, min(capacity, cells))
+    slots = _RECURRENT_SLOTS if model.is_recurrent else min(_SLOTS, api.llama_max_parallel_sequences())
+    return Pool(model, slots, cells, min(capacity, cells))
+
+
+def _fits(task: Task, pool: Pool, jobs: list[Plan[Answer]]) -> bool:
+    """Texts that crowd each other out would be evaluated again for each level of their answers."""
+    cells = task.prompt.shared + sum(job.longest - task.prompt.shared for job in jobs)
+    return task.is_prepared and len(jobs) * task.slots_a_text <= pool.slots and cells <= pool.cells
 
 
 def _in_order(task: Task, pool: Pool, texts: Iterator[str]) -> Iterator[Answer]:
     scheduler, live = Scheduler(pool), deque[Plan[Answer]]()
-    is_read, failure = False, None
-    while live or not is_read:
-        working = sum(not (job.is_done or job.error) for job in live)
-        most = max(pool.slots // task.slots_a_text, 1) if task.is_prepared else 1
+    is_read, failure, following = False, None, None
+    while live or following or not is_read:
+        working = [job for job in live if not (job.is_done or job.error)]
         if live and (live[0].is_done or live[0].error):
             job = live.popleft()
             yield Answer(error=job.error) if job.error else job.result
-        elif not is_read and working < most and len(live) < pool.slots:
+        elif not (following or is_read) and len(live) < pool.slots:
             try:
-                live.append(task.job(next(texts)))
-                scheduler.add(live[-1])
+                following = task.job(next(texts))
             except Exception as error:  # what is under way is still delivered
                 is_read, failure = True, None if isinstance(error, StopIteration) else error
+        elif following and (not working or _fits(task, pool, [*working, following])):
+            live.append(following)
+            scheduler.add(following)
+            following = None
         else:
             scheduler.advance()
     if failure:

@@ -30,6 +30,7 @@ MODULE_NAMES = f"""
     llama_sampler_i._fields_ llama_sampler_init_grammar llama_sampler_p_ctypes llama_state_seq_get_data
     llama_state_seq_get_size llama_state_seq_set_data llama_token_data llama_token_data_array
     llama_token_data_p llama_init_from_model llama_free llama_context_default_params llama_memory_seq_cp
+    llama_max_parallel_sequences
     llama_adapter_lora_p_ctypes llama_memory_seq_pos_max llama_memory_seq_pos_min llama_model_n_swa
     llama_model_n_ctx_train llama_n_threads llama_n_threads_batch llama_set_n_threads
     llama_perf_context_print llama_synchronize llama_supports_gpu_offload
