@@ -26,7 +26,7 @@ _KEPT: "weakref.WeakKeyDictionary[Llama, tuple[object, Task, Pool]]" = weakref.W
 
 class Task(ABC):
     prompt: Prompt
-    slots_a_text = 8  # about as many branches as one text keeps
+    slots_a_text = 5  # about as many branches as one text keeps
     is_prepared = False
 
     def job(self, text: str) -> Plan[Answer]:
