@@ -8,7 +8,7 @@ _Static_assert(SAME(CLPY_SPECIAL, CL_SPECIAL) && SAME(CLPY_HIDDEN, CL_HIDDEN) &&
                    SAME(CLPY_BYTE, CL_BYTE) && SAME(CLPY_SPELL_CONTROL, CL_SPELL_CONTROL_FLAG),
                "binding.h repeats these for cffi");
 
-#define OPENING_REACH 32 /* tokens; by then the context makes no difference */
+#define OPENING_REACH 32    /* tokens; by then the context makes no difference */
 #define FALLBACK_REACH 9.0F /* nats */
 
 cl_vocab *clpy_vocab_new(const cl_symbol *host, void *vocab, const char *path, const char *pre_name,
