@@ -13,7 +13,7 @@ from common.markdown import write_table
 
 import canonical_llama as cl
 
-ROWS = {"135M": 30, "360M": 30, "1.7B": 8}
+ROWS = {"135M": 30, "360M": 24, "1.7B": 8}
 SHOTS = {"135M": (0, labelled.EXAMPLES), "360M": (0, labelled.EXAMPLES), "1.7B": (0,)}
 KEPT = Path(__file__).parents[1] / "build" / "answers.json"
 

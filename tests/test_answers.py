@@ -302,7 +302,7 @@ def test_a_free_field_that_never_ends_is_an_error(tiny):
 def test_long_texts_are_each_evaluated_once(passes):
     texts = [f"Row {number} has a zebra." + " the cat sat" * 130 for number in range(12)]
     with opened("llama", n_ctx=512, n_batch=512) as llm:
-        [rare] = llm.tokenize(b" zebra", add_bos=False)
+        rare = llm.tokenize(b" zebra", add_bos=False)[-1]
         assert not any(answer.error for answer in cl.choose(llm, texts, LABELS))
     assert sum(each.count(rare) for each in passes) == 12
 
