@@ -226,7 +226,7 @@ def test_a_marker_in_a_text_a_label_or_a_quotation_stays_text(tiny, passes):
         (lambda llm: cl.extract(llm, [], record(a={"type": "text"})), "malformed type"),
         (
             lambda llm: cl.extract(llm, [], record(a={}), examples=[("a", {"b": 1})]),
-            "'b', which the schema lacks",
+            "no other keys than",
         ),
     ],
 )
@@ -297,6 +297,14 @@ def test_a_free_field_that_never_ends_is_an_error(tiny):
     [answer] = cl.extract(tiny, ["word " * 400], Summary)
     assert answer.value is None
     assert "the context has 512" in str(answer.error)
+
+
+def test_long_texts_are_each_evaluated_once(passes):
+    texts = [f"Row {number} has a zebra." + " the cat sat" * 130 for number in range(12)]
+    with opened("llama", n_ctx=512, n_batch=512) as llm:
+        rare = llm.tokenize(b" zebra", add_bos=False)[-1]
+        assert not any(answer.error for answer in cl.choose(llm, texts, LABELS))
+    assert sum(each.count(rare) for each in passes) == 12
 
 
 def test_the_work_grows_with_the_text(passes):

@@ -10,7 +10,7 @@ from llama_cpp import Llama
 from canonical_llama._answers import lessons, shapes
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.choosing import Examples
-from canonical_llama._answers.context import Lesson, Prompt
+from canonical_llama._answers.context import Context, Lesson, Prompt
 from canonical_llama._answers.leaves import Leaf, permits
 from canonical_llama._answers.record import Record
 from canonical_llama._answers.shapes import ABSENT, Shape
@@ -24,15 +24,21 @@ MOST_FIELDS = 500
 _ROOM_FOR_SAMPLES = 1024  # tokens
 
 
-def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int) -> Lesson:
-    """Each example begins at another field, since each field is asked for first."""
+def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int, *, is_real: bool) -> Lesson:
+    """Each answer begins at another field, since any may be asked for first.
+
+    Real examples leave out absent quotations, or a small model never fills a field that they seldom have.
+    """
     listed = "".join(f"- {line}\n" for line in shape.descriptions())
-    task = (
-        f"{instruction}\n{listed}Copy each value from the text. Write {ABSENT} if the text does not give it."
-    )
-    return task, [
-        (text, "\n".join(shape.lines(value, turn=at))) for at, (text, value) in enumerate(examples, turn)
-    ]
+    rule = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
+    turns = []
+    for at, (text, value) in enumerate(examples, turn):
+        marked = list(shape.lines(value))
+        omits = is_real and not all(is_absent for _, is_absent in marked)
+        lines = [line for line, is_absent in marked if not (omits and is_absent)]
+        first = 0 if any(0 in path for path, _ in shape.leaves()) else at % len(lines)
+        turns.append((text, "\n".join(lines[first:] + lines[:first])))
+    return f"{instruction}\n{listed}{rule}", turns
 
 
 class Extractor(Task):
@@ -53,11 +59,11 @@ class Extractor(Task):
         samples = [*lessons.FLAT, *[lessons.LISTS] * any(0 in path for path in leaves)]
         samples *= model.original_context >= _ROOM_FOR_SAMPLES
         taught = [
-            (each.instruction, shapes.read({"properties": each.fields}, {}), each.examples)
-            for each in samples
+            _lesson(task, shapes.read({"properties": fields}, {}), pairs, 2 * at, is_real=False)
+            for at, (task, fields, pairs) in enumerate(samples)
         ]
-        taught.append((instruction or shape.description or "Extract the details.", shape, list(examples)))
-        self.prompt = Prompt(model, [_lesson(*each, 2 * at) for at, each in enumerate(taught)])
+        instruction = instruction or shape.description or "Extract the details."
+        self.prompt = Prompt(model, [*taught, _lesson(instruction, shape, examples, 0, is_real=True)])
         blank = self.prompt.context(BLANK)
         self._leaves = {path: Leaf(leaf, blank.writing(shapes.key_of(path))) for path, leaf in leaves.items()}
         self.slots_a_text = 3 * len(leaves)
@@ -65,8 +71,8 @@ class Extractor(Task):
     def _prepare(self) -> Steps[None]:
         yield [Plan(leaf.prepare()) for leaf in self._leaves.values()]
 
-    def _answer(self, text: str) -> Steps[Answer]:
-        record = Record(self._leaves, self.prompt.context(text), text)
+    def _answer(self, context: Context, text: str) -> Steps[Answer]:
+        record = Record(self._leaves, context, text)
         value = yield from record.fill(self._shape, ())
         if self._adapter:
             value = self._adapter.validate_json(json.dumps(value))
