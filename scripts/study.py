@@ -53,11 +53,11 @@ def addresses(bench):
 
 # Each trial, its sampling, and its number of cases for each model. A case of free text is 8 outputs.
 PLAN = {
-    "orders": (orders, DEFAULTS, (0, 100, 50, 8)),
-    ADDRESSES: (addresses, DEFAULTS, (0, 60, 40, 8)),
-    "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 40, 0)),
-    "names": (trials.names, DEFAULTS, (60, 60, 0, 0)),
-    "free text": (trials.free_text, DEFAULTS, (6, 6, 0, 0)),
+    "orders": (orders, DEFAULTS, (0, 80, 40, 8)),
+    ADDRESSES: (addresses, DEFAULTS, (0, 50, 30, 8)),
+    "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 30, 0)),
+    "names": (trials.names, DEFAULTS, (50, 50, 0, 0)),
+    "free text": (trials.free_text, DEFAULTS, (5, 5, 0, 0)),
     HOT: (trials.free_text, UNTRUNCATED, (5, 5, 0, 0)),
 }
 UNLISTED = ["batch_seconds"]  # docs/performance.md has batches

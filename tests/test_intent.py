@@ -64,6 +64,7 @@ def test_a_layout_is_the_models_own_and_is_learnt_once(tiny, indent):
 def test_json_stays_on_one_line_if_the_model_meant_to_write_prose(tiny, first, lines):
     constraint = for_schema(record(a={"const": 1}), "schema")
     text, _ = written(tiny, constraint, '{\n"a": 1\n}', first=first)
+    assert '"a": 1' in text
     assert (json.loads(text), len(text.split("\n"))) == ({"a": 1}, lines)
 
 

@@ -291,7 +291,7 @@ typedef enum cl_mode {
 /* How a model lays out JSON, as sequences have seen it. They guess from it, so it changes only how many
  * passes they take. Start with zeros, and keep one for each model. It serves one thread at a time. */
 typedef struct cl_layout {
-    uint8_t gaps[2][8][8][4], was_one_line; /* private */
+    uint8_t gaps[2][8][8][4], one_line_lately; /* private */
 } cl_layout;
 
 /* Start from cl_sequence_defaults(). Nothing that it points to is kept, except `layout`. */

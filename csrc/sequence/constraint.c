@@ -68,8 +68,7 @@ bool cl_outlook_is_narrow(const cl_outlook *outlook) {
     return outlook->forced_size || count <= NARROW;
 }
 
-void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *outlook) {
-    cl_constraint *c = constraint;
+static void ask_for_outlook(cl_constraint *c, cl_bytes ahead, cl_outlook *outlook) {
     cl_outlook_open(outlook);
     if (c->grammar.look && !c->journal->status) {
         cl_went_well(c->journal,
@@ -79,6 +78,36 @@ void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *o
                       outlook->forced_size > sizeof outlook->forced ? CL_GRAMMAR_FAILED : CL_OK)) {
         cl_outlook_open(outlook);
     }
+}
+
+/* On one line, the spaces around separators are forced as well. */
+void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *outlook) {
+    cl_constraint *c = constraint;
+    ask_for_outlook(c, ahead, outlook);
+    cl_buffer text = {0};
+    while (c->place.is_one_line && cl_outlook_is_narrow(outlook)) {
+        text.size = 0;
+        cl_add_text(c->journal, &text, ahead);
+        cl_add_text(c->journal, &text, cl_outlook_forced(outlook));
+        cl_place_in_json place = c->place;
+        cl_layout_read(&place, cl_contents(&text), NULL);
+        int32_t settled = cl_layout_settled(&place, outlook->next);
+        uint8_t byte = (uint8_t)settled;
+        if (settled == CL_NONE || !cl_add_text(c->journal, &text, (cl_bytes){&byte, 1})) {
+            break;
+        }
+        cl_outlook after;
+        ask_for_outlook(c, cl_contents(&text), &after);
+        size_t known = text.size - ahead.size;
+        if (known + after.forced_size >= sizeof after.forced) {
+            break;
+        }
+        memmove(after.forced + known, after.forced, after.forced_size);
+        memcpy(after.forced, text.data + ahead.size, known);
+        after.forced_size += known;
+        *outlook = after;
+    }
+    free(text.data);
 }
 
 const cl_outlook *cl_constraint_outlook(cl_constraint *constraint) {
@@ -255,7 +284,11 @@ bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate 
     uint8_t first = piece.size ? piece.data[0] : 0;
     /* A model that meant to write prose has chosen no layout. Indenting then costs tokens and right answers.
      */
-    c->place.is_one_line |= !is_permitted && !c->place.depth && class_of(first) == LETTER;
+    if (!is_permitted && !c->place.depth && !c->place.is_one_line && class_of(first) == LETTER) {
+        c->place.is_one_line = true;
+        c->has_outlook = false;
+        outlook = cl_constraint_outlook(c);
+    }
     if (is_permitted || outlook->forced_size || c->character.missing) {
         return false;
     }

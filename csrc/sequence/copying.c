@@ -3,6 +3,7 @@
 #define FIRST_GUESS 3 /* tokens, after the first of a quoted value */
 #define LONGEST_GUESS 15
 #define LONGEST_WORD 48 /* bytes */
+#define LONG_VALUE 2    /* words after its first */
 #define MOST_DOUBT 6
 #define CROWDED_MATCH 8 /* tokens, after which the next few are nearly certain */
 #define CROWDED_GUESS 3
@@ -55,6 +56,15 @@ static bool may_come_next(cl_constraint *constraint, cl_bytes piece) {
            (outlook->next[piece.data[0]] && !(is_bare && cl_is_space(piece.data[0])));
 }
 
+static cl_bytes text_of(const cl_transcript *t, int32_t token) {
+    const cl_vocab *vocab = t->rules.vocab;
+    return cl_is_token(vocab, token) && !cl_is_barrier(vocab, token) ? cl_piece(vocab, token) : cl_string("");
+}
+
+static bool begins_word(const cl_transcript *t, int32_t token) {
+    return cl_starts_with(text_of(t, token), cl_string(" "));
+}
+
 void cl_guess_copy(cl_copier *copier, cl_batch *batch, const cl_transcript *t, cl_constraint *constraint,
                    size_t limit) {
     const cl_vocab *vocab = t->rules.vocab;
@@ -66,9 +76,15 @@ void cl_guess_copy(cl_copier *copier, cl_batch *batch, const cl_transcript *t, c
     bool is_in_json = constraint && constraint->place.depth;
     bool opens_string = is_in_json && begin > t->base && ends_in_quote(vocab, tokens->ids[begin - 1]);
     size_t length = length_to_guess(copier, found.length, is_in_json, opens_string);
+    /* A short value is likely to end with its word. */
+    size_t words = 0;
+    for (size_t at = begin; at < count; at++) {
+        words += begins_word(t, tokens->ids[at]);
+    }
     for (size_t at = found.end; at < CL_MIN(found.end + length, t->base); at++) {
         int32_t token = tokens->ids[at];
         if (!cl_is_token(vocab, token) || cl_is_barrier(vocab, token) ||
+            (is_in_json && words < LONG_VALUE && begins_word(t, token)) ||
             (constraint && !may_come_next(constraint, cl_piece(vocab, token))) ||
             !cl_batch_guess(batch, token, true, limit)) {
             break;
@@ -78,17 +94,11 @@ void cl_guess_copy(cl_copier *copier, cl_batch *batch, const cl_transcript *t, c
     }
 }
 
-static cl_bytes text_at(const cl_transcript *t, size_t at) {
-    const cl_vocab *vocab = t->rules.vocab;
-    int32_t token = t->ids.ids[at];
-    return cl_is_token(vocab, token) && !cl_is_barrier(vocab, token) ? cl_piece(vocab, token) : cl_string("");
-}
-
 /* Reads the word that begins with a space in the token `at`. */
 static cl_bytes word_at(const cl_transcript *t, size_t at, uint8_t *word) {
     size_t size = 0;
     for (size_t skip = 1; at < t->base; at++, skip = 0) {
-        cl_bytes piece = text_at(t, at);
+        cl_bytes piece = text_of(t, t->ids.ids[at]);
         if (piece.size <= skip || size + piece.size > LONGEST_WORD ||
             (skip ? piece.data[0] != ' ' : piece.data[0] < '0')) {
             break;
@@ -99,14 +109,13 @@ static cl_bytes word_at(const cl_transcript *t, size_t at, uint8_t *word) {
     return (cl_bytes){word, size};
 }
 
-void cl_guess_first_word(cl_batch *batch, const cl_transcript *t, const cl_constraint *constraint,
-                         size_t limit) {
+void cl_guess_first_word(cl_batch *batch, const cl_transcript *t, cl_constraint *constraint, size_t limit) {
     size_t count = t->ids.count;
-    if (!constraint->place.is_quoted || count < t->start + 2 ||
-        !ends_in_quote(t->rules.vocab, t->ids.ids[count - 2])) {
+    if (!constraint->place.is_quoted || cl_outlook_is_narrow(cl_constraint_outlook(constraint)) ||
+        count < t->start + 2 || !ends_in_quote(t->rules.vocab, t->ids.ids[count - 2])) {
         return;
     }
-    cl_bytes begun = text_at(t, count - 1);
+    cl_bytes begun = text_of(t, t->ids.ids[count - 1]);
     uint8_t buffer[LONGEST_WORD];
     cl_bytes word = cl_string("");
     for (size_t at = t->base; at-- > 0 && !cl_starts_with(word, begun);) {

@@ -19,5 +19,4 @@ void cl_guess_copy(cl_copier *copier, cl_batch *batch, const cl_transcript *t, c
                    size_t limit);
 /* A JSON string's first word has no space before it, so its tokens are not those of the prompt. This extends
  * a batch that ends with the transcript by the rest of the prompt's latest word that begins alike. */
-void cl_guess_first_word(cl_batch *batch, const cl_transcript *t, const cl_constraint *constraint,
-                         size_t limit);
+void cl_guess_first_word(cl_batch *batch, const cl_transcript *t, cl_constraint *constraint, size_t limit);

@@ -179,14 +179,17 @@ typedef struct {
 
 static void find_likely_text(cl_constraint *c, likely_text *likely) {
     cl_place_in_json place = c->place;
-    place.is_one_line |= !c->last && cl_constraint_layout(c)->was_one_line; /* the first draw will tell */
+    /* The first draw decides between the two layouts. If the last replies differ, it is not guessed past. */
+    uint8_t lately = cl_constraint_layout(c)->one_line_lately;
+    bool is_open = !c->last && (lately & 1) != (lately >> 1 & 1);
+    place.is_one_line |= !c->last && lately & 1;
     likely->stretches[0] = *cl_constraint_outlook(c);
     for (;;) {
         const cl_outlook *outlook = &likely->stretches[likely->count];
         cl_add_text(c->journal, &likely->text, cl_outlook_forced(outlook));
         cl_layout_read(&place, cl_outlook_forced(outlook), NULL);
         likely->ends[likely->count++] = likely->text.size;
-        if (likely->count == MOST_CHOICES || !cl_outlook_is_narrow(outlook) ||
+        if (is_open || likely->count == MOST_CHOICES || !cl_outlook_is_narrow(outlook) ||
             outlook->forced_size == sizeof outlook->forced) {
             return;
         }
@@ -234,9 +237,8 @@ void cl_guess_forced(const cl_forcer *f, cl_batch *batch, bool all_rows) {
     cl_respelling r;
     /* A model that has written `{` where it could have written `{"` means to go on otherwise. */
     if (spell_more(t, cl_contents(&likely.text), &r) && cl_count_standing(t, &r.ids) == tail) {
-        /* No row is read after the last token of a text that must then end. */
-        bool is_last_idle = joins_next(vocab, cl_last(&r.ids), last) || (!all_rows && must_end(last));
-        for (size_t i = tail, from = 0; i < CL_MIN(r.ids.count - is_last_idle, tail + MOST_GUESSED); i++) {
+        size_t count = r.ids.count - joins_next(vocab, cl_last(&r.ids), last);
+        for (size_t i = tail, from = 0; i < CL_MIN(count, tail + MOST_GUESSED); i++) {
             size_t to = from + cl_tail_text_at(t, &r.ids, i).size;
             bool is_drawn = i == tail || all_rows || cl_is_banned(f->steering, r.ids.ids[i]) ||
                             !would_be_forced(vocab, &likely, from, to);

@@ -30,7 +30,6 @@ static void read_mark(cl_place_in_json *place, uint8_t byte, cl_layout *learnt) 
     int32_t kind = kind_of_gap(place, byte);
     if (learnt && kind != CL_NONE) {
         place->gap.is_known = true;
-        learnt->was_one_line = place->is_one_line;
         memcpy(learnt->gaps[place->is_one_line][kind][place->depth % DEPTHS], &place->gap, sizeof place->gap);
     }
     if (place->depth == 1 && (place->mark == '{' || place->mark == '[')) {
@@ -40,6 +39,9 @@ static void read_mark(cl_place_in_json *place, uint8_t byte, cl_layout *learnt) 
     place->mark = byte;
     place->is_quoted = byte == '"' && place->depth;
     if (byte == '{' || byte == '[') {
+        if (learnt && !place->depth) { /* a bit for each of the last replies */
+            learnt->one_line_lately = (uint8_t)(learnt->one_line_lately << 1 | place->is_one_line);
+        }
         place->depth++;
     } else if (byte == '}' || byte == ']') {
         place->depth -= place->depth > 0;
@@ -110,6 +112,13 @@ int32_t cl_layout_guess(const cl_layout *layout, const cl_place_in_json *place, 
         return usual.blank;
     }
     return mark ? mark : CL_NONE;
+}
+
+int32_t cl_layout_settled(const cl_place_in_json *place, const bool *next) {
+    static const cl_layout unseen = {0};
+    bool is_at_separator =
+        index_in(",:", place->mark) != CL_NONE || index_in(",:", only_mark(next)) != CL_NONE;
+    return place->is_one_line && is_at_separator ? cl_layout_guess(&unseen, place, next) : CL_NONE;
 }
 
 cl_bytes cl_layout_closing(const cl_place_in_json *place, const bool *next) {

@@ -25,6 +25,8 @@ void cl_layout_read(cl_place_in_json *place, cl_bytes text, cl_layout *learnt);
 bool cl_layout_permits(const cl_place_in_json *place, cl_bytes text);
 /* The likely one of the `next` bytes, or CL_NONE where the choice is more than one of layout. */
 int32_t cl_layout_guess(const cl_layout *layout, const cl_place_in_json *place, const bool *next);
+/* The same for JSON on one line, where a comma or colon has one space after it and none before. */
+int32_t cl_layout_settled(const cl_place_in_json *place, const bool *next);
 /* If only whitespace and the outermost closing mark are left, gives those, laid out as the opening mark was.
  * Otherwise it is empty. */
 cl_bytes cl_layout_closing(const cl_place_in_json *place, const bool *next);
