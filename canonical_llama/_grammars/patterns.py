@@ -1,10 +1,9 @@
 """Regular expressions as terminals of llguidance's Lark, whose `&` and `~` also serve for lookaheads."""
 
-import contextlib
 import functools
+import itertools
 import json
 import re
-import warnings
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -52,9 +51,8 @@ class _Item(NamedTuple):
     repeat: str = ""
 
     def holds(self, tokens: tuple[str, ...]) -> bool:
-        return self.token in tokens or any(
-            item.holds(tokens) for each in self.branches or () for item in each
-        )
+        inner = (item for branch in self.branches or () for item in branch)
+        return self.token in tokens or any(item.holds(tokens) for item in inner)
 
 
 def _escape(token: str, sets: dict[str, str]) -> str:
@@ -165,13 +163,16 @@ class Translation:
         token, sets = item.token, _BARE_SETS if self._bare else _SETS
         token = {".": _ANY if "s" in item.flags else r"[^\n\r]", "[^]": _ANY, "[]": _NONE}.get(token, token)
         characters = {"[": _class, "\\": _escape}.get(token[0], lambda *_: _literal(token))(token, sets)
-        flags, escapes = "i" * ("i" in item.flags), []
+        opener = "(?i:" if "i" in item.flags else "(?:"
         if self._bare:
-            return [f"(?{flags}:{characters})"]
-        with contextlib.suppress(re.error), warnings.catch_warnings():  # Python does not know every class
-            warnings.simplefilter("ignore")
-            escapes = [_ESCAPED[each] for each in re.findall(token, "".join(_ESCAPED))]
-        return [f"(?{flags}:[{characters}&&{UNESCAPED}])", *(rf"\\{escape}" for escape in escapes)]
+            return [f"{opener}{characters})"]
+        return [f"{opener}[{characters}&&{UNESCAPED}])", *_escapes_among(characters)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _escapes_among(characters: str) -> list[str]:
+    found = of_terminal(f"/{characters}/").clone().check([each.encode() for each in _ESCAPED])
+    return [rf"\\{escape}" for escape in itertools.compress(_ESCAPED.values(), found)]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -187,11 +188,8 @@ def translate(text: str) -> Pattern:
 
 def one_of(texts: Iterable[str]) -> str:
     """A terminal for just these texts."""
-    return (
-        "("
-        + " | ".join(json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") for text in texts)
-        + ")"
-    )
+    literals = " | ".join(json.dumps(text, ensure_ascii=False) for text in texts)
+    return f"({literals})".replace("\x7f", r"\u007f")
 
 
 def other_than(strings: Iterable[str]) -> Pattern:
@@ -207,19 +205,18 @@ DATE = (
 )
 _CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d"
 TIME, ZONE = rf"{_CLOCK}:[0-5]\d(?:\.\d{{1,9}})?", f"(?:[zZ]|[+-]{_CLOCK})"
-_HEX = "[0-9a-fA-F]"
+HEX = "[0-9a-fA-F]"
 _POINTER = "(?:/(?:[^~/]|~[01])*)*"
 _SCHEME = "[a-zA-Z][a-zA-Z0-9+.-]*:"
-_URI_PART = rf"(?:[\w.~!$&'()*+,;=-]|%{_HEX}{{2}})"
+_URI_PART = rf"(?:[\w.~!$&'()*+,;=-]|%{HEX}{{2}})"
 _SEGMENT = f"(?:{_URI_PART}|[:@])"
 _SEGMENTS = f"(?:/{_SEGMENT}*)*"
 FORMATS = {
     "date": DATE,
     "time": TIME + ZONE,
     "date-time": f"{DATE}[tT]{TIME}{ZONE}",
-    "uuid": f"{_HEX}{{8}}(?:-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
     **{
-        f"uuid{version}": f"{_HEX}{{8}}-{_HEX}{{4}}-{version}{_HEX}{{3}}-[89abAB]{_HEX}{{3}}-{_HEX}{{12}}"
+        f"uuid{version}": f"{HEX}{{8}}-{HEX}{{4}}-{version}{HEX}{{3}}-[89abAB]{HEX}{{3}}-{HEX}{{12}}"
         for version in range(1, 9)
     },
     "json-pointer": _POINTER,
@@ -230,4 +227,4 @@ FORMATS = {
         rf"(?:\?(?:{_SEGMENT}|[/?])*)?(?:#(?:{_SEGMENT}|[/?])*)?"
     ),
 }
-NATIVE_FORMATS = ("duration", "email", "hostname", "ipv4", "ipv6", "uri")  # which llguidance knows by name
+NATIVE_FORMATS = ("duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")  # to llguidance

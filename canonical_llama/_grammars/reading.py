@@ -169,9 +169,8 @@ class Reader:
             may_overlap = keyword == "oneOf" and not _are_distinct_constants(value)
             yield Rule("anyOf", _apart(branches, source) if may_overlap else branches, source)
             # OpenAPI's way to name the key that tells the branches apart, which pydantic then demands.
-            if isinstance(tag := node.get("discriminator"), dict) and isinstance(
-                tag.get("propertyName"), str
-            ):
+            tag = node.get("discriminator")
+            if isinstance(tag, dict) and isinstance(tag.get("propertyName"), str):
                 yield Rule("required", tag["propertyName"], Source("discriminator", place))
         elif keyword in ("not", "propertyNames"):
             yield Rule(keyword, self._schema(place, keyword), source)
@@ -190,11 +189,8 @@ class Reader:
     ) -> tuple[Schema | None, list[Rule]]:
         """The first keyword that is there. The last one sees into subschemas, so it holds without any."""
         keyword = next((keyword for keyword in keywords if keyword in node), None)
-        if (
-            keyword == keywords[-1]
-            and node.keys() & {*_APPLICATORS, "contains"}
-            and node[keyword] is not True
-        ):
+        has_subschemas = node.keys() & {*_APPLICATORS, "contains"}
+        if keyword == keywords[-1] and has_subschemas and node[keyword] is not True:
             subjects = SUBJECTS["items" if keyword in _ITEMS else "members"]
             return None, [Rule("unenforced", (subjects, _NO_GRAMMAR), Source(keyword, place))]
         return self._schema(place, keyword) if keyword else None, []

@@ -5,12 +5,12 @@ import functools
 import json
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 from canonical_llama._grammars.matcher import MOST_DECIMALS, Matcher
-from canonical_llama._grammars.patterns import CHARACTER, UNESCAPED, one_of
+from canonical_llama._grammars.patterns import CHARACTER, HEX, UNESCAPED, one_of
 from canonical_llama._grammars.rules import (
     SUBJECTS,
     Rule,
@@ -28,11 +28,9 @@ _LARGEST_MULTIPLE = 1e15
 _LARGEST_STEP = 10_000  # without its point. llguidance has a state for each remainder.
 _SCALE: int = 10**MOST_DECIMALS
 _LONGEST = 2**31
-_EXPONENTS = range(-99, 100)
-_HEX = "[0-9a-fA-F]"
-_FREE_CHARACTER = (  # in any spelling, with surrogates only in pairs
-    rf'(?:{UNESCAPED}|\\["\\\/bfnrt]|\\u(?:[0-9a-cefA-CEF]{_HEX}|[dD][0-7]|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]){_HEX}{{2}})'
-)
+_POWERS = {power: (float(f"1e{power}"), float(f"10e{power}")) for power in range(-99, 100)}
+_CODE_POINT = rf"(?:[0-9a-cefA-CEF]{HEX}|[dD][0-7]|[dD][89abAB]{HEX}{{2}}\\u[dD][c-fC-F]){HEX}{{2}}"
+_FREE_CHARACTER = rf'(?:{UNESCAPED}|\\["\\\/bfnrt]|\\u{_CODE_POINT})'  # with surrogates only in pairs
 _SIGNS = {"minimum": 1, "exclusiveMinimum": 1, "maximum": -1, "exclusiveMaximum": -1}
 _TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "minimum": operator.ge,
@@ -60,6 +58,12 @@ def listed_values(rules: list[Rule]) -> list[Any] | None:
         and all((name, value) in enum.by_type for enum in enums)
         and all(_TESTS[rule.kind](value, rule.value) for rule in tests if name in SUBJECTS[rule.kind])
     ]
+
+
+def range_of(rules: list[Rule]) -> tuple[float, float]:
+    """The bounds on a number, which may or may not be within it."""
+    low = max([-math.inf, *of_kind(rules, "minimum"), *of_kind(rules, "exclusiveMinimum")])
+    return low, min([math.inf, *of_kind(rules, "maximum"), *of_kind(rules, "exclusiveMaximum")])
 
 
 def spellings(value: Any) -> list[str]:
@@ -118,16 +122,13 @@ def _number(name: str, rules: list[Rule]) -> str:
 
 def _missed_numbers(rules: list[Rule]) -> list[str]:
     """Within bounds, llguidance takes no exponent, and under the maximum 0.95 it takes 0.90 but not 0.9."""
-
-    def among(values: Iterable[float]) -> list[Any]:
-        return listed_values([*rules, Rule("enum", Values.of(values), Source("enum", "#"))]) or []
-
-    bounds = [Fraction(str(_inward(bound, _SIGNS[kind]))) for kind, bound, _ in rules if kind in _SIGNS]
-    shortened = {int(bound * 10**size) / 10**size for bound in bounds for size in range(1, MOST_DECIMALS)}
-    lexemes = [one_of(spellings(value)) for value in among(sorted(shortened)) if value % 1]
-    for sign in () if of_kind(rules, "multipleOf") else ("", "-"):
-        met = set(among(float(f"{sign}1e{power}") for power in _EXPONENTS))
-        powers = [at for at in _EXPONENTS if {float(f"{sign}1e{at}"), float(f"{sign}10e{at}")} <= met]
+    low, high = bounds = range_of(rules)
+    exact = [Fraction(str(_inward(bound, sign))) for bound, sign in zip(bounds, (1, -1), strict=True)]
+    shortened = {int(bound * 10**size) / 10**size for bound in exact for size in range(1, MOST_DECIMALS)}
+    missed = Rule("enum", Values.of(sorted(each for each in shortened if each % 1)), Source("enum", "#"))
+    lexemes = [one_of(spellings(value)) for value in listed_values([*rules, missed]) or ()]
+    for sign, least, most in [] if of_kind(rules, "multipleOf") else [("", low, high), ("-", -high, -low)]:
+        powers = [power for power, (first, last) in _POWERS.items() if least < first and last <= most]
         exponents = "|".join(f"-0?{-power}" if power < 0 else rf"\+?0?{power}" for power in powers)
         lexemes += [rf"/{sign}[1-9](\.[0-9]+)?[eE]({exponents})/"] * bool(powers)
     return lexemes
@@ -141,9 +142,8 @@ def _string(rules: list[Rule]) -> str:
     if formats := [{"format": name} for name in of_kind(rules, "format")]:
         # It cannot negate a pattern, and is given one that it refuses.
         formats += [{"pattern": pattern.text or "(?!)"} for pattern in patterns]
-        return _native(
-            type="string", allOf=formats, minLength=least, maxLength=most if most < _LONGEST else []
-        )
+        lengths = {"minLength": least} | ({"maxLength": most} if most < _LONGEST else {})
+        return _native(type="string", allOf=formats, **lengths)
     length = f"/{CHARACTER if patterns else _FREE_CHARACTER}{{{least},{most if most < _LONGEST else ''}}}/"
     return rf'"\"" ({" & ".join([length, *(pattern.terminal for pattern in patterns)])}) "\""'
 

@@ -20,7 +20,7 @@ from canonical_llama._grammars.rules import (
     types_of,
     under,
 )
-from canonical_llama._grammars.scalars import listed_values, spellings, statement, write_scalar
+from canonical_llama._grammars.scalars import listed_values, range_of, spellings, statement, write_scalar
 
 ENDLESS = Source("$ref", "#", "endless")
 MOST_DEPTH = 200
@@ -133,8 +133,7 @@ class Writer:
         for case in self._logic.cases(rules):
             self._note_relaxed(case)
             values, types = listed_values(case), types_of(case)
-            low = max([-math.inf, *of_kind(case, "minimum"), *of_kind(case, "exclusiveMinimum")])
-            high = min([math.inf, *of_kind(case, "maximum"), *of_kind(case, "exclusiveMaximum")])
+            low, high = range_of(case)
             integers = range(math.floor(low), math.floor(high) + 1) if high - low <= BITS + 1 else ()
             if values is None and types - {"null", "boolean", "integer" if integers else ""}:
                 return None
