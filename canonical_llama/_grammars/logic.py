@@ -50,6 +50,10 @@ class Logic:
             found = list(itertools.islice(self._negate(_narrowed(case)), _MOST_CASES + 1))
             if len(found) > _MOST_CASES:
                 raise Unenforceable(negations[-1].source, _TOO_MANY)
+            if not found and any(
+                each.patterned for rule in negations for each in of_kind(rule.value.rules, "members")
+            ):
+                raise Unenforceable(negations[-1].source, "it needs a key that the schema does not name")
             cases += found or [nothing(negations[-1].source).rules]
         return cases
 

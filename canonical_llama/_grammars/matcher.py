@@ -49,6 +49,10 @@ class Matcher:
         grammar = f'%llguidance {{"no_forcing": true}}\n{lark}'
         self._parser = LLMatcher(_TOKENIZER, grammar, log_level=0, limits=_LIMITS)
         self._check_health()
+        scout = self._parser.deep_copy()
+        scout.compute_bitmask()  # until its first mask, it has only the fuel that compiling left
+        self.is_void = scout.is_error()
+        self._parser = self._parser if self.is_void else scout
 
     def _check_health(self) -> None:
         if self._parser.is_error():
@@ -82,11 +86,6 @@ class Matcher:
         parser.rollback(len(ahead) + len(forced))
         self._check_health()
         return forced, following, can_end
-
-    @property
-    def is_void(self) -> bool:
-        parser = self._parser.deep_copy()
-        return not any(parser.compute_bitmask()) or parser.is_error()
 
     def matches(self, text: bytes) -> bool:
         parser = self._parser.deep_copy()
