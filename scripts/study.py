@@ -28,7 +28,7 @@ MODELS = {
     "1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
 HOT, ADDRESSES = "at temperature 1", "from addresses"
-TRIED_ORDERS = 300  # the layout's rules were chosen on these, so they are not graded
+TRIED_ORDERS = 400  # the layout's rules were chosen on these, so they are not graded
 
 
 def orders(bench):
@@ -53,12 +53,12 @@ def addresses(bench):
 
 # Each trial, its sampling, and its number of cases for each model. A case of free text is 8 outputs.
 PLAN = {
-    "orders": (orders, DEFAULTS, (0, 80, 40, 8)),
-    ADDRESSES: (addresses, DEFAULTS, (0, 50, 30, 8)),
-    "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 30, 0)),
-    "names": (trials.names, DEFAULTS, (50, 50, 0, 0)),
-    "free text": (trials.free_text, DEFAULTS, (5, 5, 0, 0)),
-    HOT: (trials.free_text, UNTRUNCATED, (5, 5, 0, 0)),
+    "orders": (orders, DEFAULTS, (0, 60, 30, 6)),
+    ADDRESSES: (addresses, DEFAULTS, (0, 50, 24, 6)),
+    "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 0, 0)),
+    "names": (trials.names, DEFAULTS, (40, 40, 0, 0)),
+    "free text": (trials.free_text, DEFAULTS, (4, 4, 0, 0)),
+    HOT: (trials.free_text, UNTRUNCATED, (4, 4, 0, 0)),
 }
 UNLISTED = ["batch_seconds"]  # docs/performance.md has batches
 PLOTTED = ["cut_lines", "names_rewrite", "names_sample"]

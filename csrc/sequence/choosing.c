@@ -38,11 +38,13 @@ static bool select_near(const turn *u, const float *logits, cl_choice *choice) {
     }
     cl_gate gate;
     *choice = cl_select_row(selector, NULL, NULL, logits, u->row->rest);
-    if (choice->status || !cl_constraint_gate_near(u->constraint, (int32_t)choice->index, &gate)) {
-        return choice->status == CL_UNDECIDED;
+    if (!choice->status) {
+        if (!cl_constraint_gate_near(u->constraint, (int32_t)choice->index, &gate)) {
+            return false;
+        }
+        *choice = cl_select_row(selector, NULL, &gate, logits, u->row->rest);
     }
-    *choice = cl_select_row(selector, NULL, &gate, logits, u->row->rest);
-    return choice->status ? choice->status == CL_UNDECIDED : !cl_is_struck(u->row, (int32_t)choice->index);
+    return choice->status ? choice->status != CL_NOT_ALLOWED : !cl_is_struck(u->row, (int32_t)choice->index);
 }
 
 static cl_choice select_from(const turn *u, const cl_cursor *cursor) {

@@ -135,6 +135,14 @@ static bool agrees(cl_bytes text, cl_bytes forced, const bool *next) {
                                     : cl_starts_with(text, forced) && next[text.data[forced.size]];
 }
 
+/* A space alone leads to a number. Where none may follow, a model chooses better between ` true` and ` false`
+ * than between `true` and `false` after it. */
+static bool is_stray_space(const cl_constraint *c, const cl_outlook *outlook, cl_bytes piece) {
+    bool may_be_number = memchr(outlook->next + '0', true, 10);
+    return c->place.is_one_line && !c->place.is_quoted && piece.size == 1 && piece.data[0] == ' ' &&
+           outlook->forced_size == 1 && !may_be_number;
+}
+
 static bool is_worth_asking(cl_constraint *c, int32_t token) {
     const cl_outlook *outlook = cl_constraint_outlook(c);
     cl_bytes piece = cl_piece(c->vocab, token);
@@ -150,7 +158,7 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
     /* Braces in free text are not JSON's. */
     bool keeps_layout =
         cl_layout_permits(&c->place, piece) || !(c->place.is_quoted || cl_outlook_is_narrow(outlook));
-    return (c->is_last_resort || (is_visible && keeps_layout)) &&
+    return (c->is_last_resort || (is_visible && keeps_layout && !is_stray_space(c, outlook, piece))) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
