@@ -36,17 +36,17 @@ def orders(bench):
 
 
 def addresses(bench):
-    """Those that have just these parts. Only the orders' schema is checked for validity."""
-    parts = ["number", "street", "city", "state", "zip"]
-    schema = record(**{part: {"type": "string"} for part in parts})
-    rows = [
-        (text, {part: found[part] for part in parts})
-        for text, found in labelled.addresses().graded
-        if not found["unit"]
-    ]
-    whole = [
-        cases.Order(*row, "Extract the address as JSON.", schema) for row in rows if all(row[1].values())
-    ]
+    """Those that have every part but a unit. `records_valid` would check them against the orders' schema."""
+    keys, whole = ["street", "city", "state", "zip_code"], []
+    schema = record(**{key: {"type": "string"} for key in keys})
+    for text, parts in labelled.addresses().graded:
+        if [name for name, part in parts.items() if not part] == ["unit"]:
+            values = f"{parts['number']} {parts['street']}", parts["city"], parts["state"], parts["zip"]
+            whole.append(
+                cases.Order(
+                    text, dict(zip(keys, values, strict=True)), "Extract the address as JSON.", schema
+                )
+            )
     for outcomes in trials.records(bench, whole):
         yield [each for each in outcomes if each[0] == "records_right"]
 
@@ -54,7 +54,7 @@ def addresses(bench):
 # Each trial, its sampling, and its number of cases for each model. A case of free text is 8 outputs.
 PLAN = {
     "orders": (orders, DEFAULTS, (0, 60, 30, 6)),
-    ADDRESSES: (addresses, DEFAULTS, (0, 50, 24, 6)),
+    ADDRESSES: (addresses, DEFAULTS, (0, 40, 24, 6)),
     "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 0, 0)),
     "names": (trials.names, DEFAULTS, (40, 40, 0, 0)),
     "free text": (trials.free_text, DEFAULTS, (4, 4, 0, 0)),
