@@ -16,7 +16,7 @@ ROW = record(name=STRING, sizes={"items": INTEGER}, owner=record(id=INTEGER, is_
 VALUE = {"name": "Ada", "sizes": [1, 2], "owner": {"id": 3, "is_member": True}}
 
 
-def written(llm, constraint, wanted, *, otherwise=(), first=None, prompt="Say:\n", **settings):
+def written(llm, constraint, wanted, *, otherwise=(), first=None, spaced=False, prompt="Say:\n", **settings):
     """The text and passes of a model that wants one text, and as its second choice one of some tokens."""
     tables, tokens = cl.Vocabulary.from_llama(llm)._tables, llm.tokenize(prompt.encode())
     grammar = constraint and constraint.matcher
@@ -42,6 +42,7 @@ def written(llm, constraint, wanted, *, otherwise=(), first=None, prompt="Say:\n
             at = np.searchsorted(ends, len(text), "right")
             rest = wanted.encode()[len(text) : ends[at]] if at < len(ends) else None
             logits[pieces.index(rest) if rest in pieces else llm.token_eos()] = 10
+        logits[pieces.index(b" ")] += 15 * (spaced and text.endswith(b":"))  # as before a digit
         if first and not text:
             logits[llm.oracle.encode(first)[0]] = 15
         sequence.read(ffi.from_buffer("float[]", logits))
@@ -94,6 +95,22 @@ def test_a_value_never_grows_because_its_closing_mark_is_refused(tiny, schema, w
 def test_bare_text_ends_where_the_model_left_it(tiny):
     assert written(tiny, for_regex(r"\d+", "regex"), "42 apples", otherwise=["0"])[0] == "42"
     assert written(tiny, for_choices(["west", "western"], "choices"), "west.", otherwise=["ern"])[0] == "west"
+
+
+def test_a_choice_is_not_lost_for_the_space_before_it(tiny):
+    constraint = for_choices(["billing", "other"], "choices")
+    assert written(tiny, constraint, " billing", otherwise=["other"])[0] == "billing"
+
+
+def test_a_space_alone_is_drawn_only_before_a_number(tiny):
+    def value(kind):
+        constraint = for_schema(record(a={"type": kind}), "schema")
+        text, _ = written(
+            tiny, constraint, '{"a": 7}', first="Here", otherwise=[" false", "true"], spaced=True
+        )
+        return json.loads(text)["a"]
+
+    assert (value("boolean"), value("integer")) == (False, 7)
 
 
 def test_a_model_that_wants_whitespace_for_ever_finishes(tiny):

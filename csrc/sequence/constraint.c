@@ -282,6 +282,17 @@ static byte_class class_of(uint8_t byte) {
     return is_letter ? LETTER : byte >= '0' && byte <= '9' ? DIGIT : cl_is_space(byte) ? BLANK : MARK;
 }
 
+/* Whether the piece is a space and a whole reply, as " yes" is after "Answer:". */
+static bool is_spaced_reply(cl_constraint *c, cl_bytes piece) {
+    if (c->last || piece.size < 2 || piece.data[0] != ' ' ||
+        !cl_constraint_permits(c, cl_slice(piece, 1, piece.size))) {
+        return false;
+    }
+    cl_outlook after;
+    cl_constraint_look(c, cl_slice(piece, 1, piece.size), &after);
+    return after.can_end && !after.forced_size;
+}
+
 bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate *gate) {
     cl_constraint *c = constraint;
     const cl_outlook *outlook = cl_constraint_outlook(c);
@@ -301,16 +312,20 @@ bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate 
         return false;
     }
     /* A mark that may stand here is kept, as the quote of `",` is where only `"}` would do. */
-    bool keeps_mark = first && class_of(first) == MARK && outlook->next[first];
+    bool keeps_first = first && class_of(first) == MARK && outlook->next[first];
+    if (is_spaced_reply(c, piece)) {
+        keeps_first = true;
+        first = piece.data[1];
+    }
     /* Otherwise the number, word or gap that the model meant to leave does not grow. */
     byte_class run = class_of(c->last);
     uint8_t leaving = run == BLANK && piece.size ? piece.data[piece.size - 1] : first;
-    if (!keeps_mark && (run == MARK || run == class_of(leaving))) {
+    if (!keeps_first && (run == MARK || run == class_of(leaving))) {
         return false;
     }
     for (int32_t byte = 0; byte <= UINT8_MAX; byte++) {
         bool is_numeric = run == DIGIT && !c->place.is_quoted && (byte == '.' || (byte | 0x20) == 'e');
-        c->shunned[byte] = keeps_mark ? byte != first : class_of((uint8_t)byte) == run || is_numeric;
+        c->shunned[byte] = keeps_first ? byte != first : class_of((uint8_t)byte) == run || is_numeric;
     }
     return true;
 }
