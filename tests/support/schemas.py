@@ -54,6 +54,7 @@ def _schema(rng, depth):
         },
         "array": {
             **dict.fromkeys(["minItems", "maxItems"], count),
+            "uniqueItems": lambda: True,
             **({"items": inner, "prefixItems": several} if depth else {}),
         },
         "object": {
