@@ -68,8 +68,7 @@ bool cl_outlook_is_narrow(const cl_outlook *outlook) {
     return outlook->forced_size || count <= NARROW;
 }
 
-void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *outlook) {
-    cl_constraint *c = constraint;
+static void ask_for_outlook(cl_constraint *c, cl_bytes ahead, cl_outlook *outlook) {
     cl_outlook_open(outlook);
     if (c->grammar.look && !c->journal->status) {
         cl_went_well(c->journal,
@@ -79,6 +78,36 @@ void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *o
                       outlook->forced_size > sizeof outlook->forced ? CL_GRAMMAR_FAILED : CL_OK)) {
         cl_outlook_open(outlook);
     }
+}
+
+/* On one line, the spaces around separators are forced as well. */
+void cl_constraint_look(cl_constraint *constraint, cl_bytes ahead, cl_outlook *outlook) {
+    cl_constraint *c = constraint;
+    ask_for_outlook(c, ahead, outlook);
+    cl_buffer text = {0};
+    while (c->place.is_one_line && cl_outlook_is_narrow(outlook)) {
+        text.size = 0;
+        cl_add_text(c->journal, &text, ahead);
+        cl_add_text(c->journal, &text, cl_outlook_forced(outlook));
+        cl_place_in_json place = c->place;
+        cl_layout_read(&place, cl_contents(&text), NULL);
+        int32_t settled = cl_layout_settled(&place, outlook->next);
+        uint8_t byte = (uint8_t)settled;
+        if (settled == CL_NONE || !cl_add_text(c->journal, &text, (cl_bytes){&byte, 1})) {
+            break;
+        }
+        cl_outlook after;
+        ask_for_outlook(c, cl_contents(&text), &after);
+        size_t known = text.size - ahead.size;
+        if (known + after.forced_size >= sizeof after.forced) {
+            break;
+        }
+        memmove(after.forced + known, after.forced, after.forced_size);
+        memcpy(after.forced, text.data + ahead.size, known);
+        after.forced_size += known;
+        *outlook = after;
+    }
+    free(text.data);
 }
 
 const cl_outlook *cl_constraint_outlook(cl_constraint *constraint) {
@@ -106,6 +135,14 @@ static bool agrees(cl_bytes text, cl_bytes forced, const bool *next) {
                                     : cl_starts_with(text, forced) && next[text.data[forced.size]];
 }
 
+/* A space alone leads to a number. Where none may follow, a model chooses better between ` true` and ` false`
+ * than between `true` and `false` after it. */
+static bool is_stray_space(const cl_constraint *c, const cl_outlook *outlook, cl_bytes piece) {
+    bool may_be_number = memchr(outlook->next + '0', true, 10);
+    return c->place.is_one_line && !c->place.is_quoted && piece.size == 1 && piece.data[0] == ' ' &&
+           outlook->forced_size == 1 && !may_be_number;
+}
+
 static bool is_worth_asking(cl_constraint *c, int32_t token) {
     const cl_outlook *outlook = cl_constraint_outlook(c);
     cl_bytes piece = cl_text_of(c->vocab, token, c->drops_space);
@@ -121,7 +158,7 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
     /* Braces in free text are not JSON's. */
     bool keeps_layout =
         cl_layout_permits(&c->place, piece) || !(c->place.is_quoted || cl_outlook_is_narrow(outlook));
-    return (c->is_last_resort || (is_visible && keeps_layout)) &&
+    return (c->is_last_resort || (is_visible && keeps_layout && !is_stray_space(c, outlook, piece))) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
 
@@ -256,6 +293,17 @@ static byte_class class_of(uint8_t byte) {
     return is_letter ? LETTER : byte >= '0' && byte <= '9' ? DIGIT : cl_is_space(byte) ? BLANK : MARK;
 }
 
+/* Whether the piece is a space and a whole reply, as " yes" is after "Answer:". */
+static bool is_spaced_reply(cl_constraint *c, cl_bytes piece) {
+    if (c->last || piece.size < 2 || piece.data[0] != ' ' ||
+        !cl_constraint_permits(c, cl_slice(piece, 1, piece.size))) {
+        return false;
+    }
+    cl_outlook after;
+    cl_constraint_look(c, cl_slice(piece, 1, piece.size), &after);
+    return after.can_end && !after.forced_size;
+}
+
 bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate *gate) {
     cl_constraint *c = constraint;
     const cl_outlook *outlook = cl_constraint_outlook(c);
@@ -267,21 +315,29 @@ bool cl_constraint_gate_near(cl_constraint *constraint, int32_t wanted, cl_gate 
     uint8_t first = piece.size ? piece.data[0] : 0;
     /* A model that meant to write prose has chosen no layout. Indenting then costs tokens and right answers.
      */
-    c->place.is_one_line |= !is_permitted && !c->place.depth && class_of(first) == LETTER;
+    if (!is_permitted && !c->place.depth && !c->place.is_one_line && class_of(first) == LETTER) {
+        c->place.is_one_line = true;
+        c->has_outlook = false;
+        outlook = cl_constraint_outlook(c);
+    }
     if (is_permitted || outlook->forced_size || c->character.missing) {
         return false;
     }
     /* A mark that may stand here is kept, as the quote of `",` is where only `"}` would do. */
-    bool keeps_mark = first && class_of(first) == MARK && outlook->next[first];
+    bool keeps_first = first && class_of(first) == MARK && outlook->next[first];
+    if (is_spaced_reply(c, piece)) {
+        keeps_first = true;
+        first = piece.data[1];
+    }
     /* Otherwise the number, word or gap that the model meant to leave does not grow. */
     byte_class run = class_of(c->last);
     uint8_t leaving = run == BLANK && piece.size ? piece.data[piece.size - 1] : first;
-    if (!keeps_mark && (run == MARK || run == class_of(leaving))) {
+    if (!keeps_first && (run == MARK || run == class_of(leaving))) {
         return false;
     }
     for (int32_t byte = 0; byte <= UINT8_MAX; byte++) {
         bool is_numeric = run == DIGIT && !c->place.is_quoted && (byte == '.' || (byte | 0x20) == 'e');
-        c->shunned[byte] = keeps_mark ? byte != first : class_of((uint8_t)byte) == run || is_numeric;
+        c->shunned[byte] = keeps_first ? byte != first : class_of((uint8_t)byte) == run || is_numeric;
     }
     return true;
 }
