@@ -132,7 +132,7 @@ def test_a_length_limit_cuts_back_to_a_canonical_end(gpt2, mode, stream):
 
 def test_a_full_context_cuts_back_too(tiny):
     prompt = [262] * 510
-    with cl.attach(tiny) as handle:
+    with cl.attach(tiny, mode="sample") as handle:
         response = tiny(prompt, max_tokens=None, logits_processor=script(25, 11737))
     assert (handle.last.ids, response["choices"][0]["finish_reason"]) == ((25,), "length")
 
