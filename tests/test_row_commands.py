@@ -217,3 +217,14 @@ def test_truth_leaves_out_examples_and_rows_without_one(tmp_path):
         threshold, left, *_ = line.split()
         assert int(left) == sum(float(row["answer_probability"]) < float(threshold) for row in answered)
     assert len(printed) == 13
+
+
+def test_a_row_that_says_text_is_not_taken_for_the_header(tmp_path):
+    path = write(tmp_path / "rows.csv", "id,channel,body\n1,mail,Hi\n2,text,Ho\n3,mail,Hu\n")
+    with pytest.raises(ValueError, match="line 1 looks like the header, but only line 3"):
+        table.read(path, None)
+    assert table.read(write(path, "Saved,Monday\nid,text\n1,Hi\n"), "text").rows == [
+        {"id": "1", "text": "Hi"}
+    ]
+    lines = ["Hello", "call, text, or write", "Bye"]
+    assert table.read(write(path, "\n".join(["text", *lines])), None).rows == [{"text": x} for x in lines]

@@ -7,7 +7,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -59,15 +59,30 @@ def records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
         raise ValueError(f"line {line} has a stray quotation mark ({error})") from None
 
 
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
 def _headers(text: str, column: str | None) -> list[tuple[str, int, list[str]]]:
     """The separator, line and cells of each row that may be the header, the likeliest first."""
     found = []
     for separator in ",;\t|":
         with contextlib.suppress(ValueError):
             for line, cells in islice(records(text, separator), _MOST_TITLE_ROWS):
-                if named(column or "text", cells):
-                    found.append((separator, line, cells))
-    return sorted(found, key=lambda header: (sum(map(bool, header[2])) == 1, header[1]))
+                if heading := named(column or "text", cells):
+                    # It may be a title, or a sentence such as "call, text, or write".
+                    is_doubtful = _filled(cells) == 1 or heading.startswith(" ")
+                    found.append((is_doubtful, separator, line, cells))
+    return [header[1:] for header in sorted(found, key=lambda header: (header[0], header[2]))]
+
+
+def _check_title(text: str, separator: str, start: int, header: list[str]) -> None:
+    """A row that happens to say "text" must not pass for the header, and the rows above it for a title."""
+    above = list(takewhile(lambda record: record[0] < start, records(text, separator)))
+    if above and _filled(above[0][1]) >= max(_filled(header), 2):
+        raise ValueError(
+            f"line {above[0][0]} looks like the header, but only line {start} has 'text'; give --column"
+        )
 
 
 def _csv(text: str, column: str | None, has_bom: bool) -> Table:
@@ -75,6 +90,8 @@ def _csv(text: str, column: str | None, has_bom: bool) -> Table:
     if not headers:
         first = text.strip()[:200].partition("\n")[0].strip()
         raise ValueError(f"no header has a column {column or 'text'!r}; give --column. It begins: {first}")
+    if not column:
+        _check_title(text, *headers[0])
     # A header of one column shows no separator, so the rows must tell.
     for separator, start, header in (each for each in headers if each[1:] == headers[0][1:]):
         columns, rows = unique(header), []
