@@ -72,6 +72,8 @@ def choose(source, output, *more, **settings):
         ("titled.csv", "Text\nExport, March;;\n\n" + saved(ROWS, ";")),
         ("gaps.csv", CLEAN.replace("\n2,", "\n\n,,\n2,").replace("why,", "why") + " ,,\n"),
         ("tabs.tsv", saved(ROWS, "\t")),
+        ("tabs.txt", saved(ROWS, "\t")),
+        ("hinted.csv", "sep=;\r\n" + saved(ROWS, ";")),
         ("lines.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),
         ("array.json", json.dumps(ROWS, indent=2)),
     ],
@@ -88,6 +90,8 @@ def test_a_file_as_people_save_it_is_read_as_a_clean_one(tmp_path, name, text):
         (b'id,text\n1,a\n2,"b\n3,c\n', "line 3 has a stray quotation mark"),
         (b"text,text\na,b\n", "2 columns"),
         ("text\né".encode("cp1252"), "not UTF-8"),
+        ("text\na".encode("utf-16"), "not UTF-8"),
+        ("text\na".encode("utf-16-le"), "not UTF-8"),
         (b"\n", "empty"),
     ],
 )
@@ -228,3 +232,8 @@ def test_a_row_that_says_text_is_not_taken_for_the_header(tmp_path):
     ]
     lines = ["Hello", "call, text, or write", "Bye"]
     assert table.read(write(path, "\n".join(["text", *lines])), None).rows == [{"text": x} for x in lines]
+
+
+def test_a_json_list_that_is_cut_short_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"not JSON.*line 3"):
+        table.read(write(tmp_path / "rows.json", '[\n{"text": "a"},\n{"text": "b"}'), None)

@@ -89,7 +89,7 @@ def _csv(text: str, column: str | None, has_bom: bool) -> Table:
     headers, failures = _headers(text, column), []
     if not headers:
         first = text.strip()[:200].partition("\n")[0].strip()
-        raise ValueError(f"no header has a column {column or 'text'!r}; give --column. It begins: {first}")
+        raise ValueError(f"no header has a column {column or 'text'!r} (see --column). It begins: {first}")
     if not column:
         _check_title(text, *headers[0])
     # A header of one column shows no separator, so the rows must tell.
@@ -123,9 +123,12 @@ def _json_row(line: str) -> Row:
 
 
 def _json(text: str, lines: list[str], column: str | None) -> Table:
-    with contextlib.suppress(ValueError, RecursionError):  # one document, in place of lines
+    try:  # one document, in place of lines
         whole = json.loads(text)
         lines = list(map(json.dumps, whole if isinstance(whole, list) else [whole]))
+    except (ValueError, RecursionError) as error:
+        if lines[0].lstrip().startswith("["):
+            raise ValueError(f"it is not JSON: {error}") from None
     rows = list(map(_json_row, lines))
     columns = {key: key for row in rows for key in row}
     if not (key := named(column or "text", columns)):
@@ -137,7 +140,7 @@ def _json(text: str, lines: list[str], column: str | None) -> Table:
 
 
 def read(path: Path, column: str | None) -> Table:
-    """The file's ending tells its format. Failing that, it is CSV if a `column` is named."""
+    """The file's ending tells its format. Failing that, it is CSV if the text's column is named."""
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     try:
@@ -145,14 +148,16 @@ def read(path: Path, column: str | None) -> Table:
             raise ValueError(f"it is larger than {MOST_BYTES >> 20} MB; split it")
         text, suffix = data.decode("utf-8-sig"), path.suffix.lower()
         lines = [line.rstrip("\n") for line in io.StringIO(text, newline=None) if line.strip()]
+        if "\0" in text[:4]:
+            raise UnicodeError  # UTF-16 without its mark
         if not lines:
             raise ValueError("it is empty")
         if suffix in JSON_SUFFIXES or (not suffix and lines[0].startswith("{")):
             return _json(text, lines, column)
-        if suffix in CSV_SUFFIXES or column:
+        if suffix in CSV_SUFFIXES or column or ("\t" in lines[0] and named("text", lines[0].split("\t"))):
             return _csv(text, column, data.startswith(codecs.BOM_UTF8))
         return Table({"text": "text"}, [{"text": line} for line in lines], "text")
-    except UnicodeDecodeError:
+    except UnicodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as that, or as CSV UTF-8") from None
     except ValueError as error:
         raise ValueError(f"cannot read {path}: {error}") from None
