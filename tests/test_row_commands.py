@@ -237,3 +237,14 @@ def test_a_row_that_says_text_is_not_taken_for_the_header(tmp_path):
 def test_a_json_list_that_is_cut_short_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"not JSON.*line 3"):
         table.read(write(tmp_path / "rows.json", '[\n{"text": "a"},\n{"text": "b"}'), None)
+
+
+def test_a_json_number_or_boolean_is_the_label_that_spells_it():
+    layout = Layout(shapes.Shape("closed", {}, options=["1", "true", "False"]), "label", [])
+    found = [layout.labelled({"gold": cell}, ["gold"]).get(()) for cell in (1, True, False, None)]
+    assert found == ["1", "true", "False", None]
+
+
+def test_a_list_that_is_not_json_is_refused_and_not_marked_wrong():
+    with pytest.raises(ValueError, match="a list is written as JSON"):
+        Layout(shapes.read(SCHEMA, SCHEMA), "value", []).labelled({"stops": "Rome; Oslo"}, ["stops"])

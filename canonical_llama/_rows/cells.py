@@ -25,16 +25,19 @@ def for_spreadsheet(value: Any) -> str:
 
 
 def _value(cell: Any, shape: Shape) -> Any:
-    if not isinstance(cell, str):
-        return None if cell == [] else cell
-    cell = re.sub(f"^'(?={_FORMULA})", "", cell).strip()
-    for option in sorted(shape.options, key=lambda option: option != cell):
-        if folded(cell) in (folded(as_text(option)), folded(shown(option))):
+    """The same for a cell of CSV and for a JSON value, so that the label "1" is also the number 1."""
+    text = re.sub(f"^'(?={_FORMULA})", "", as_text(cell))
+    if text in shape.options:
+        return text
+    for option in shape.options:
+        if folded(text) in (folded(as_text(option)), folded(shown(option))):
             return option
     if shape.kind == "list" or shape.schema.get("type") in ("integer", "number"):
         with contextlib.suppress(ValueError):
-            return None if (value := json.loads(cell)) == [] else value
-    return cell or None
+            return None if (value := json.loads(text)) == [] else value
+    if shape.kind == "list" and text.strip():
+        raise ValueError(f'a list is written as JSON, such as ["a", "b"], and not as {text}')
+    return text.strip() or None
 
 
 def _parts(shape: Shape, path: Path = ()) -> Iterator[tuple[Path, Shape]]:
