@@ -248,3 +248,21 @@ def test_a_json_number_or_boolean_is_the_label_that_spells_it():
 def test_a_list_that_is_not_json_is_refused_and_not_marked_wrong():
     with pytest.raises(ValueError, match="a list is written as JSON"):
         Layout(shapes.read(SCHEMA, SCHEMA), "value", []).labelled({"stops": "Rome; Oslo"}, ["stops"])
+
+
+def test_examples_keep_nested_fields_and_those_that_are_not_graded(tmp_path):
+    record = {"who": "Ann", "trip": {"paid": True, "nights": 3}, "stops": ["Rome"]}
+    source = table.read(write(tmp_path / "rows.jsonl", json.dumps({"text": "Hi"} | record)), None)
+    layout = Layout(shapes.read(SCHEMA, SCHEMA), "value", [])
+    assert layout.examples(source, []) == layout.examples(source, ["who"]) == [("Hi", record)]
+    assert layout.labelled(record, ["trip"]) == {("trip", "paid"): True, ("trip", "nights"): 3}
+    with pytest.raises(ValueError, match="'gold' must be named as a field"):
+        layout.labelled({"gold": {"name": "Ann"}}, ["gold"])
+
+
+def test_a_partly_labelled_sheet_gives_its_labelled_rows_as_examples(tmp_path):
+    layout, path = Layout(shapes.Shape("closed", {}, options=LABELS), "label", []), tmp_path / "rows.csv"
+    source = table.read(write(path, "text,label\nHi,other\nHo,\n,billing\n"), None)
+    assert layout.examples(source, []) == [("Hi", "other")]
+    with pytest.raises(ValueError, match="no row of the examples"):
+        layout.examples(table.read(write(path, "text,label\nHo,\n"), None), [])

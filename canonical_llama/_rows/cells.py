@@ -87,31 +87,44 @@ class Layout:
         columns = zip(self.shapes.items(), self.columns[::2], strict=False)
         return {path: _value(row[column], shape) for (path, shape), column in columns}
 
+    def _place(self, column: str) -> Path:
+        """The field or inner object that a column is named as, or else the whole answer."""
+        places = (path[:depth] for path in self.shapes for depth in range(len(path), 0, -1))
+        return next((place for place in places if named(dotted(place), [column])), ())
+
     def labelled(self, row: Row, columns: Sequence[str]) -> dict[Path, Any]:
-        """The values that a user gives: in a column named as a field, or in one with the whole answer."""
+        """The values that a user gives: in a column for a field, or in one with JSON objects."""
         cells: dict[Path, Any] = {}
         for column in columns:
-            cell = row.get(column)
-            if paths := [path for path, name in self.names.items() if not path or named(name, [column])]:
-                cells[paths[0]] = cell
-            elif as_text(cell).strip():
+            cell, place = row.get(column), self._place(column)
+            inner = {path: path[len(place) :] for path in self.shapes if path[: len(place)] == place}
+            if place not in self.shapes and as_text(cell).strip():
                 with contextlib.suppress(ValueError):
                     cell = json.loads(as_text(cell))
-                if not isinstance(cell, dict):
-                    raise ValueError(f"the column {column!r} must be named as a field, or hold JSON objects")
-                cells |= {path: _inside(cell, path) for path in self.names}
+                if not isinstance(cell, dict) or (
+                    cell and not any(key in cell for key, *_ in inner.values())
+                ):
+                    raise ValueError(f"the column {column!r} must be named as a field, or hold JSON records")
+            if place or as_text(cell).strip():
+                cells |= {path: _inside(cell, rest) for path, rest in inner.items()}
         return {path: _value(cell, self.shapes[path]) for path, cell in cells.items()}
 
     def examples(self, table: Table, truth: Sequence[str]) -> list[tuple[str, Any]]:
+        """A row with no text is none, and nor is one with no label."""
         others = [column for column in table.columns if column != table.text_column]
-        choices = ([each for each in others if named(each, names)] for names in (truth, self.names.values()))
-        if not (columns := next(filter(None, choices), others if len(others) == 1 else [])):
+        columns = [each for each in others if self._place(each) or named(each, self.names.values())]
+        columns += [each for each in others if named(each, truth)]
+        if not columns and len(others) != 1:
             raise ValueError(f"the examples need their answers under {', '.join(self.names.values())}")
         examples = []
         for row in table.rows:
             root: dict[Any, Any] = {}
-            for path, value in self.labelled(row, columns).items():
+            for path, value in self.labelled(row, columns or others).items():
                 *outer, last = (None, *path)
                 reduce(lambda record, key: record.setdefault(key, {}), outer, root)[last] = value
-            examples.append((as_text(row.get(table.text_column)), root.get(None)))
+            is_unlabelled = not root and () in self.shapes and self.shapes[()].kind == "closed"
+            if (text := as_text(row.get(table.text_column))).strip() and not is_unlabelled:
+                examples.append((text, root.get(None)))
+        if not examples:
+            raise ValueError("no row of the examples has both a text and an answer")
         return examples
