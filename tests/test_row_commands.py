@@ -164,7 +164,8 @@ def test_another_run_is_refused_and_changes_nothing(tmp_path):
         "another --instruction": lambda: choose(source, output, "--instruction", "Sort it."),
         "another --labels and --column": lambda: choose(source, output, "--labels", "a,b", "--column", "id"),
         "does not match the input at row 2": lambda: choose(edited, output),
-        "not from this command": lambda: choose(source, source),
+        "not from this command": lambda: choose(source, edited),
+        "is the input": lambda: choose(source, source),
     }.items():
         with pytest.raises(FileExistsError, match=cause):
             attempt()
@@ -266,3 +267,9 @@ def test_a_partly_labelled_sheet_gives_its_labelled_rows_as_examples(tmp_path):
     assert layout.examples(source, []) == [("Hi", "other")]
     with pytest.raises(ValueError, match="no row of the examples"):
         layout.examples(table.read(write(path, "text,label\nHo,\n"), None), [])
+
+
+def test_csv_is_not_written_under_the_name_of_a_workbook(tmp_path):
+    with pytest.raises(ValueError, match=r"cannot write \.xlsx"):
+        choose(write(tmp_path / "rows.csv", CLEAN), tmp_path / "out.xlsx")
+    assert not (tmp_path / "out.xlsx").exists()

@@ -88,10 +88,10 @@ def _run(
     ctx: int | None,
     threads: int | None,
 ) -> None:
-    table, (option, whole) = (
-        read(file, column),
-        ("--labels", "label") if ask is cl.choose else ("--schema", "value"),
-    )
+    option, whole = ("--labels", "label") if ask is cl.choose else ("--schema", "value")
+    table = read(file, column)
+    if output.is_file() and output.samefile(file):
+        raise FileExistsError(f"{output} is the input, which is never changed; give -o another file")
     if not table.rows:
         raise ValueError(f"{file} has a header and no rows")
     layout = Layout(shape, whole, table.columns)

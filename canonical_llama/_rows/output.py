@@ -21,11 +21,12 @@ class OutputFile:
         self._path, self._table, self._new, self._run = path, table, new_columns, run
         self._is_file = path.is_file() or not path.exists()
         self._real, suffix = path.resolve(), path.suffix.lower()
+        if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
+            raise ValueError(f"cannot write {suffix} files; give -o a .csv or .jsonl file")
         self._run_file = self._real.with_name(f".{self._real.name}.run")
         self._is_json = suffix in JSON_SUFFIXES or (suffix not in CSV_SUFFIXES and table.is_json)
-        self._separator = "\t" if suffix == ".tsv" else table.separator or ","
-        if suffix == ".csv" and self._separator == "\t":
-            self._separator = ","
+        separator = table.separator or ","
+        self._separator = {".tsv": "\t", ".csv": separator.replace("\t", ",")}.get(suffix, separator)
         # What was not in a spreadsheet before must not become a formula in one.
         self._given_cell = as_text if table.separator else for_spreadsheet
         self._headings = [*map(self._given_cell, table.columns.values()), *map(for_spreadsheet, new_columns)]
