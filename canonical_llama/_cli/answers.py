@@ -49,10 +49,8 @@ def _truths(
     """By row, but for rows that have none, and those that the model is shown."""
     if missing := [name for name in names if not named(name, table.columns)]:
         raise ValueError(f"there is no column {missing[0]!r} for --truth, only {', '.join(table.columns)}")
-    columns, shown = (
-        [str(named(name, table.columns)) for name in names],
-        {folded(text) for text, _ in examples},
-    )
+    columns = [str(named(name, table.columns)) for name in names]
+    shown = {folded(text) for text, _ in examples}
     return {
         at: layout.labelled(row, columns)
         for at, row in enumerate(table.rows)
@@ -107,9 +105,8 @@ def _run(
         name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in arguments.items()
     }
     with exclusive(output):
-        written = OutputFile(
-            output, table, layout.columns, run | {"model": fingerprint(store.resolve(model))}
-        )
+        run["model"] = fingerprint(store.resolve(model))
+        written = OutputFile(output, table, layout.columns, run)
         texts = {
             at: as_text(row.get(table.text_column))
             for at, row in enumerate(table.rows)
@@ -119,12 +116,8 @@ def _run(
             if texts:
                 with options.opened(model, gpu_layers, ctx, threads) as llm:
                     asked = filter(str.strip, texts.values())
-                    _fill(
-                        written,
-                        layout,
-                        texts,
-                        ask(llm, asked, question, instruction=instruction, examples=pairs),
-                    )
+                    answers = ask(llm, asked, question, instruction=instruction, examples=pairs)
+                    _fill(written, layout, texts, answers)
         except KeyboardInterrupt:
             terminal.note("Interrupted. The same command does the rest.")
             raise typer.Exit(_INTERRUPTED) from None
@@ -163,15 +156,10 @@ def choose(
     if labels.endswith(".json"):
         listed = _json_in(Path(labels))
     else:
-        cells = (
-            cell.strip() for row in csv.reader(labels.splitlines(), skipinitialspace=True) for cell in row
-        )
-        listed = list(filter(None, cells))
-    if (
-        not isinstance(listed, list | dict)
-        or len(listed) < 2
-        or any(isinstance(each, list | dict) for each in listed)
-    ):
+        rows = csv.reader(labels.splitlines(), skipinitialspace=True)
+        listed = [cell.strip() for row in rows for cell in row if cell.strip()]
+    is_flat = isinstance(listed, list | dict) and not any(isinstance(each, list | dict) for each in listed)
+    if not is_flat or len(listed) < 2:
         raise ValueError("--labels takes two or more, with commas between them or in a .json file")
     _run(cl.choose, listed, shapes.Shape("closed", {}, options=list(listed)), **common)
 

@@ -14,13 +14,9 @@ def _plain(value: Any) -> Any:
     """Case, spacing and null fields make no difference."""
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items() if each is not None}
-    return (
-        list(map(_plain, value))
-        if isinstance(value, list)
-        else folded(value)
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return folded(value) if isinstance(value, str) else value
 
 
 def _share(marks: Sequence[bool]) -> str:
