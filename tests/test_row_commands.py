@@ -72,6 +72,7 @@ def choose(source, output, *more, **settings):
         ("titled.csv", "Text\nExport, March;;\n\n" + saved(ROWS, ";")),
         ("gaps.csv", CLEAN.replace("\n2,", "\n\n,,\n2,").replace("why,", "why") + " ,,\n"),
         ("tabs.tsv", saved(ROWS, "\t")),
+        ("dated.csv", "Export, March 3, 2024\n\n" + CLEAN),
         ("tabs.txt", saved(ROWS, "\t")),
         ("hinted.csv", "sep=;\r\n" + saved(ROWS, ";")),
         ("lines.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS))),

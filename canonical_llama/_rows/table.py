@@ -79,7 +79,8 @@ def _headers(text: str, column: str | None) -> list[tuple[str, int, list[str]]]:
 def _check_title(text: str, separator: str, start: int, header: list[str]) -> None:
     """A row that happens to say "text" must not pass for the header, and the rows above it for a title."""
     above = list(takewhile(lambda record: record[0] < start, records(text, separator)))
-    if above and _filled(above[0][1]) >= max(_filled(header), 2):
+    is_adjoining = above and above[-1][0] + "".join(above[-1][1]).count("\n") + 1 == start
+    if is_adjoining and _filled(above[0][1]) >= max(_filled(header), 2):
         raise ValueError(
             f"line {above[0][0]} looks like the header, but only line {start} has 'text'; give --column"
         )
