@@ -100,3 +100,8 @@ def test_what_cannot_be_answered_is_refused(client, fields, status, cause):
     with pytest.raises(sdk.TypeSafeAPIError, match=cause) as caught:
         client.system_one(STATE, NOUL, model="tiny", extra_body=fields)
     assert caught.value.status == status
+
+
+def test_a_compressed_body_is_refused_with_the_cause(client):
+    with pytest.raises(sdk.TypeSafeAPIError, match="cannot be compressed"):
+        client.system_one(STATE, NOUL, model="tiny", extra_headers={"Content-Encoding": "zstd"})

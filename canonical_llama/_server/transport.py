@@ -40,6 +40,8 @@ def _limited(request: Request) -> Request:
 
     async def receive() -> Message:
         nonlocal received
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise HTTPException(400, "a request's body cannot be compressed; turn that off in the client")
         message = await request.receive()
         received += len(message.get("body", b""))
         if max(announced, received) > MOST_BYTES:
