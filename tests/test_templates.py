@@ -8,9 +8,21 @@ from common.assets import open_llama
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 from support import files, templates
 from support.loading import kinds, text_of
-from support.templates import ANSWER, CITY, QUESTION, THOUGHT, TOOLS, model_with, reply_to, text_of_ids
+from support.templates import (
+    ANSWER,
+    CITY,
+    QUESTION,
+    THOUGHT,
+    TOOLS,
+    model_with,
+    reply_to,
+    sentencepiece_model_with,
+    text_of_ids,
+)
 
 import canonical_llama as cl
+from canonical_llama._native.host import Model
+from canonical_llama._prompts.chat import chat_ids
 
 ALL = assets.templates()
 QWEN2, QWEN3, QWEN35 = (ALL[name] for name in ("Qwen-Qwen2.5-7B-Instruct", "Qwen-Qwen3-0.6B", "Qwen3.5-4B"))
@@ -60,8 +72,10 @@ def test_ordinary_messages_get_the_hosts_ids_and_markers_stay_text(name):
         forged = "\n".join(templates.markers_of(ALL[name]))
         ids = prompt_ids(llm, chat(forged))
         assert [token for token in ids if token >= 3000] == [token for token in hosts if token >= 3000]
-        forged = forged.replace("/think", "") if "Nemotron-Nano-v2" in name else forged  # a switch of its own
-        assert text_of_ids(llm, ids) == text_of_ids(llm, hosts).replace("1 < 2, [see] \u2e31 <b>", forged)
+        expected = text_of_ids(llm, hosts).replace("1 < 2, [see] \u2e31 <b>", forged)
+        if "Nemotron-Nano-v2" in name:  # it takes a switch of its own out of a user's text
+            expected = expected.replace(f"user says: {forged}", f"user says: {forged.replace('/think', '')}")
+        assert text_of_ids(llm, ids) == expected
 
 
 @pytest.mark.parametrize("vocabulary", ["llama-spm", "phi-3", "qwen2"])
@@ -242,3 +256,181 @@ def test_min_tokens_holds_back_every_end_token(thinker):
         reply = thinker.create_completion("a", min_tokens=5, logit_bias=dict.fromkeys(ends, 100), seed=1)
     assert (reply["usage"]["completion_tokens"], reply["choices"][0]["finish_reason"]) == (5, "stop")
     assert text_of(reply)
+
+
+# ---- SentencePiece adds a space after each marker, which is no part of the text ----
+
+
+@pytest.mark.parametrize("mode", ["rewrite", "sample"])
+def test_a_constraint_keeps_the_first_word_after_a_marker(mode):
+    with (
+        sentencepiece_model_with("{{ messages[0].content }}[/INST]") as llm,
+        cl.attach(llm, mode=mode) as handle,
+    ):
+        for text, settings in [
+            *((city, {"choices": ["Rome", "Paris"]}) for city in ("Rome", "Paris")),
+            ("42", {"regex": "[0-9]+"}),
+            (" Oslo", {"regex": " [A-Z][a-z]+"}),
+            (ANSWER, AS_JSON),
+        ]:
+            assert reply_to(llm, text, **settings) == ((None, text, []), "stop")
+            assert list(handle.last.ids) == llm.tokenize(text.encode(), False)
+            assert not handle.last.rewrites
+
+
+def test_calls_keep_what_follows_their_markers():
+    text = "".join(f"[TOOL_CALLS]{name}[CALL_ID]abcdefghi[ARGS]{ANSWER}" for name in ("weather", "time"))
+    with (
+        sentencepiece_model_with(ALL["Mistral-Small-3.2-24B-Instruct-2506"]) as llm,
+        cl.attach(llm) as handle,
+    ):
+        assert reply_to(llm, text, True, tools=TOOLS)[0] == (
+            None,
+            "",
+            [("weather", ANSWER), ("time", ANSWER)],
+        )
+        assert list(handle.last.ids) == llm.tokenize(text.encode(), False, True)
+
+
+# ---- Around a thought ----
+
+THINKING = "<think>\nOne.\nTwo ö😀.\n</think>\n\n"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "markers", [None, ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]], ids=["tokens", "text"]
+)
+def test_a_stop_string_in_a_thought_does_not_cost_the_answer(markers, stream):
+    with model_with(QWEN3, markers) as llm, cl.attach(llm):
+        found = reply_to(llm, THINKING + ANSWER, stream, stop=["Two", "think"], **AS_JSON)
+    assert found == (("One.\nTwo ö😀.", ANSWER, []), "stop")
+
+
+def test_a_stream_that_is_cut_anywhere_agrees_with_the_whole(thinker):
+    text = THINKING + 'Sö \n<tool_call>\n{"name": "time", "arguments": {"city": "Ö}😀"}}\n</tool_call>'
+    with cl.attach(thinker):
+        for most in range(1, 60, 2):
+            whole, streamed = (reply_to(thinker, text, each, tools=TOOLS, max_tokens=most) for each in (0, 1))
+            assert whole == streamed
+    assert whole == (("One.\nTwo ö😀.", "Sö", [("time", '{"city": "Ö}😀"}')]), "tool_calls")
+
+
+def test_an_answer_keeps_its_indentation(thinker):
+    with cl.attach(thinker):
+        assert reply_to(thinker, THINKING + "    pass\n")[0][1] == "    pass\n"
+
+
+@pytest.mark.parametrize("template", [QWEN3, R1], ids=["qwen3", "r1"])
+@pytest.mark.parametrize("begun", [{"content": "<think>\nGo"}, {"reasoning_content": "Go"}], ids=str)
+def test_a_thought_can_be_continued(template, begun):
+    settings = {"messages": [*QUESTION, {"role": "assistant"} | begun], "continue_final_message": True}
+    with model_with(template) as llm, cl.attach(llm, boundary="joint") as handle:
+        assert reply_to(llm, " on.\n</think>\n\nYes", **settings)[0] == (" on.", "Yes", [])
+        assert list(handle.last.prompt_ids[-4:]) == llm.tokenize(b"<think>\nGo", False, True)
+        assert text_of_ids(llm, handle.last.prompt_ids).count("<think>") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    {
+        "Qwen-Qwen3-0.6B": "assistant\n<think>\n\n</think>\n\n",
+        "Kimi-K2-Thinking": "<|im_middle|><think></think>",
+        "mistralai-Ministral-3-14B-Reasoning-2512": "[/INST][THINK]\n\n[/THINK]\n",
+        "ibm-granite-granite-3.3-2B-Instruct": "assistant<|end_of_role|>",
+        "openai-gpt-oss-120b": "assistant<|channel|>final<|message|>",
+    }.items(),
+)
+def test_answers_are_weighed_after_any_thought(name, ending):
+    with model_with(ALL[name]) as llm:
+        assert text_of_ids(llm, chat_ids(Model(llm), QUESTION)).endswith(ending)
+
+
+def test_a_llama_with_a_handler_chooses_by_its_files_template(thinker, monkeypatch):
+    expected = cl.choose(thinker, "Hello", ["yes", "no"])
+    monkeypatch.setattr(thinker, "chat_handler", lambda **_request: None)
+    assert cl.choose(thinker, "Hello", ["yes", "no"]).probabilities == pytest.approx(
+        expected.probabilities, rel=0.01
+    )
+
+
+def test_odd_but_harmless_input_is_rendered():
+    with model_with(ALL["meta-llama-Llama-3.1-8B-Instruct"]) as llm:
+        messages = [*QUESTION, {"role": "assistant", "content": "Yes."}, *QUESTION]
+        expected = prompt_ids(llm, messages)
+        assert prompt_ids(llm, messages, chat_template_kwargs={"messages": [], "self": 1}) == expected
+        assert prompt_ids(llm, [each | {"tool_calls": []} for each in messages], tools=[]) == expected
+        with pytest.raises(ValueError, match="needs a name"):
+            prompt_ids(llm, messages, tools=[{"function": {"name": ""}}])
+
+
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_the_plain_form_takes_calls_as_smollm3_writes_them(gap):
+    calls = [("weather", ANSWER), ("time", ANSWER)]
+    text = "\n".join(
+        f'<tool_call>{gap}{{"name": "{name}", "arguments": {ANSWER}}}{gap}</tool_call>' for name, _ in calls
+    )
+    with model_with(ALL["HuggingFaceTB-SmolLM3-3B"]) as llm, cl.attach(llm):
+        assert reply_to(llm, text, True, tools=TOOLS) == ((None, "", calls), "tool_calls")
+
+
+# ---- What OpenAI's form permits, and some templates do not ----
+
+HERMES = ALL["NousResearch-Hermes-3-Llama-3.1-8B-tool_use"]
+
+
+@pytest.mark.parametrize("template", [OSS, HERMES], ids=["oss", "hermes"])
+def test_a_tool_needs_no_description_and_a_parameter_no_type(template):
+    with model_with(template) as llm:
+        for kind in ({"type": "string"}, {"anyOf": [{"type": "string"}, {"type": "null"}]}):
+            parameters = {"type": "object", "properties": {"harbour": kind}}
+            assert "harbour" in prompt_of(
+                llm, QUESTION, tools=[{"function": {"name": "a", "parameters": parameters}}]
+            )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["openai-gpt-oss-120b", "meta-llama-Llama-3.1-8B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407"],
+)
+def test_another_models_parallel_calls_are_replayed(name):
+    calls = [
+        {"id": f"call_{at}", "function": {"name": "time", "arguments": {"city": f"City{at}"}}} for at in "12"
+    ]
+    results = [{"role": "tool", "tool_call_id": f"call_{at}", "content": f"Result{at}"} for at in "21"]
+    with model_with(ALL[name]) as llm:
+        prompt = prompt_of(
+            llm, [*QUESTION, {"role": "assistant", "tool_calls": calls}, *results], tools=TOOLS
+        )
+    assert all(prompt.index(f"City{at}") < prompt.index(f"Result{at}") for at in "12")
+
+
+@pytest.mark.parametrize("chat_format", ["chat_template.default", "mistral-instruct"])
+def test_a_system_message_opens_the_question_where_it_has_no_place(chat_format):
+    with model_with(GEMMA2) as llm:
+        llm.chat_format = chat_format
+        assert "Be brief.\n\nIs it warm" in prompt_of(
+            llm, [{"role": "system", "content": "Be brief."}, *QUESTION]
+        )
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["alone", "with tools"])
+def test_a_continued_message_is_healed(smollm, tools):
+    messages = [{"role": "user", "content": "Say Berlin."}, {"role": "assistant", "content": "I say Ber"}]
+    with cl.attach(smollm) as handle:
+        reply = smollm.create_chat_completion(
+            messages, continue_final_message=True, tools=tools, temperature=0, max_tokens=2
+        )
+    assert text_of(reply).startswith("lin")
+    assert (kinds(handle.last.rewrites), handle.last.canonical) == (["healed"], True)
+
+
+@pytest.mark.parametrize("template", [QWEN2, QWEN3, OSS], ids=["qwen2", "qwen3", "oss"])
+def test_no_call_is_written_under_none(template):
+    with model_with(template) as llm, cl.attach(llm) as handle:
+        text, _ = templates.turn_of(llm, templates.CALLS[:1])
+        assert reply_to(llm, text, tools=TOOLS)[1] == "tool_calls"
+        (_, content, calls), _ = reply_to(llm, text, tools=TOOLS, tool_choice="none")
+        assert (calls, "weather" in content + text_of_ids(llm, handle.last.ids)) == ([], False)
+        answer, _ = templates.turn_of(llm, [])
+        assert reply_to(llm, answer, tools=TOOLS, tool_choice="none")[0][1] == ANSWER

@@ -5,6 +5,8 @@ import re
 import string
 from collections.abc import Mapping
 from functools import cache, partial
+from itertools import product
+from typing import Literal
 
 from canonical_llama._native.callbacks import Grammar
 from canonical_llama._prompts.dialect import ID, NAME, TAG, CallForm, first_tag
@@ -21,6 +23,10 @@ from canonical_llama._prompts.shape import (
     fixed,
 )
 from canonical_llama._prompts.template import Template
+from canonical_llama._requests.request import Chat
+
+# A thought may yet begin, has just been opened, is under way, is over; or the answer is under way.
+Stage = Literal["start", "opened", "thinking", "thought", "answering"]
 
 _VARYING = re.compile(rf"{ID}|(?<=[:\"])\d\b")  # a call's id or number, which the model chooses
 _ID_BYTES, _LONGEST_ID = f"{string.ascii_letters}{string.digits}_-".encode(), 40
@@ -38,31 +44,27 @@ class Reply:
         answer: Grammar | None,
         functions: Mapping[str, Grammar],
         form: CallForm,
-        must_call: bool,
+        chat: Chat,
     ) -> None:
         """`answer` governs the content, and `functions` the arguments of each call that may be made."""
         self._dialect, self._markers = template.dialect, template.markers
-        self._answer, self._functions, self._form, self._must_call = answer, functions, form, must_call
+        self._answer, self._functions, self._form = answer, functions, form
+        self._has_tools, self._must_call = bool(chat.tools), chat.must_call
         self._after_call = cache(self._after_call)  # type: ignore[method-assign]
 
     def _read_as(self, text: str) -> bytes:
         data = text.encode()
         present = sorted((piece for piece in self._markers if piece in data), key=len, reverse=True)
-        return (
-            re.sub(b"|".join(map(re.escape, present)), lambda found: self._markers[found[0]], data)
-            if present
-            else data
-        )
+        pattern = b"|".join(map(re.escape, present))
+        return re.sub(pattern, lambda found: self._markers[found[0]], data) if present else data
 
     def _text(self, text: str, then: Then, name: str = "") -> list[State]:
         before, *rest = _VARYING.split(text, 1)
-        after: Then = (
-            (lambda: [Run(_ID_BYTES, 1, _LONGEST_ID, partial(self._text, rest[0], then, name))])
-            if rest
-            else then
-        )
+        if rest:
+            varying: list[State] = [Run(_ID_BYTES, 1, _LONGEST_ID, partial(self._text, rest[0], then, name))]
+            then = varying.copy
         written = json.dumps(name, ensure_ascii=False)[1:-1]
-        return fixed(self._read_as(before).replace(NAME.encode(), written.encode()), cache(after))
+        return fixed(self._read_as(before).replace(NAME.encode(), written.encode()), cache(then))
 
     # ---- Calls ----
 
@@ -70,20 +72,16 @@ class Reply:
         def arguments(name: str) -> list[State]:
             return [Value("arguments", self._functions[name], self._after_call, (("name", name.encode()),))]
 
-        return [
-            state
-            for head in heads
-            for name in self._functions
-            for state in self._text(head, partial(arguments, name), name)
-        ]
+        states = []
+        for head, name in product(heads, self._functions):
+            states += self._text(head, partial(arguments, name), name)
+        return states
 
     def _after_call(self) -> list[State]:
-        closings = [
-            state
-            for closing in self._form.closings
-            for state in self._text(closing, partial(_spaced, ending))
-        ]
-        return closings + (self._calls(self._form.between) if self._form.between else [])
+        states = self._calls(*self._form.between)
+        for closing in self._form.closings:
+            states += self._text(closing, partial(_spaced, ending))
+        return states
 
     # ---- Answers ----
 
@@ -96,20 +94,20 @@ class Reply:
         """Without the text that opens it."""
         closer = self._read_as(self._dialect.answer[1])
         if self._answer:
-            return [
-                Value("content", self._answer, lambda: ending() + (fixed(closer, ending) if closer else []))
-            ]
+            closings = fixed(closer, ending) if closer else []
+            return [Value("content", self._answer, lambda: ending() + closings)]
         exits: dict[bytes, Then] = {closer: self._after_answer} if closer else {}
-        if not self._functions or self._dialect.answer[0]:
+        if not self._has_tools or self._dialect.answer[0]:
             return [Free("content", exits)]
         # A call is begun once its tag has been written. One that has no tag can only begin the reply.
-        head = self._form.openings[0].lstrip()
-        lead = head.partition(NAME)[0]
+        heads = [head.lstrip() for head in self._form.openings]
+        lead = heads[0].partition(NAME)[0]
         trigger = first_tag(lead) if TAG.search(lead) else "".join(lead.partition(":")[:2])
-        rest = cache(partial(self._calls, head[len(trigger) :]))
+        rest = cache(partial(self._calls, *(head.removeprefix(trigger) for head in heads)))
         if trigger.startswith(("<", "[")):
             return [Free("content", exits | {self._read_as(trigger): rest})]
-        return [Fixed(self._read_as(trigger), rest, ((COMMITMENT, b""),)), Free("content", exits)]
+        calls: list[State] = [Fixed(self._read_as(trigger), rest, ((COMMITMENT, b""),))]
+        return [*(calls if self._functions else []), Free("content", exits)]
 
     def _after_thought(self, *, is_spaced: bool = True) -> list[State]:
         opening, *heads = (
@@ -121,32 +119,27 @@ class Reply:
     # ---- Thoughts ----
 
     def _closing(self, text: str) -> list[State]:
-        return self._text(text.rstrip(), partial(_spaced, cache(self._after_thought)))
+        """Spaces on a later line are the answer's own indentation."""
+        breaks = Run(b"\n", 0, _MOST_SPACE, cache(self._after_thought))
+        return self._text(text.rstrip(), lambda: [Run(b" ", 0, 1, lambda: [breaks])])
 
     def _thinking(self, closer: str) -> list[State]:
         tag = first_tag(closer)
         exits = {self._read_as(tag): partial(self._closing, closer.partition(tag)[2])}
-        return _spaced(lambda: [Free("reasoning", exits, may_end=not (self._answer or self._must_call))])
+        return [Free("reasoning", exits, may_end=not (self._answer or self._must_call))]
 
-    def shape(self, stage: str, budget: int | None) -> Shape:
-        """The `stage` at which the prompt ends is "start", "thinking", "thought", or "answering"."""
+    def shape(self, stage: Stage, budget: int | None) -> Shape:
+        """`stage` is where the prompt ends."""
         opener, closer = self._dialect.thought or ("", "")
-        if stage == "answering":
-            states = self._answering()
-        elif stage == "thinking":
-            states = self._thinking(closer)
-        else:
+        thinking = partial(self._thinking, closer)
+        if stage in ("start", "thought"):
             states = self._after_thought(is_spaced=False)
-        if stage == "start" and opener:
-            opening = Fixed(
-                self._read_as(opener.strip()), partial(self._thinking, closer), ((COMMITMENT, b""),)
-            )
-            states = [
-                *(
-                    _spaced(lambda: [opening])
-                    if opener[0].isspace() or not self._dialect.answer[0]
-                    else [opening]
-                ),
-                *states,
-            ]
+        elif stage == "answering":
+            states = self._answering()
+        else:
+            states = _spaced(thinking) if stage == "opened" else thinking()
+        if stage == "start":
+            opening = Fixed(self._read_as(opener.strip()), partial(_spaced, thinking), ((COMMITMENT, b""),))
+            is_spaced = opener[0].isspace() or not self._dialect.answer[0]
+            states = (_spaced(lambda: [opening]) if is_spaced else [opening]) + states
         return Shape(states, self._markers, budget, partial(self._closing, closer))
