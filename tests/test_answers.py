@@ -11,6 +11,7 @@ from typing import Literal
 
 import jsonschema
 import llama_cpp
+import numpy as np
 import pydantic
 import pytest
 from support import files
@@ -169,6 +170,26 @@ def test_a_loop_of_single_calls_prepares_once_and_does_not_keep_the_llama_alive(
     assert alive() is None
 
 
+def test_closing_the_llama_between_two_answers_is_an_error():
+    with opened("llama") as llm:
+        answers = cl.choose(llm, ["Text"] * 300, LABELS)
+        next(answers)
+    with pytest.raises(ValueError, match="closed"):
+        list(answers)
+
+
+def test_labels_and_examples_may_come_from_numpy(tiny):
+    answer = cl.choose(tiny, "Text", np.array([1, 5]), examples={"Bad": np.int64(1)})
+    assert list(answer.probabilities) == [1, 5]
+    examples = np.array([["Two", {"count": np.int64(2)}], ["Some", {"count": math.nan}]], dtype=object)
+    schema = record(count={"enum": [1, 2, None]})
+    assert cl.extract(tiny, "Text", schema, examples=examples).value["count"] in (1, 2, None)
+
+
+def test_a_blank_text_makes_no_label_likelier(tiny):
+    assert cl.choose(tiny, " ", LABELS).probabilities == pytest.approx(dict.fromkeys(LABELS, 1 / 3))
+
+
 def test_texts_are_read_lazily(tiny):
     numbers = itertools.count()
     answers = cl.choose(tiny, (f"Row {number}" for number in numbers), LABELS)
@@ -214,6 +235,8 @@ def test_a_marker_in_a_text_a_label_or_a_quotation_stays_text(tiny, passes):
     ("call", "message"),
     [
         (lambda llm: cl.choose(llm, [], "a,b"), "not one string"),
+        (lambda llm: cl.choose(llm, {"text": ["a"]}, LABELS), "one column of them, not dict"),
+        (lambda llm: cl.choose(llm, [], ["a", math.nan]), "labels is NaN"),
         (lambda llm: cl.choose(llm, [], []), "from 1 to 5,000 labels"),
         (lambda llm: cl.choose(llm, [], LABELS, examples=[("a", "b")]), "label 'b', which is not among"),
         (lambda llm: cl.choose(llm, [], LABELS, instruction="word " * 600), "leaves no room"),
@@ -246,6 +269,7 @@ def test_a_mistake_in_the_arguments_is_raised_at_the_call(tiny, call, message):
         ("Zoë or Zoë", "zoë".encode(), [(0, 3), (7, 10)]),
         ("Zoe\u0308", b"zoe", []),
         ("我住在北京市", "北京".encode(), [(3, 5)]),
+        ("नमस्ते", "नमस".encode(), []),
         ("concatenate", b"cat", []),
         ("5kg", b"5", [(0, 1)]),
     ],
@@ -325,6 +349,12 @@ class Booking(pydantic.BaseModel):
     arrival: datetime.date | None
     airline: str = pydantic.Field(description="The airline that they fly with")
     guests: list[Guest]
+
+
+def test_a_required_field_with_no_basis_is_unsure(smollm):
+    schema = record(name={"type": "string", "description": "The name of the person"})
+    absent, present = cl.extract(smollm, ["The weather is fine.", "My name is Ana."], schema)
+    assert absent.probability < 0.4 < present.probability
 
 
 def test_a_real_model_fills_a_record(smollm):

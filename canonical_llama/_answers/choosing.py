@@ -2,6 +2,7 @@
 
 import enum
 import json
+import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
@@ -36,13 +37,20 @@ def described(labels: Any) -> dict[Any, str | None]:
         listed.sort(key=repr)
     if not 1 <= len(listed) <= MOST_LABELS:
         raise ValueError(f"there must be from 1 to {MOST_LABELS:,} labels, not {len(listed):,}")
+    if any(isinstance(label, float) and math.isnan(label) for label in listed):
+        raise ValueError("one of the labels is NaN, as an empty cell gives")
     return {label: labels[label] if isinstance(labels, Mapping) else None for label in listed}
 
 
 def _plain(label: Any) -> Any:
     if isinstance(label, enum.Enum):
         return label.value if isinstance(label.value, str) else label.name.lower()
-    return label
+    return label.item() if isinstance(label, np.generic) else label
+
+
+def paired(examples: Examples | None) -> list[tuple[str, Any]]:
+    pairs = examples.items() if isinstance(examples, Mapping) else () if examples is None else examples
+    return [(text, value) for text, value in pairs]
 
 
 def _sketch(logprobs: Logits) -> Logits:
@@ -120,6 +128,7 @@ class Chooser(Task):
         scores = yield from self._tree.weigh(
             context.writing(_KEY), self._resemblance if self._is_few else None
         )
+        scores *= bool(text.strip())  # a blank text gives no reason for any label
         probabilities = shares(scores / _TEMPERATURE if self._is_few else scores)
         best = int(probabilities.argmax())
         each = dict(zip(self._labels, probabilities.tolist(), strict=True))
@@ -139,6 +148,6 @@ def choose(
     One string gives one `Answer`, and raises its error. Any other iterable is read lazily, and gives answers
     in order. `examples` are pairs of a text and its label. `llm` need not be attached.
     """
-    arguments = described(labels), instruction, list(() if examples is None else examples)
+    arguments = described(labels), instruction, paired(examples)
     key = (Chooser, [(label, type(label)) for label in arguments[0]], *arguments)
     return run(llm, texts, lambda model: Chooser(model, *arguments), key)

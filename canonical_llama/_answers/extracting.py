@@ -9,7 +9,7 @@ from llama_cpp import Llama
 
 from canonical_llama._answers import lessons, shapes
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.choosing import Examples
+from canonical_llama._answers.choosing import Examples, paired
 from canonical_llama._answers.context import Context, Lesson, Prompt
 from canonical_llama._answers.leaves import Leaf, permits
 from canonical_llama._answers.record import Record
@@ -101,6 +101,9 @@ def extract(
         raise TypeError(f"schema must be a dict or a pydantic model, not {type(schema).__name__}")
     adapter = None if isinstance(schema, Mapping) else TypeAdapter(schema)
     plain = adapter.json_schema() if adapter else json.loads(json.dumps(schema, default=dict))
-    pairs = [(text, pydantic_core.to_jsonable_python(value)) for text, value in examples or ()]
+    as_json = partial(
+        pydantic_core.to_json, inf_nan_mode="null", fallback=lambda number: number.item()
+    )  # numpy's
+    pairs = [(text, json.loads(as_json(value))) for text, value in paired(examples)]
     make = partial(Extractor, schema=plain, instruction=instruction, examples=pairs, adapter=adapter)
     return run(llm, texts, make, (adapter and schema, json.dumps(plain), instruction, pairs))

@@ -65,7 +65,7 @@ class Leaf:
         best = sorted(lines, key=lines.__getitem__, reverse=True)[:_MOST_CANDIDATES]
         found = [self._candidate(line, lines[line], source) for line in best]
         # A small model that finds nothing to quote seldom says so. It writes something else.
-        absent = math.log(max(1 - sum(map(math.exp, lines.values())), _RARE)) - _DOUBT
+        absent = math.log(max(1 - sum(map(math.exp, lines.values())), _RARE)) - _DOUBT * (not needed)
         if needed and not found:
             found = [Candidate(Unconverted(), math.log(_RARE), [(0, 0)])]
         return [*found, Candidate(None, absent, is_allowed=not (needed or (is_free and found)))]

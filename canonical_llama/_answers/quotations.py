@@ -2,6 +2,7 @@
 
 import heapq
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,9 @@ from canonical_llama._answers.tree import shares
 Span = tuple[int, int]
 
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"  # Thai to Hangul
-_WORD = re.compile(rf"(?:[^\W\d_{_UNSPACED}][\u0300-\u036f]*)+|\d+|\S")
+_MARKS = "".join(each for each in map(chr, range(0x300, 0x3100)) if unicodedata.category(each)[0] == "M")
+_WORD = re.compile(rf"(?:[^\W\d_{_UNSPACED}][{_MARKS}]*)+|\d+|\S[{_MARKS}\ufe0f]*")
+_INSISTENCE = 1.3  # nats for a required field having its words, which does not make it any surer
 _RECORDS = 256  # ways to fill the fields that are kept
 
 
@@ -84,11 +87,15 @@ def decide(fields: Sequence[Sequence[Candidate]], taken: Sequence[Span | None]) 
         records = heapq.nlargest(_RECORDS, longer, key=lambda record: record[0])
     totals, choices, placed = zip(*records, strict=True)
     weights, decided = shares(np.array(totals)), []
-    for candidates, column, span in zip(fields, np.array(choices).T, placed[0], strict=True):
-        best = column[0]
+    unmet = [
+        sum(not each[at].is_allowed for each, at in zip(fields, chosen, strict=True)) for chosen in choices
+    ]
+    first = int(np.argmax(np.array(totals) - _INSISTENCE * np.array(unmet)))
+    for candidates, column, span in zip(fields, np.array(choices).T, placed[first], strict=True):
+        best = column[first]
         if not candidates[best].is_allowed:
             allowed = {
-                at: _placed(each, (*taken, *placed[0]))
+                at: _placed(each, (*taken, *placed[first]))
                 for at, each in enumerate(candidates)
                 if each.is_allowed
             }

@@ -4,7 +4,7 @@ import contextlib
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from llama_cpp import Llama
@@ -72,6 +72,7 @@ def _in_order(task: Task, pool: Pool, texts: Iterator[str]) -> Iterator[Answer]:
     scheduler, live = Scheduler(pool), deque[Plan[Answer]]()
     is_read, failure, following = False, None, None
     while live or following or not is_read:
+        pool.model.check_open()  # the caller may have closed it between two answers
         working = [job for job in live if not (job.is_done or job.error)]
         if live and (live[0].is_done or live[0].error):
             job = live.popleft()
@@ -114,6 +115,10 @@ def _one(llm: Llama, text: str, make: Callable[[Model], Task], key: object) -> A
 def run(llm: Llama, texts: str | Iterable[str], make: Callable[[Model], Task], key: object) -> Any:
     """Tasks with the same `key` are the same."""
     model = Model(llm)
-    if isinstance(texts, bytes):
-        raise TypeError("texts must be a string, or an iterable of strings, not bytes")
+    if isinstance(texts, bytes | Mapping) or hasattr(
+        texts, "columns"
+    ):  # a table would give its columns' names
+        raise TypeError(
+            f"texts must be a string, or a list or one column of them, not {type(texts).__name__}"
+        )
     return _one(llm, texts, make, key) if isinstance(texts, str) else _each(make(model), iter(texts))
