@@ -9,7 +9,14 @@ from common import assets
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     f"{page}-{number}": code
-    for page in ("README.md", "docs/batch.md", "docs/chats.md", "docs/recipes.md", "docs/rollouts.md")
+    for page in (
+        "README.md",
+        "docs/answers.md",
+        "docs/batch.md",
+        "docs/chats.md",
+        "docs/recipes.md",
+        "docs/rollouts.md",
+    )
     for number, code in enumerate(
         re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     )
