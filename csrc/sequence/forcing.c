@@ -177,13 +177,15 @@ typedef struct {
     size_t ends[MOST_CHOICES], count;
 } likely_text;
 
-static void find_likely_text(cl_constraint *c, likely_text *likely) {
-    cl_place_in_json place = c->place;
+static void find_likely_text(cl_constraint *constraint, likely_text *likely) {
+    likely->stretches[0] = *cl_constraint_outlook(constraint);
     /* The first draw decides between the two layouts. If the last replies differ, it is not guessed past. */
+    cl_constraint supposed = *constraint;
+    cl_constraint *c = &supposed;
     uint8_t lately = cl_constraint_layout(c)->one_line_lately;
     bool is_open = !c->last && (lately & 1) != (lately >> 1 & 1);
-    place.is_one_line |= !c->last && lately & 1;
-    likely->stretches[0] = *cl_constraint_outlook(c);
+    c->place.is_one_line |= !c->last && lately & 1;
+    cl_place_in_json place = c->place;
     for (;;) {
         const cl_outlook *outlook = &likely->stretches[likely->count];
         cl_add_text(c->journal, &likely->text, cl_outlook_forced(outlook));
