@@ -14,8 +14,9 @@ from canonical_llama._generation.driver import Steps
 from canonical_llama._grammars.grammar import for_schema
 from canonical_llama._native.callbacks import Grammar
 
-_MENTIONED = 3.0  # nats for a listed value that stands in the text
-_DOUBT = 0.5  # nats against a field being absent
+_MENTIONED = 4.0  # nats for a listed value that stands in the text
+_DOUBT = 1.3  # nats against a quotation being absent
+_REFUND = 1.0  # nats for no listed value, which was right for the blank text and so is no mere favourite
 _MOST_CANDIDATES = 6
 _RARE = 1e-4
 
@@ -52,8 +53,11 @@ class Leaf:
             found = []
             for option, score in zip(self.shape.options, scores, strict=True):
                 spans = source.spans(names([option])[0].encode().lower()) if isinstance(option, str) else []
-                found.append(Candidate(option, score + _MENTIONED * bool(spans), spans))
-            return [*found, Candidate(None, absent, is_allowed=not (needed and found))]
+                found.append(Candidate(option, score + _MENTIONED * bool(spans), spans, overlap=_MENTIONED))
+            return [
+                *found,
+                Candidate(None, absent + _REFUND * (not needed), is_allowed=not (needed and found)),
+            ]
         is_free = self.shape.kind == "free"
         lines = yield from walk(context, self._form(source), needed=needed or is_free, greedy=is_free)
         if not needed:
@@ -63,7 +67,7 @@ class Leaf:
         # A small model that finds nothing to quote seldom says so. It writes something else.
         absent = math.log(max(1 - sum(map(math.exp, lines.values())), _RARE)) - _DOUBT
         if needed and not found:
-            found = [Candidate("", math.log(_RARE), [(0, 0)])]
+            found = [Candidate(Unconverted(), math.log(_RARE), [(0, 0)])]
         return [*found, Candidate(None, absent, is_allowed=not (needed or (is_free and found)))]
 
     def convert(self, context: Context) -> Steps[tuple[Any, float]]:
