@@ -55,13 +55,13 @@ def addresses(bench):
 PLAN = {
     "orders": (orders, DEFAULTS, (0, 60, 30, 6)),
     ADDRESSES: (addresses, DEFAULTS, (0, 40, 24, 6)),
-    "cut lines": (trials.cut_lines, DEFAULTS, (80, 80, 0, 0)),
-    "names": (trials.names, DEFAULTS, (40, 40, 0, 0)),
+    "cut lines": (trials.cut_lines, DEFAULTS, (150, 150, 0, 0)),
+    "names": (trials.names, DEFAULTS, (100, 100, 0, 0)),
     "free text": (trials.free_text, DEFAULTS, (4, 4, 0, 0)),
     HOT: (trials.free_text, UNTRUNCATED, (4, 4, 0, 0)),
 }
 UNLISTED = ["batch_seconds"]  # docs/performance.md has batches
-PLOTTED = ["cut_lines", "names_rewrite", "names_sample"]
+PLOTTED = ["Cut lines finished", "JSON records right", "Names kept, rewrite", "Names kept, sample"]
 
 
 def outcomes_of(model, folder, scale):
@@ -96,17 +96,17 @@ def rows_of(outcomes):
 
 def plot(rows, path):
     figure, axes = plt.subplots(
-        1, len(PLOTTED), figsize=(9, 2.6), layout="constrained", sharex=True, sharey=True
+        1, len(PLOTTED), figsize=(10, 2.6), layout="constrained", sharex=True, sharey=True
     )
-    for axis, name in zip(axes, PLOTTED, strict=True):
-        for _, model, each in rows:
-            if each.name == name:
+    for axis, plotted in zip(axes, PLOTTED, strict=True):
+        for title, model, each in rows:
+            if title == plotted:
                 height = list(MODELS).index(model)
                 colour = {"gain": "#1e7d45", "loss": "#c0392b"}.get(each.verdict, "#59636e")
                 axis.plot([100 * end for end in each.interval], [height, height], color=colour)
                 axis.plot(100 * each.change, height, "o", color=colour)
         axis.axvline(0, color="#888888", linewidth=1)
-        axis.set(title=MEASURES[name].title, yticks=range(len(MODELS)), yticklabels=list(MODELS))
+        axis.set(title=plotted, yticks=range(len(MODELS)), yticklabels=list(MODELS))
         axis.spines[["top", "right"]].set_visible(False)
     axes[0].invert_yaxis()
     figure.supxlabel("Change in right answers against stock, in points, with 95% intervals", fontsize=10)
