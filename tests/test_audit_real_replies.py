@@ -82,7 +82,7 @@ def test_our_own_replies_in_process(smollm_with_logits, smol):
             logits_processor=script(*ids),
         )
     assert reply["choices"][0]["message"]["content"] == "İstanbul ü 龘"
-    assert [verdict.canonical for verdict in verdicts_on(smol, lines(reply))] == [None]
+    assert [verdict.canonical for verdict in verdicts_on(smol, lines(reply))] == [True]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -65,7 +65,7 @@ def test_replies_have_openais_form(batch):
     wanted = {"type": "json_schema", "json_schema": {"name": "way", "schema": SCHEMA}}
     lines = [
         chat_line("record", response_format=wanted, max_completion_tokens=40),
-        chat_line("call", tools=TOOLS, tool_choice="required", max_tokens=40),
+        chat_line("call", tools=TOOLS, tool_choice="required", parallel_tool_calls=False, max_tokens=80),
         line("many", prompt=["a", "b"], n=2, logprobs=1, return_token_ids=True),
     ]
     assert batch.run(lines) == 0

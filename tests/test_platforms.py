@@ -47,7 +47,7 @@ def test_standard_error_is_utf_8():
 
 def test_standard_input_is_utf_8_with_or_without_a_mark(chinese):
     _, notes = piped("chat", "-m", chinese, "-n", 1, stdin="\ufeff你好\r\n".encode())
-    assert "of 3 prompt tokens" in notes  # a space and the two characters
+    assert "of 4 prompt tokens" in notes  # BOS, a space and the two characters
 
 
 @pytest.mark.skipif(not llama_cpp.llama_supports_gpu_offload(), reason="on the CPU a graph is never split")
