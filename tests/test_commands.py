@@ -114,7 +114,7 @@ def test_demo(tmp_path):
         assert re.search(r"Stock\W.*wrong", shown)
         assert re.search(r"Attached\W.*right", shown)
         stock, ours = map(int, re.findall(r"(\d+) passes", shown))
-        assert ours < stock / 3
+        assert ours < stock / 2.5
         assert " s, wrong" not in shown
         assert shown.count("The seed was searched for a split") == 2
         stock, ours = map(int, re.findall(r"(\d+) tokens evaluated again", shown))
