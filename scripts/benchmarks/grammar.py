@@ -39,7 +39,8 @@ def our_time(tables, oracle, row_after):
 
 
 def stock_time(oracle, ids):
-    """llama.cpp's grammar alone, over the same tokens."""
+    """llama.cpp's grammar alone, over the same text on one line, since it permits no other layout."""
+    ids = oracle.encode(b" ".join(oracle.join(ids).split()).replace(b" ,", b","))
     (chain, _), total = gbnf.started(RULES, oracle.llm.model, []), 0
     for token in ids:
         data = candidates(np.zeros(len(oracle.pieces)))
