@@ -130,6 +130,17 @@ def test_requests_that_outgrow_the_context_together_take_turns(evaluated):
             assert len(report.ids) == 120
 
 
+def test_a_long_prompt_beside_a_long_job_gets_every_other_pass(evaluated):
+    requests = [
+        {"prompt": [token] * size, "max_tokens": 6, "temperature": 0}
+        for token, size in [(262, 512), (290, 1024)]
+    ]
+    with opened("llama", n_ctx=2048, n_batch=512) as llm, checked_draws(llm):
+        results = list(cl.batch(llm, requests, mode="observe"))
+    assert [len(result.report.ids) for result in results] == [6, 6]
+    assert evaluated[:5] == [[512], [512], [1], [512], [1, 1]]
+
+
 def test_a_free_slot_is_refilled_at_once(tiny, evaluated):
     requests = [
         {"prompt": [262], "max_tokens": 20 if number == 0 else 2, "temperature": 0} for number in range(11)

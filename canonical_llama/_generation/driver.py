@@ -113,6 +113,10 @@ class Driver:
     def add(self, job: Job) -> None:
         self._seats = [Seat(job, 0)]
 
+    def _next_in_turn(self) -> list[Seat]:
+        """Who shares the next batch, in the order in which they get room."""
+        return self._seats
+
     def _evaluate(self, planned: list[tuple[Seat, Part, bool]]) -> list[Rows]:
         """Parts that do not fit may be taken out of `planned`."""
         return self.cache.evaluate([part for _, part, _ in planned]) if planned else []
@@ -121,8 +125,7 @@ class Driver:
         """At most one pass through the model. A job that raises gets the `error`, and the others go on."""
         cache, planned, room = self.cache, [], self.cache.batch_size
         cache.model.check_open()
-        # A long prompt gets what is left of each batch, so that it stalls no stream.
-        for seat in sorted(self._seats, key=lambda each: not each.job.has_read_prompt):
+        for seat in self._next_in_turn():
             try:
                 need = seat.job.need() if room else None
                 if need and (part := self._plan(seat, need, room)):

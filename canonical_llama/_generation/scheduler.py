@@ -12,6 +12,7 @@ from canonical_llama._native.library import lib
 
 LEAST_SHARED = 8  # tokens that are worth waiting a batch for
 _HEADROOM = 32  # tokens that each job must have room to write, for one more to be let in
+_MOST_STRAY_PAIRS = 2**17  # of a prompt's tokens and other jobs' cells; more cost about as much as a pass
 
 
 class Scheduler(Driver):
@@ -24,6 +25,7 @@ class Scheduler(Driver):
         self._idle = list(range(cache.slots))  # the least recently used first
         self._prompt_sizes = [0] * cache.slots
         self._most_seats = cache.slots  # fewer from when a job gives way, until another leaves
+        self._prompt_went_alone = False
 
     def __len__(self) -> int:
         return len(self._seats) + len(self._waiting) + len(self._plans)
@@ -71,6 +73,25 @@ class Scheduler(Driver):
             self.remove(job)
         for plan in self._plans[::-1]:
             self._go_on(plan)
+
+    # ---- Sharing a batch ----
+
+    def _next_in_turn(self) -> list[Seat]:
+        """Prompts get what running jobs leave of a batch, or every other batch, so they stall no stream."""
+        running = [seat for seat in self._seats if seat.job.has_read_prompt]
+        reading = [seat for seat in self._seats if not seat.job.has_read_prompt and seat.job.need()]
+        filled = self.cache.cells_of([seat.slot for seat in self._seats]) if reading else 0
+        together = running + [
+            seat for seat in reading if self._stray_pairs(seat, filled) <= _MOST_STRAY_PAIRS
+        ]
+        wants_its_own = bool(reading) and reading[0] not in together
+        self._prompt_went_alone = wants_its_own and not (self._prompt_went_alone and together)
+        return reading[:1] if self._prompt_went_alone else together
+
+    def _stray_pairs(self, seat: Seat, filled: int) -> int:
+        """For each token of a batch, llama.cpp's attention passes over the cells of all jobs in it."""
+        need, held = seat.job.need(), len(self.cache.held(seat.slot))
+        return min(need.length - held, self.cache.batch_size) * (filled - held) if need else 0
 
     # ---- Letting a job in ----
 

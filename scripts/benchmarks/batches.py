@@ -38,12 +38,15 @@ def records(count, seed):
 
 
 def _reading(make, *, is_shared):
-    """The same requests, after about 2,000 tokens of orders that all of them have, or that each has alone."""
+    """The same requests, after about 2,000 tokens of orders that all of them have, or that each has alone.
+
+    No other workload has those orders, so no server finds them in its cache.
+    """
 
     def made(count, seed):
         requests = make(count, seed)
         for number, request in enumerate(requests):
-            earlier = messages(_ORDERS if seed else 1, 1000 * seed + (0 if is_shared else number))
+            earlier = messages(_ORDERS if seed else 1, f"{make.__name__} {seed} {is_shared or number}")
             system = request["messages"][0]
             system["content"] = (
                 f"Earlier orders: {' '.join(each.order for each in earlier)}\n\n{system['content']}"
@@ -114,8 +117,7 @@ def larger_model(open_model, rounds):
 def long_prompts(open_model, rounds):
     workloads = [
         (f"{name}, one long prefix", _reading(make, is_shared=True), count) for name, make, count in _SHORT
-    ]
-    workloads.append(("replies, each with a long prompt", _reading(stories, is_shared=False), 4))
+    ] + [(f"{name}, a long prompt each", _reading(make, is_shared=False), 4) for name, make, _ in _SHORT]
     with open_model(n_ctx=SLOTS * 2304) as llm:
         _compare(llm, workloads, rounds)
 
