@@ -20,6 +20,7 @@ from support.serving import post, serving
 from test_batch_command import Batch
 
 import canonical_llama as cl
+from canonical_llama._grammars.matcher import Matcher
 from canonical_llama._measuring import cases
 
 CHATML = """{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>
@@ -192,6 +193,15 @@ def test_a_stop_string_ends_a_text_that_fits(llm):
         assert (
             text_of(llm.create_completion("Say:\n", regex="a,b(,c){9}|a,b", stop=",", min_tokens=3)) == "a,b"
         )
+
+
+def test_stop_strings_that_do_not_apply_cost_linear_work(llm, monkeypatch):
+    read, accept = [], Matcher.accept
+    monkeypatch.setattr(Matcher, "accept", lambda self, text: read.append(len(text)) or accept(self, text))
+    with cl.attach(llm):
+        text = text_of(llm.create_completion("Say:\n", regex="([ab],){100}", stop=",", max_tokens=300))
+    assert len(text) == 200
+    assert sum(read) < 10 * len(text)
 
 
 def test_classes_rules_patterns_and_choices_in_python(llm):

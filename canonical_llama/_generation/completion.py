@@ -16,11 +16,11 @@ from canonical_llama._generation.output import Ending, Output, Token
 from canonical_llama._generation.reading import Reader
 from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING, Text
 from canonical_llama._grammars.grammar import Constraint
+from canonical_llama._native.callbacks import Grammar
 from canonical_llama._native.library import Pointer
 from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._requests.request import Json, Request, stop_strings
 
-_RECENT = 512  # more ids than one step can add or change
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -32,6 +32,8 @@ class Completion(Drawing):
         self._is_limited = self._has_told_prompt = False
         self._overhang = 0  # bytes of the last token that belong to a stop string
         self._ready = 0  # ids that may be released
+        self._searched = 0  # ids among which no stop token ends the text
+        self._fitted: tuple[int, Grammar] | None = None  # the constraint, after so many ids
         self._unsent: list[Token] = []
         self._decoder = _Decoder("ignore")
         self._scores_prompt = request.echo and request.logprobs is not None and not request.stream
@@ -117,6 +119,9 @@ class Completion(Drawing):
 
     def _follow(self) -> None:
         self._text.follow()
+        self._searched = min(self._searched, self.step.unchanged)
+        if self._fitted and self._fitted[0] > self.step.unchanged:
+            self._fitted = None
         if self.logprobs:
             self.logprobs.follow()
 
@@ -138,10 +143,11 @@ class Completion(Drawing):
         if not (self.request.stream or text.stops or stop_ids or self.logprobs or step.end):
             return
         text.update()
-        for index in range(max(step.count - _RECENT, step.start), step.count) if stop_ids else ():
+        for index in range(max(self._searched, step.start), step.count) if stop_ids else ():
             if step.ids[index] in stop_ids and self._may_stop(index, 0):
                 self._stop_at(index, 0)
                 break
+        self._searched = step.count
         if text.stops and (found := text.find_stop(self._may_stop)):
             self._stop_at(*found)
         clear = step.count if step.end else text.clear_of_stops()
@@ -160,14 +166,28 @@ class Completion(Drawing):
             return False
         if not isinstance(grammar, Constraint):
             return True
+        whole = length - bool(overhang)
+        since, matcher = (
+            self._fitted if self._fitted and self._fitted[0] <= whole else (start, grammar.matcher)
+        )
+        if not (fitted := self._advanced(matcher, range(since, whole), 0)):
+            return False
+        self._fitted = whole, fitted
+        ended = self._advanced(fitted, range(whole, length), overhang)
+        return bool(ended and ended.check([b""])[0])
+
+    def _advanced(self, matcher: Grammar, indices: range, overhang: int) -> Grammar | None:
+        """A matcher that has also read these ids, if they fit."""
         markers = self.prompt.shape.markers if self.prompt.shape else {}
-        texts = (self._as_shaped(at, overhang * (at + 1 == length)) for at in range(start, length))
-        matcher = grammar.matcher.clone()
-        if written := b"".join(markers.get(text, text) for text in texts):
-            if not matcher.check([written])[0]:
-                return False
-            matcher.accept(written)
-        return matcher.check([b""])[0]
+        written = b"".join(
+            markers.get(text, text) for text in (self._as_shaped(at, overhang) for at in indices)
+        )
+        if not written:
+            return matcher
+        if not matcher.check([written])[0]:
+            return None
+        (advanced := matcher.clone()).accept(written)
+        return advanced
 
     def _as_shaped(self, index: int, overhang: int) -> bytes:
         """An id's text as a grammar reads it: with markers, and without the space that is added after one."""
