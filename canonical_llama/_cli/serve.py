@@ -73,8 +73,8 @@ def serve(
 
     Example: canonical-llama serve -m model.gguf --port 8080 --parallel 8
     """
-    compat.check_supported()
     try:
+        compat.check_server()
         from canonical_llama._server import app, settings
     except ImportError as error:
         raise RuntimeError(f'serve needs the server extra: pip install ".[server]" ({error})') from None
