@@ -1,6 +1,6 @@
 """Times canonical-llama beside llama.cpp, and writes the tables of docs/performance.md.
 
-With a model or threads of your own, and for the part `device`, it only prints.
+With a model or threads of your own, and for the parts that the page has no table for, it only prints.
 """
 
 import argparse
@@ -29,6 +29,7 @@ PARTS = {
     "long-runs": checker.long_runs,
     "audit": checker.audit_speed,
 }
+UNLISTED = ("device", "long-runs")
 
 
 def main():
@@ -42,7 +43,7 @@ def main():
     open_model = functools.partial(open_llama, cl.model_path(arguments.model), n_gpu_layers=-1, **threads)
     loading.silence()
     for name in [arguments.only] if arguments.only else PARTS:
-        is_documented = not arguments.model and arguments.threads == 2 and name != "device"
+        is_documented = not arguments.model and arguments.threads == 2 and name not in UNLISTED
         with into_the_manual("performance.md", name) if is_documented else contextlib.nullcontext():
             PARTS[name](open_model, arguments.rounds)
 

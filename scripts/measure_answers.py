@@ -1,5 +1,8 @@
 """Grades `choose` and `extract` beside stock calls on public data, and writes the tables of docs/answers.md.
 
+A value must match exactly, but for case and a full stop. The seconds are without examples, and include the work
+that is done once for a task. The calibration error is averaged over five equal groups.
+
 Results are kept in build/answers.json, so a run that was stopped goes on. Delete that file to start anew.
 """
 
@@ -102,13 +105,12 @@ def main():
                         print(name, f1(kept[name]), f"{kept[name]['seconds']:.2f} s", flush=True)
                         results.append(kept[name])
                 graded += results[1::2]
-                scores = [*map(f1, results), "", ""][:4]
-                accuracy.append(
-                    [size, make.__name__, count, *scores, *(f"{each['seconds']:.2f}" for each in results[:2])]
-                )
+                scores = (", ".join(map(f1, pair)) for pair in (results[:2], results[2:]))
+                seconds = ", ".join(f"{each['seconds']:.2f}" for each in results[:2])
+                accuracy.append([f"{size}, {count} rows" * (make is labelled.TASKS[0]), make.__name__, *scores, seconds])
         calibration.append([size, *sureness(graded)])
-    titles = ["Stock", "Ours", "Stock, 8 examples", "Ours, 8 examples", "Stock, s a row", "Ours, s a row"]
-    write_table("answers.md", "accuracy", ["Model", "Task", "Rows", *titles], accuracy)
+    titles = ["Model", "Task", "Score", f"With {labelled.EXAMPLES} examples", "CPU seconds a row"]
+    write_table("answers.md", "accuracy", titles, accuracy)
     titles = ["Model", "Fields", "Right, surer half", "Right, other half", "Calibration error"]
     write_table("answers.md", "calibration", titles, calibration)
 

@@ -60,7 +60,10 @@ PLAN = {
     "free text": (trials.free_text, DEFAULTS, (4, 4, 0, 0)),
     HOT: (trials.free_text, UNTRUNCATED, (4, 4, 0, 0)),
 }
-UNLISTED = ["batch_seconds"]  # docs/performance.md has batches
+UNLISTED = [
+    "batch_seconds",
+    "records_valid",
+]  # docs/performance.md has batches; an invalid record is not right
 PLOTTED = ["Cut lines finished", "JSON records right", "Names kept, rewrite", "Names kept, sample"]
 
 

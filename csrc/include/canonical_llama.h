@@ -395,7 +395,9 @@ CL_API cl_sequence_params cl_sequence_defaults(void);
  * on failure. A sequence holds its own reference to the vocabulary, and serves one thread at a time. */
 CL_API cl_sequence *cl_sequence_new(cl_vocab *vocab, const int32_t *prompt, size_t count,
                                     const cl_sequence_params *params, cl_error *error);
-/* The same under a grammar of your own, which is copied. NULL is none. params->grammar must be NULL. */
+/* The same under a grammar of your own, which is copied. NULL is none. params->grammar must be NULL.
+ * A finished text is never cut back: if it cannot be canonical, an event says so. If adjusted logits forbid
+ * all that the grammar permits, a complete text ends, and any other fails with CL_CONFLICT. */
 CL_API cl_sequence *cl_sequence_new_with_grammar(cl_vocab *vocab, const int32_t *prompt, size_t count,
                                                  const cl_sequence_params *params, const cl_grammar *grammar,
                                                  cl_error *error);

@@ -4,7 +4,8 @@
 #include "sequence/constraint.h"
 #include "sequence/mending.h"
 
-/* A mode is these choices. */
+/* A mode is these choices. A new one needs a row in cl_policy_of, the range check in llama/sequence.c, and
+ * its name in Python's MODES, Mode and ModeChoice. tests/driving.c draws requests in each. */
 typedef struct {
     bool masks;   /* draw from the allowed tokens first */
     bool mends;   /* a token that is not allowed may be kept as text, and respelled */

@@ -14,8 +14,8 @@
  *
  *  (1) The ids before `base` are the prompt's, and base <= start <= count. The text of the ids before
  *      `start`, with `skip` more bytes, is the prompt's text. [cl_replace, cl_close]
- *  (2) `drawn` begins with the prompt as it was given, and only grows. [cl_add_draw, cl_add_overhang,
- * cl_force] (3) The first `unchanged` ids are as they were before the last call. [cl_replace, cl_close]
+ *  (2) `drawn` begins with the prompt as given, and only grows. [cl_add_draw, cl_add_overhang, cl_force]
+ *  (3) The first `unchanged` ids are as they were before the last call. [cl_replace, cl_close]
  *
  * Until the sequence ends:
  *

@@ -1,6 +1,11 @@
 /* How each token is merged together, and from that, which tokens can be neighbours in a pre-token.
  * docs/checker.md has the argument.
  *
+ * Ranks may tie or come out of order, as SentencePiece's scores do. Two runs of merges then interleave by the
+ * highest rank so far, so a symbol is born at the highest rank in its history. A merge across the seam takes
+ * a symbol away if it outranks the worst merge during that symbol's life. The first merge across a seam is
+ * always the last merge of the token that it makes, so only those are stored.
+ *
  * Symbols are the tokens, followed by any characters that take part in merges without being tokens. */
 #pragma once
 

@@ -83,25 +83,26 @@ def _from_clients(server, requests, *, stream=False):
 def _compare(llm, workloads, rounds):
     with contextlib.ExitStack() as stack:
         ways = {
-            "Loop of stock calls": lambda requests: [call(llm, request) for request in requests],
+            "Stock": lambda requests: [call(llm, request) for request in requests],
             "`cl.batch`": lambda requests: list(
                 cl.batch(llm, [each | {"temperature": 0} for each in requests], SLOTS)
             ),
         }
         for name, command in _servers(llm).items():
             ways[name] = functools.partial(_from_clients, stack.enter_context(llama_server.serving(command)))
-        print_header("Requests", *ways)
+        rivals = [name for name in ways if name in ("Stock", "llama-server")]
+        print_header("Requests", *ways, *(f"Of {name.lower()}" for name in rivals))
         for name, make, count in workloads:
             meters = in_turns(ways, [make(count if seed else 1, seed) for seed in range(rounds + 1)])
-            stock, cells = next(iter(meters.values())), []
-            for meter in meters.values():
-                passes = f", {meter.passes / rounds:,.0f} passes" * bool(meter.passes)
-                ratio = f" = **{meter.time / stock.time:.2f}**" * (meter is not stock)
-                cells.append(f"{meter.time / rounds / 1e6:.1f} s{passes}{ratio}")
-            print_row(f"{count} {name}", *cells)
+            times = (
+                f"{meter.time / rounds / 1e6:.1f} s" + f" ({meter.passes / rounds:,.0f})" * bool(meter.passes)
+                for meter in meters.values()
+            )
+            ratios = (f"**{meters['`cl.batch`'].time / meters[rival].time:.2f}**" for rival in rivals)
+            print_row(f"{count} {name}", *times, *ratios)
 
 
-_SHORT = [("replies of 64 tokens", stories, 16), ("JSON records", records, 24)]
+_SHORT = [("stories", stories, 16), ("records", records, 24)]
 
 
 def batches(open_model, rounds):
@@ -116,8 +117,8 @@ def larger_model(open_model, rounds):
 
 def long_prompts(open_model, rounds):
     workloads = [
-        (f"{name}, one long prefix", _reading(make, is_shared=True), count) for name, make, count in _SHORT
-    ] + [(f"{name}, a long prompt each", _reading(make, is_shared=False), 4) for name, make, _ in _SHORT]
+        (f"{name}, one prefix", _reading(make, is_shared=True), count) for name, make, count in _SHORT
+    ] + [(f"{name}, nothing shared", _reading(make, is_shared=False), 4) for name, make, _ in _SHORT]
     with open_model(n_ctx=SLOTS * 2304) as llm:
         _compare(llm, workloads, rounds)
 
@@ -129,7 +130,7 @@ def _peak_megabytes(process):
 
 
 def many_requests(open_model, _rounds):
-    print_header("Requests of 4 tokens", "Time", "For each", "Peak memory")
+    print_header("Requests of 4 tokens", "Time", "Peak memory")
     with open_model(n_ctx=CONTEXT) as llm:
         for count in (200, 2000):
             requests = (
@@ -138,12 +139,7 @@ def many_requests(open_model, _rounds):
             start = time.perf_counter()
             assert all(result.response for result in cl.batch(llm, requests, SLOTS))
             took = time.perf_counter() - start
-            print_row(
-                f"{count:,}",
-                f"{took:.1f} s",
-                f"{1000 * took / count:.1f} ms",
-                f"{_peak_megabytes('self'):,.0f} MB",
-            )
+            print_row(f"{count:,}", f"{took:.1f} s", f"{_peak_megabytes('self'):,.0f} MB")
 
 
 def clients(open_model, rounds):

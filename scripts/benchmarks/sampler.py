@@ -1,4 +1,9 @@
-"""One step of the sampler, beside llama.cpp's own."""
+"""One step of the sampler, beside llama.cpp's own.
+
+The logits are the model's, at every fourth token of its own text in seven languages. Gemma's vocabulary comes
+without weights, so `Carrier` makes its rows from those. A step is one `llama_sampler_apply`. Masks are taken
+from Python, after every token of those texts and of 12,000 characters of source code.
+"""
 
 import ctypes
 import inspect
@@ -150,8 +155,7 @@ def sampler_figures(path, source, texts, rows):
 
 
 def cell(own, theirs):
-    times = (f"{value:,.0f}" if value >= 10 else f"{value:.2g}" for value in (own, theirs))
-    return f"{' / '.join(times)} = **{own / theirs:.2g}**"
+    return (f"{own:,.0f}" if own >= 10 else f"{own:.2g}") + f" (**{own / theirs:.2g}**)"
 
 
 def sampler(open_model, _rounds):

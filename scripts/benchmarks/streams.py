@@ -11,6 +11,7 @@ from common.markdown import print_header, print_row
 import canonical_llama as cl
 from benchmarks.timing import Meter
 
+PROMPT_SIZE = 400
 WAYS = {
     "stock": {},
     "`sample`": {"mode": "sample"},
@@ -35,20 +36,21 @@ class Racer:
 
 
 def throughput(open_model, rounds):
-    print_header("Context", "`Llama`", "Tokens/s", "Ratio", "Passes a token", "µs outside the model", "Ratio")
-    for size in (400,):
-        with contextlib.ExitStack() as stack:
-            llms = [stack.enter_context(open_model(n_ctx=size + 200)) for _ in WAYS]
-            source = llms[0].tokenize(inspect.getsource(textwrap).encode() * 2)
-            prompt = llms[0].detokenize(source[:size]).decode()
-            racers = [Racer(llm, **options) for llm, options in zip(llms, WAYS.values(), strict=True)]
-            for llm in llms:
-                llm(prompt, max_tokens=1)
-            for seed in range(rounds):
-                # A chunk from each in turn, so that a change in the machine's speed hits all alike.
-                list(zip_longest(*(racer.stream(prompt, seed) for racer in np.roll(racers, seed))))
-        rates = [1e6 * racer.tokens / racer.meter.time for racer in racers]
-        outside = [(racer.meter.time - racer.meter.in_model) / racer.tokens for racer in racers]
-        for name, racer, rate, own in zip(WAYS, racers, rates, outside, strict=True):
-            speed = f"{rate:.1f}", f"{rate / rates[0]:.2f}", f"{racer.meter.passes / racer.tokens:.3f}"
-            print_row(f"{size:,}", name, *speed, f"{own:,.0f}", f"{own / outside[0]:.2f}")
+    print_header("`Llama`", "Tokens/s", "Ratio", "Passes a token", "µs outside the model")
+    with contextlib.ExitStack() as stack:
+        llms = [stack.enter_context(open_model(n_ctx=PROMPT_SIZE + 200)) for _ in WAYS]
+        source = llms[0].tokenize(inspect.getsource(textwrap).encode())
+        prompt = llms[0].detokenize(source[:PROMPT_SIZE]).decode()
+        racers = [Racer(llm, **options) for llm, options in zip(llms, WAYS.values(), strict=True)]
+        for llm in llms:
+            llm(prompt, max_tokens=1)
+        for seed in range(rounds):
+            # A chunk from each in turn, so that a change in the machine's speed hits all alike.
+            list(zip_longest(*(racer.stream(prompt, seed) for racer in np.roll(racers, seed))))
+    rates = [1e6 * racer.tokens / racer.meter.time for racer in racers]
+    for name, racer, rate in zip(WAYS, racers, rates, strict=True):
+        meter, tokens = racer.meter, racer.tokens
+        outside = (meter.time - meter.in_model) / tokens
+        print_row(
+            name, f"{rate:.1f}", f"{rate / rates[0]:.2f}", f"{meter.passes / tokens:.2f}", f"{outside:,.0f}"
+        )
