@@ -215,7 +215,7 @@ def test_a_handler_that_makes_several_completions(tiny, monkeypatch, choice):
         {"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("go", "turn")
     ]
     request = {"messages": [{"role": "user", "content": "Go"}], "tools": tools, "tool_choice": choice}
-    request |= {"temperature": 0, "logits_processor": None, "seed": 1}
+    request |= {"temperature": 0, "logits_processor": None, "seed": 1, "max_tokens": 128}
     [result] = cl.batch(tiny, [request])
     with cl.attach(tiny, mode="rewrite") as handle:
         message = call(tiny, request)["choices"][0]["message"]
