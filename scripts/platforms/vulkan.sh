@@ -11,7 +11,7 @@ llama_options=(-DGGML_VULKAN=ON -DCMAKE_PREFIX_PATH="$prefix" -DVulkan_GLSLC_EXE
 # llama-server takes minutes a reply from a real model here, so its tests are those with tiny ones.
 tests=(tests/test_{platforms,device,batch,caches,recurrent,structured}.py
     tests/test_run_programs.py::test_{other_models,sampling_on_the_backend_moves_to_the_cpu,several_choices}
-    -k "not (smollm or extraction_is)")
+    -k "not smollm")
 
 export REAL_GLSLC=$prefix/bin/glslc LLAMA_CPP_BIN=$prefix/bin
 export VK_ICD_FILENAMES=$prefix/share/vulkan/icd.d/lvp_icd.x86_64.json
