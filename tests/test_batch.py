@@ -5,7 +5,7 @@ import json
 import random
 import weakref
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count, islice, pairwise
 
 import llama_cpp
 import pytest
@@ -139,6 +139,18 @@ def test_a_long_prompt_beside_a_long_job_gets_every_other_pass(evaluated):
         results = list(cl.batch(llm, requests, mode="observe"))
     assert [len(result.report.ids) for result in results] == [6, 6]
     assert evaluated[:5] == [[512], [512], [1], [512], [1, 1]]
+
+
+def test_a_stream_keeps_its_cells_when_a_newer_prompt_runs_out_in_its_own_pass(evaluated):
+    requests = [
+        {"prompt": [token] * size, "max_tokens": most, "temperature": 0}
+        for token, size, most in [(262, 2500, 120), (290, 5620, 1)]
+    ]
+    with opened("llama", n_ctx=8192, n_batch=64) as llm:
+        stream, newer = cl.batch(llm, requests, mode="observe", parallel=2)
+    assert (len(stream.report.ids), len(newer.report.ids)) == (120, 1)
+    writes = [number for number, sizes in enumerate(evaluated) if 1 in sizes]
+    assert max(later - earlier for earlier, later in pairwise(writes)) == 2
 
 
 def test_a_free_slot_is_refilled_at_once(tiny, evaluated):

@@ -169,7 +169,8 @@ class Scheduler(Driver):
     def _unseat(self, planned: list[tuple[Seat, Part, bool]]) -> int:
         """The newest job gives up its slot, and later evaluates its tokens again."""
         working = [seat for seat, _, _ in planned]
-        seat = ([seat for seat in self._seats if seat not in working] or self._seats)[-1]
+        resting = [] if self._prompt_went_alone else [seat for seat in self._seats if seat not in working]
+        seat = (resting or self._seats)[-1]
         planned[:] = [each for each in planned if each[0] is not seat]
         self.remove(seat.job)
         self._most_seats = max(len(self._seats), 1)
