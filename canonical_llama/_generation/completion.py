@@ -172,7 +172,7 @@ class Completion(Drawing):
         )
         if not (fitted := self._advanced(matcher, range(since, whole), 0)):
             return False
-        self._fitted = whole, fitted
+        self._fitted = (whole, fitted) if whole > start else None  # respelling can move the start
         ended = self._advanced(fitted, range(whole, length), overhang)
         return bool(ended and ended.check([b""])[0])
 
