@@ -69,6 +69,18 @@ def test_a_server_that_lacks_a_name(monkeypatch):
         compat.check_server()
 
 
+def test_serve_refuses_such_a_server_in_one_line():
+    code = """
+import llama_cpp.server.model
+del llama_cpp.server.model.LlamaProxy
+from canonical_llama._cli.app import main
+main()
+"""
+    result = python(code, "serve", "-m", assets.vocabulary("gpt-2"))
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "its server has no LlamaProxy" in result.stderr
+
+
 @pytest.mark.parametrize("command", [["doctor"], ["audit", __file__], ["generate", "Hello"]])
 def test_a_command_refuses_a_fork_in_one_line(command):
     """JamePeng's has no llama_log_callback in either place."""
