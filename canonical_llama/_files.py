@@ -1,4 +1,4 @@
-"""What the commands that resume need to know of files."""
+"""What the commands need to know of files."""
 
 import contextlib
 import hashlib
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import filelock
 
+MAX_LINE = 64 << 20  # and of a document of several lines
 _SAMPLES, _SAMPLE_BYTES = 64, 1 << 16
 
 

@@ -1,7 +1,7 @@
 """Grades `choose` and `extract` beside stock calls on public data, and writes the tables of docs/answers.md.
 
-A value must match exactly, but for case and a full stop. The seconds are without examples, and include the work
-that is done once for a task. The calibration error is averaged over five equal groups.
+A value must match exactly, but for case and a full stop. The seconds are without examples, and include the
+work that is done once for a task. The calibration error is averaged over five equal groups.
 
 Results are kept in build/answers.json, so a run that was stopped goes on. Delete that file to start anew.
 """
@@ -107,7 +107,8 @@ def main():
                 graded += results[1::2]
                 scores = (", ".join(map(f1, pair)) for pair in (results[:2], results[2:]))
                 seconds = ", ".join(f"{each['seconds']:.2f}" for each in results[:2])
-                accuracy.append([f"{size}, {count} rows" * (make is labelled.TASKS[0]), make.__name__, *scores, seconds])
+                model = f"{size}, {count} rows" if make is labelled.TASKS[0] else ""
+                accuracy.append([model, make.__name__, *scores, seconds])
         calibration.append([size, *sureness(graded)])
     titles = ["Model", "Task", "Score", f"With {labelled.EXAMPLES} examples", "CPU seconds a row"]
     write_table("answers.md", "accuracy", titles, accuracy)

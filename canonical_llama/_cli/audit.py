@@ -10,8 +10,9 @@ import typer
 
 from canonical_llama import Audit, Vocabulary
 from canonical_llama._cli import options, terminal
+from canonical_llama._files import MAX_LINE
 from canonical_llama._logs.documents import Unreadable, values_in
-from canonical_llama._logs.lines import MAX_LINE, lines_of
+from canonical_llama._logs.lines import lines_of
 from canonical_llama._logs.records import Judge, Verdict
 from canonical_llama._logs.verdicts import verdicts
 from canonical_llama._models import store

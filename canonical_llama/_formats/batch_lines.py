@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from canonical_llama._files import MAX_LINE
 from canonical_llama._formats.bodies import Body, ChatBody, CompletionBody
 from canonical_llama._formats.messages import validated
-from canonical_llama._logs.lines import MAX_LINE
 from canonical_llama._requests.request import Json, PromptTooLong
 
 ID_PREFIX = "batch_req_cl_"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from canonical_llama._files import MAX_LINE
 from canonical_llama._formats.batch_lines import ID_PREFIX, Line
-from canonical_llama._logs.lines import MAX_LINE
 from canonical_llama._requests.request import Json
 
 _OPENING = f'{{"id": "{ID_PREFIX}'.encode()

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-MAX_LINE = 64 << 20  # and of a document of several lines
+from canonical_llama._files import MAX_LINE
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes | None]:

@@ -8,8 +8,8 @@ import urllib.error
 import urllib.request
 
 import canonical_llama as cl
+from canonical_llama._files import MAX_LINE
 from canonical_llama._logs.documents import Unreadable, values_in
-from canonical_llama._logs.lines import MAX_LINE
 from canonical_llama._logs.records import Judge
 from canonical_llama._logs.verdicts import verdicts
 from common.llama_server import serving
