@@ -9,7 +9,9 @@ class Field:
     value: Any
     probability: float
     span: tuple[int, int] | None = None
-    """Where the text has the value, if it was quoted."""
+    """The words of the text that give the value, if any do."""
+    spans: tuple[tuple[int, int], ...] = ()
+    """Every place where the text has the value. `span` is the one that is meant."""
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,13 @@ class TooLong(ValueError):
     """A text and its answer do not fit the context."""
 
 
-class Prompt:
+class FewShotPrompt:
     """A chat that all texts share, and then a turn for one text, which belongs to the last lesson."""
 
-    def __init__(self, model: Model, lessons: Sequence[Lesson], capacity: int | None = None) -> None:
-        """Without a `capacity`, the text alone may fill the `Llama`'s context."""
+    def __init__(
+        self, model: Model, lessons: Sequence[Lesson], capacity: int | None = None, *, answer_room: int = 0
+    ) -> None:
+        """Without a `capacity`, a text may fill the `Llama`'s context, and `answer_room` tokens follow it."""
         self.model, self.tables = model, Tables.of(model)
         self._messages: list[dict[str, str]] = []
         for task, examples in lessons:
@@ -36,7 +38,7 @@ class Prompt:
                 self._messages += [self._turn(text), {"role": "assistant", "content": answer}]
                 self._lead = ""
         self.shared = shared_prefix(self._ids("a"), self._ids("b"))
-        widened = min(model.capacity + self.shared, model.original_context)
+        widened = min(model.capacity + self.shared + answer_room, model.original_context)
         self.capacity = capacity or max(model.capacity, widened)
         if self.shared >= self.capacity:
             raise TooLong(
@@ -68,9 +70,12 @@ class Prompt:
         return sorted(breaks.union(self.tables.enders.tolist()))
 
 
+Prompt = FewShotPrompt
+
+
 @dataclass(frozen=True)
 class Context:
-    prompt: Prompt
+    prompt: FewShotPrompt
     ids: list[int]
     position: Position
 

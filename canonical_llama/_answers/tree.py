@@ -5,32 +5,27 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
-import numpy.typing as npt
 
+from canonical_llama._answers.calibration import BLANK as BLANK
+from canonical_llama._answers.calibration import PRIOR_WEIGHT, Scores, softmax
 from canonical_llama._answers.context import Branch, Context
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits
 
-Scores = npt.NDArray[np.float64]
 Node = tuple[int, ...]
 
-BLANK = "N/A"  # a text that says nothing (Zhao et al., arXiv 2102.09690)
-PRIOR_WEIGHT = 0.8
 REACH = 3.0  # nats behind the best at which a value is left unfinished
 _END = -1  # stands for all tokens that end a line
 _LEAST = -60.0  # a logprob that is as good as impossible, and still a number
-
-
-def shares(scores: Scores) -> Scores:
-    weights: Scores = np.exp(scores - scores.max())
-    return weights / float(weights.sum())
+shares = softmax
 
 
 class Tree:
     def __init__(self, context: Context, values: Sequence[str], *, ends_line: bool) -> None:
         """For contexts that end as this one does. Unless it `ends_line`, a value has its own closing mark."""
-        spellings = [context.spell(value) + [_END] * ends_line for value in values]
+        end = [_END] if ends_line else []
+        spellings = [context.spell(value) + end for value in values]
         self.stem = spellings[0][: shared_prefix(min(spellings), max(spellings))]
         self._leaves = [tuple(ids[len(self.stem) :]) for ids in spellings]
         self._children: dict[Node, set[int]] = {}

@@ -12,9 +12,9 @@ from canonical_llama._checking.tables import Tables
 from canonical_llama._grammars import gbnf
 from canonical_llama._grammars.matcher import JsonMatcher, of_terminal
 from canonical_llama._grammars.patterns import Translation, one_of
-from canonical_llama._grammars.reading import Reader
-from canonical_llama._grammars.rules import Malformed, Source, Unsatisfiable
-from canonical_llama._grammars.writing import ENDLESS, MOST_DEPTH, Writer
+from canonical_llama._grammars.reading import SchemaReader
+from canonical_llama._grammars.rules import Malformed, Schema, Source, Unsatisfiable
+from canonical_llama._grammars.writing import ENDLESS, MOST_DEPTH, GrammarWriter
 from canonical_llama._native.callbacks import Grammar
 from canonical_llama._native.host import Chain
 
@@ -102,10 +102,16 @@ def for_choices(choices: Sequence[str], field: str) -> Constraint:
         raise SchemaError(field, f"cannot be enforced: {error}", subject="list") from None
 
 
+def matcher_for(schema: Schema) -> JsonMatcher:
+    """For a schema that has been read, or a part of one. It raises `Unsatisfiable` if no value meets it."""
+    writer = GrammarWriter()
+    return JsonMatcher(writer.write(schema), writer.numbers)
+
+
 @functools.lru_cache(maxsize=_CACHED_SCHEMAS)
 def _compiled(text: str, field: str) -> Constraint:
-    writer = Writer()
-    matcher = JsonMatcher(writer.write(Reader(json.loads(text)).read()), writer.numbers)
+    writer = GrammarWriter()
+    matcher = JsonMatcher(writer.write(SchemaReader(json.loads(text)).read()), writer.numbers)
     reasons = {source[:2]: (source, reason) for source, reason in (writer.relaxed | writer.given_up).items()}
     relaxed = tuple(f"{_named(source)} is not enforced: {reason}" for source, reason in reasons.values())
     if relaxed:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -69,8 +69,10 @@ def _is_malformed(keyword: str, value: Any) -> bool:
     return keyword in _SHAPES and value != value  # NaN
 
 
-class Reader:
-    def __init__(self, document: Any) -> None:
+class SchemaReader:
+    def __init__(self, document: Any, formats: Mapping[str, str] = FORMATS) -> None:
+        """`formats` has a regular expression for each format that llguidance does not know."""
+        self._formats = formats
         draft = str(document.get("$schema")) if isinstance(document, dict) else ""
         self._id = "id" if re.search("draft-0[0-4]", draft) else "$id"
         self._ref_stands_alone = "draft-0" in draft
@@ -100,7 +102,9 @@ class Reader:
     def read(self) -> Schema:
         root = self._schema("#")
         for place in self._unread:
-            self._schemas[place].rules += self._rules(self._nodes[place][0], place)
+            schema, (node, _) = self._schemas[place], self._nodes[place]
+            schema.rules += self._rules(node, place)
+            schema.keywords = node if isinstance(node, dict) else {}
         return root
 
     def _schema(self, place: str, *steps: object) -> Schema:
@@ -134,7 +138,7 @@ class Reader:
                 yield Rule("unenforced", (_UNSUPPORTED[keyword], _NO_GRAMMAR), source)
             else:
                 yield from self._combinations(node, source)
-                yield from _assertions(node, source)
+                yield from _assertions(node, source, self._formats)
 
     def _reference(self, text: str, source: Source) -> Rule:
         base, fragment = _resolved(self._nodes[source.place][1], text)
@@ -205,9 +209,8 @@ class Reader:
             patterned[pattern] = (
                 Schema([]) if pattern.lack else self._schema(place, "patternProperties", text)
             )
-            unenforced += [Rule("unenforced", (SUBJECTS["members"], pattern.lack), patterns)] * bool(
-                pattern.lack
-            )
+            if pattern.lack:
+                unenforced.append(Rule("unenforced", (SUBJECTS["members"], pattern.lack), patterns))
         yield Rule("members", Members(named, patterned, others, "properties" in node), source)
         yield from unenforced
         for key, schema in properties.items():
@@ -256,7 +259,7 @@ def _apart(branches: tuple[Schema, ...], source: Source) -> tuple[Schema, ...]:
     )
 
 
-def _assertions(node: dict[str, Any], source: Source) -> Iterator[Rule]:
+def _assertions(node: dict[str, Any], source: Source, formats: Mapping[str, str]) -> Iterator[Rule]:
     """The keywords that hold no schema."""
     keyword, value = source.keyword, node[source.keyword]
     if keyword == "type":
@@ -270,8 +273,8 @@ def _assertions(node: dict[str, Any], source: Source) -> Iterator[Rule]:
         yield from (Rule("required", key, source._replace(part=key)) for key in value)
     elif keyword == "pattern":
         yield Rule("pattern", _pattern(_PYDANTICS_DECIMAL.sub(r"\1$", value), source), source)
-    elif keyword == "format" and value in FORMATS:
-        yield Rule("pattern", translate(f"^{FORMATS[value]}$"), source)
+    elif keyword == "format" and value in formats:
+        yield Rule("pattern", translate(f"^{formats[value]}$"), source)
     elif keyword == "format":
         unknown = Rule("unenforced", (SUBJECTS["pattern"], f"the format {value[:40]!r} is unknown"), source)
         yield Rule("format", value, source) if value in NATIVE_FORMATS else unknown

@@ -46,6 +46,7 @@ class Schema:
     """A value must meet all the rules. Through `$ref`, a schema may contain itself."""
 
     rules: list[Rule]
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # as written, for those like `description`
 
 
 @dataclass(eq=False)

@@ -130,7 +130,8 @@ def _missed_numbers(rules: list[Rule]) -> list[str]:
     for sign, least, most in [] if of_kind(rules, "multipleOf") else [("", low, high), ("-", -high, -low)]:
         powers = [power for power, (first, last) in _POWERS.items() if least < first and last <= most]
         exponents = "|".join(f"-0?{-power}" if power < 0 else rf"\+?0?{power}" for power in powers)
-        lexemes += [rf"/{sign}[1-9](\.[0-9]+)?[eE]({exponents})/"] * bool(powers)
+        if powers:
+            lexemes.append(rf"/{sign}[1-9](\.[0-9]+)?[eE]({exponents})/")
     return lexemes
 
 

@@ -30,7 +30,7 @@ _FEW_PATTERNS = 8  # of more than these, a key may match only one
 _IS_STRING = Rule("type", frozenset({"string"}), Source("propertyNames", "#", "string"))
 
 
-class Writer:
+class GrammarWriter:
     def __init__(self) -> None:
         self.given_up: dict[Source, str] = {}  # rules that are skipped, each with the reason
         self.relaxed: dict[Source, str] = {}  # rules that hold in part or not at all, likewise
