@@ -27,13 +27,24 @@ class FewShotPrompt:
     """A chat that all texts share, and then a turn for one text, which belongs to the last lesson."""
 
     def __init__(
-        self, model: Model, lessons: Sequence[Lesson], capacity: int | None = None, *, answer_room: int = 0
+        self,
+        model: Model,
+        lessons: Sequence[Lesson],
+        capacity: int | None = None,
+        *,
+        question: str = "",
+        answer_room: int = 0,
     ) -> None:
-        """Without a `capacity`, a text may fill the `Llama`'s context, and `answer_room` tokens follow it."""
+        """The `question` follows each text in its turn.
+
+        Without a `capacity`, a text may fill the `Llama`'s context, and `answer_room` tokens may follow it.
+        """
+        self._question = f"\n\n{question}" if question else ""
         self.model, self.tables = model, Tables.of(model)
         self._messages: list[dict[str, str]] = []
         for task, examples in lessons:
-            self._lead = f"{task}\n\n"  # in the user's turn, since not every template has a system's
+            # The task goes in the user's turn, since not every template has a system turn.
+            self._lead = f"{task}\n\n" if task else ""
             for text, answer in examples:
                 self._messages += [self._turn(text), {"role": "assistant", "content": answer}]
                 self._lead = ""
@@ -51,7 +62,7 @@ class FewShotPrompt:
             raise TypeError(f"a text must be a string, not {type(text).__name__}")
         if len(text) > _MOST_CHARACTERS:
             raise TooLong(f"a text can have {_MOST_CHARACTERS:,} characters, and this has {len(text):,}")
-        return {"role": "user", "content": f"{self._lead}Text: {text.strip()}"}
+        return {"role": "user", "content": f"{self._lead}Text: {text.strip()}{self._question}"}
 
     def _ids(self, text: str) -> list[int]:
         return chat_ids(self.model, [*self._messages, self._turn(text)])
