@@ -124,6 +124,34 @@ def test_there_is_one_bos(opening):
                 assert handle.last.prompt_ids.count(3000) == 1
 
 
+@pytest.mark.parametrize("adds_eos", [False, True])
+def test_a_raw_prompt_gets_no_separator(adds_eos):
+    markers = ["<s>", "</s>", "[SEP]"]
+    with model_with(GEMMA2, markers, seperator_token_id=3002, add_eos_token=adds_eos) as llm:
+        with cl.attach(llm, boundary="joint") as handle:
+            llm("Hello.", max_tokens=1)
+        assert list(handle.last.prompt_ids) == llm.tokenize(b"Hello.", add_bos=True)
+
+
+def test_a_reply_that_is_all_forced_claims_no_cache(thinker):
+    [result] = cl.batch(thinker, [{"prompt": "A prompt that is new:\n", "choices": ["Yes."]}])
+    assert (text_of(result.response), result.report.cached_tokens) == ("Yes.", 0)
+
+
+@pytest.mark.parametrize(
+    "thought", ["{}", "{} ", "{}\n\n", "Thinking: {}\n", "<think>{}", "\n{}\nAnswer: ", "{}</think>", "|{}|"]
+)
+def test_a_plain_chat_works_however_a_template_prints_thoughts(thought):
+    shown = thought.format("{{ m.reasoning_content }}")
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}:{% if m.reasoning_content %}" + shown + "{% endif %}"
+        "{{ m.content }}<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant:{% endif %}"
+    )
+    with model_with(template) as llm, cl.attach(llm):
+        for settings in ({}, AS_JSON, {"tools": TOOLS}, {"reasoning_effort": "none"}):
+            assert reply_to(llm, ANSWER, **settings) == ((None, ANSWER, []), "stop")
+
+
 def test_parts_of_text_are_joined_and_an_image_is_refused():
     with model_with(GEMMA2) as llm:
         parts = [{"type": "text", "text": text} for text in "AB"]

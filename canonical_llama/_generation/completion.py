@@ -42,6 +42,8 @@ class Completion(Drawing):
         self._offset = len(self._prompt_text)
         self._reader.read(self._decoder.getstate()[0])
         self._review()
+        if self.is_done:  # The whole reply was forced, so no cache is asked for the prompt.
+            self.log.reused = 0
 
     def _begin(self) -> None:
         request, prompt, options, tables = self.request, self.prompt, self.options, self.tables

@@ -144,7 +144,7 @@ def _with_thought(probe: _Probe, source: str) -> Dialect:
         closer, base = first_tag(after.partition(_ANSWER)[0]), _shared(_shared(before, plain), off)
         paired = re.search(rf"{re.escape(_opener_of(closer))}\s*$", before)
         opener = paired[0] if paired else _beyond(before, base) or _beyond(on, base)
-        if found and opener and not closer.startswith(opener):
+        if found and opener.strip() and closer and not closer.startswith(opener):
             space, _, rest = after.partition(_ANSWER)[0].partition(closer)
             thought, rest = (opener, space + closer), "" if fields else rest
             break

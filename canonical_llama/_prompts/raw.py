@@ -59,12 +59,10 @@ def plain(model: Model, text: str) -> list[int]:
 
 
 def of_text(model: Model, text: str, window: int) -> list[int]:
-    """As in the host's completions, special tokens are parsed."""
+    """As in llama-server, special tokens are parsed, and BOS and EOS are added if the file asks for them."""
     check_length(Tables.of(model), text, window)
     ids = opened(model, model.llm.tokenize(text.encode(), add_bos=False, special=True) if text else [])
-    if (separator := api.llama_vocab_sep(model.vocab)) >= 0:
-        return [*ids, separator]
-    return ids + [model.llm.token_eos()] * api.llama_vocab_get_add_eos(model.vocab)
+    return [*ids, model.llm.token_eos()] if api.llama_vocab_get_add_eos(model.vocab) else ids
 
 
 def can_fill_in(model: Model) -> bool:
@@ -74,7 +72,7 @@ def can_fill_in(model: Model) -> bool:
 def suffix_ids(model: Model, suffix: str) -> list[int]:
     """Without the space that SentencePiece would add, since the suffix goes on from the gap."""
     lead = plain(model, "\n") if Tables.of(model).adds_space else []
-    ids = plain(model, "\n" * bool(lead) + suffix)
+    ids = plain(model, f"\n{suffix}" if lead else suffix)
     return ids[len(lead) :] if ids[: len(lead)] == lead else plain(model, suffix)
 
 
