@@ -31,6 +31,7 @@ class Completion(Drawing):
         self._began, self._first_drawn = time.perf_counter(), 0.0
         self._is_limited = self._has_told_prompt = False
         self._overhang = 0  # bytes of the last token that belong to a stop string
+        self._stop_string = ""
         self._ready = 0  # ids that may be released
         self._searched = 0  # ids among which no stop token ends the text
         self._fitted: tuple[int, Grammar] | None = None  # the constraint, after so many ids
@@ -151,6 +152,9 @@ class Completion(Drawing):
                 break
         self._searched = step.count
         if text.stops and (found := text.find_stop(self._may_stop)):
+            offset = len(text.between(step.start, *found))
+            met = (stop for stop in stop_strings(self.request.stop) if text.data.startswith(stop, offset))
+            self._stop_string = min(met, default=b"").decode()
             self._stop_at(*found)
         clear = step.count if step.end else text.clear_of_stops()
         self._held_back = clear if clear < step.count else step.count + 1
@@ -254,7 +258,12 @@ class Completion(Drawing):
         reason: Any = "length" if is_cut else "tool_calls" if self._reader.calls else "stop"
         output, ending = (
             self._news(),
-            Ending(reason, self.log.report(0), (middle - self._began, now - middle)),
+            Ending(
+                reason,
+                self.log.report(0),
+                (middle - self._began, now - middle),
+                stop_string=self._stop_string,
+            ),
         )
         if not self.request.echo or self.request.stream:
             return replace(output, ending=ending)

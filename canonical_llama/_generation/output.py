@@ -39,6 +39,7 @@ class Ending(NamedTuple):
     report: Report
     seconds: tuple[float, float] = (0, 0)  # for the prompt, and for the reply
     unwritten: Token | None = None  # what would have followed a scored prompt whose reply is empty
+    stop_string: str = ""  # the request's stop string that ended the text, if one did
 
 
 @dataclass(frozen=True)
