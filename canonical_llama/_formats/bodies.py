@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, FiniteFloat
 from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.fields import check_honoured
 from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, known_as, without_nulls
-from canonical_llama._formats.openai import Writer
+from canonical_llama._formats.openai import CompletionWriter
 from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Editing, Gap, Json, Refusal, Request
 from canonical_llama._requests.settings import (
@@ -67,6 +67,20 @@ class _Canonical(BaseModel, extra="forbid"):
 
 class _StreamOptions(BaseModel):
     include_usage: bool | None = None
+
+
+class _TextPart(BaseModel):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class _Prediction(BaseModel):
+    type: Literal["content"] = "content"
+    content: str | Listed[_TextPart]
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else "".join(part.text for part in self.content)
 
 
 class _StructuredOutputs(BaseModel, extra="forbid"):
@@ -125,6 +139,7 @@ class Body(BaseModel):
     regex: str | None = known_as("regex", "guided_regex")
     choices: Listed[str] | None = known_as("choices", "guided_choice")
     structured_outputs: _StructuredOutputs = _StructuredOutputs()
+    prediction: _Prediction | None = Field(None, description="A text that the reply is likely to repeat.")
     n_probs: int = Field(0, ge=0, description="As logprobs, with so many rivals.")
 
     _check_bias = pydantic.field_validator("logit_bias", mode="before")(_only_numbers)
@@ -183,6 +198,7 @@ class Body(BaseModel):
             stream=self.stream,
             least_indent=self.n_indent,
             most_seconds=self.t_max_predict_ms / 1000,
+            prediction=self.prediction.text if self.prediction else None,
         )
         return [
             replace(shared, sampling=others if number else first, seed=seed, **variant)
@@ -190,9 +206,9 @@ class Body(BaseModel):
             for number, seed in enumerate(seeds)
         ]
 
-    def writer(self, model: Model, request: Request) -> Writer:
+    def writer(self, model: Model, request: Request) -> CompletionWriter:
         name = self.model or model.llm.model_path
-        return Writer(request, name, wire=True, lists_ids=self.return_token_ids, n=self.n)
+        return CompletionWriter(request, name, wire=True, lists_ids=self.return_token_ids, n=self.n)
 
 
 class _TextBody(Body):

@@ -11,7 +11,7 @@ from canonical_llama._requests.request import Refusal
 IGNORED = """
     adaptive_decay backend_sampling cache_prompt dry_allowed_length dry_base dry_penalty_last_n
     dry_sequence_breakers dynatemp_exponent guided_decoding_backend id_slot kv_transfer_params length_penalty
-    media_io_kwargs metadata n_cache_reuse n_discard n_keep prediction priority prompt_cache_key
+    media_io_kwargs metadata n_cache_reuse n_discard n_keep priority prompt_cache_key
     prompt_cache_options prompt_cache_retention reasoning_control request_id return_progress safety_identifier
     service_tier spaces_between_special_tokens speculative sse_ping_interval store t_max_prompt_ms
     timings_per_token truncation_side user verbose xtc_threshold

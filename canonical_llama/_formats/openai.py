@@ -39,7 +39,7 @@ def _call(call: ToolCall) -> Json:
     return {"id": identity, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
-class Writer:
+class CompletionWriter:
     def __init__(
         self, request: Request, model: str, *, wire: bool = False, lists_ids: bool = False, n: int = 1
     ):
@@ -130,3 +130,6 @@ class Writer:
         cached = sum(min(report.cached_tokens for report in each) for each in prompts)
         usage = {"prompt_tokens": given, "completion_tokens": new, "total_tokens": given + new}
         return {**usage, "prompt_tokens_details": {"cached_tokens": cached}} if self._is_wire else usage
+
+
+Writer = CompletionWriter

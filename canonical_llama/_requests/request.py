@@ -85,6 +85,7 @@ class Request:
     stream: bool = False
     least_indent: int = 0  # a line that is indented less ends the text
     most_seconds: float = 0  # after so long, a line's end ends the text
+    prediction: str | None = None  # a text that the reply is expected to resemble, such as the file to edit
     is_withdrawn: Callable[[], bool] = bool  # asked between passes, where a request has the context to itself
 
 
