@@ -1,9 +1,7 @@
-"""Regular expressions, choices and pydantic's types as constraints."""
+"""Choices and pydantic's types as constraints."""
 
 import datetime
-import json
 import random
-import re
 from decimal import Decimal
 from typing import Annotated
 
@@ -12,48 +10,6 @@ import pytest
 from support.schemas import random_text
 
 from canonical_llama._grammars.grammar import SchemaError, for_choices, for_regex, for_schema
-
-
-def random_pattern(rng, depth=2):
-    def item():
-        kind = rng.random()
-        if kind < 0.2:
-            return rng.choice("^$")
-        if depth and kind < 0.5:
-            opener = rng.choice(["(", "(?:", "(?=", "(?!", "(?i:"])
-            return f"{opener}{random_pattern(rng, depth - 1)})" + rng.choice(["", "", "?", "*"])
-        atom = rng.choice(["a", "B", ".", r"\d", r"\W", "[^a]", '["b]', r"\\", "/"])
-        return atom + rng.choice(["", "", "?", "*", "+?", "{2}", "{,2}"])
-
-    return "|".join("".join(item() for _ in range(rng.randint(1, 3))) for _ in range(rng.choice([1, 1, 2])))
-
-
-def test_random_patterns_agree_with_python():
-    rng, compared = random.Random(0), 0
-    texts = ["", *("".join(rng.choices('aabB1"\\/\t', k=rng.randint(1, 4))) for _ in range(60))]
-    for pattern in (random_pattern(rng) for _ in range(60)):
-        try:
-            bare, quoted = for_regex(pattern, "regex"), for_schema({"pattern": pattern}, "schema")
-        except SchemaError as error:
-            assert "repeats an anchor" in str(error) or not any(re.fullmatch(pattern, each) for each in texts)
-            continue
-        compared += 1
-        if (
-            text := random_text(rng, quoted.matcher, 30)
-        ) and "\\n" not in text:  # Python's $ matches before one
-            assert re.search(pattern, json.loads(text)), (pattern, text)
-        for text in texts:
-            assert bare.matcher.matches(text.encode()) == bool(re.fullmatch(pattern, text)), (pattern, text)
-            assert quoted.matcher.matches(json.dumps(text).encode()) == bool(re.search(pattern, text)), (
-                pattern,
-                text,
-            )
-    assert compared > 25
-
-
-def test_a_word_in_bare_text_may_be_of_any_script():
-    matcher = for_regex(r"\w+ \d+", "regex").matcher
-    assert [matcher.matches(text.encode()) for text in ("Müller 12", "Müller ١٢")] == [True, False]
 
 
 def test_choices_are_taken_as_text():

@@ -1,4 +1,4 @@
-"""Regular expressions as terminals of llguidance's Lark, whose `&` and `~` also serve for lookaheads."""
+"""Python's regular expressions as terminals of llguidance's Lark, whose `&` and `~` serve for lookaheads."""
 
 import functools
 import itertools
@@ -7,25 +7,19 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from canonical_llama._grammars.characters import ANY, CLASS, ESCAPE, NOTHING, Context, character_class
 from canonical_llama._grammars.matcher import of_terminal
 
-_ESCAPE = r"\\(?:[pPxu]\{[^}]*\}|[pP]\w|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|c[A-Za-z]|k<\w+>|.)"
-_REPEAT = r"(?:[*+?]|\{(?:\d+,?\d*|,\d+)\})\??"
+_REPEAT = re.compile(r"([*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})([?+]?)")
 _OPENER = r"\(\?(?:<?[=!]|P?<\w+>|[imsu]*[:)])"
-_TOKEN = re.compile(rf"{_ESCAPE}|\[\^?(?:\[:\w+:\]|\\.|[^\]\\])*\]|{_OPENER}|{_REPEAT}|.", re.DOTALL)
-_CLASS_TOKEN = re.compile(rf"{_ESCAPE}|\[:\w+:\]|.", re.DOTALL)
+_TOKEN = re.compile(rf"{ESCAPE}|{CLASS}|{_OPENER}|{_REPEAT.pattern}|.", re.DOTALL)
+_BACKREFERENCE = re.compile(r"\\(?:[1-9]|k<\w+>)")
 _STARTS, _ENDS, _LOOKAHEADS = ("^", r"\A"), ("$", r"\Z", r"\z"), ("(?=", "(?!")
 _ASSERTIONS = (*_STARTS, *_ENDS, *_LOOKAHEADS)
 _LACKS = {
-    **dict.fromkeys(_ASSERTIONS, "it repeats an anchor or a lookahead"),
     **dict.fromkeys(("(?<=", "(?<!"), "it has a lookbehind"),
     **dict.fromkeys((r"\b", r"\B"), "it has a word boundary"),
 }
-_ANY, _NONE = r"[\s\S]", r"[^\s\S]"
-# What ECMAScript, Python and Rust agree on. In bare text, a word has the letters of any script.
-_SETS = {r"\d": "[0-9]", r"\D": r"[^\d]", r"\w": "[0-9A-Za-z_]", r"\W": r"[^\w\p{N}]"}
-_SETS |= {r"\S": r"[^\s\x1c-\x1f\x{feff}]"}
-_BARE_SETS = _SETS | {r"\w": r"[\p{L}\p{N}_]"}
 UNESCAPED = r'[^"\\\x00-\x1f]'
 _ESCAPED = {each: json.dumps(each)[2:-1].replace("\\", r"\\") for each in ['"', "\\", *map(chr, range(32))]}
 CHARACTER = rf"(?:{UNESCAPED}|\\(?:{'|'.join(_ESCAPED.values())}))"  # as `json.dumps` writes one
@@ -36,96 +30,91 @@ class Pattern(NamedTuple):
     terminal: str  # for the text between a string's quotes
     lack: str = ""  # why it lets more through than the schema's own
     text: str = ""  # as the schema has it
+    opposite: "Pattern | None" = None  # the pattern that this one negates
 
     def matches(self, string: str) -> bool:
         return of_terminal(self.terminal).matches(json.dumps(string, ensure_ascii=False)[1:-1].encode())
 
     def negated(self) -> "Pattern":
-        return Pattern(f"(/{CHARACTER}*/ & ~{self.terminal})")
+        if self.opposite:
+            return self.opposite
+        excluded = Translation(self.text, wide=True).terminal if self.text else self.terminal
+        return Pattern(f"(/{CHARACTER}*/ & ~{excluded})", opposite=self)
 
 
 class _Item(NamedTuple):
     token: str  # a character, class, anchor or a group's opener
-    flags: str = ""
+    context: Context
     branches: "list[list[_Item]] | None" = None
     repeat: str = ""
+    lack: str = ""  # why it cannot be matched
 
     def holds(self, tokens: tuple[str, ...]) -> bool:
         inner = (item for branch in self.branches or () for item in branch)
         return self.token in tokens or any(item.holds(tokens) for item in inner)
 
 
-def _escape(token: str, sets: dict[str, str]) -> str:
-    """ECMAScript lets a backslash stand before any character."""
-    if len(token) == 3 and token[1] == "c":
-        return rf"\x{ord(token[2]) % 32:02x}"
-    if len(token) > 2 or token[1] in "dDwWsSfnrtvpP":
-        return sets.get(token, token)
-    return r"\x00" if token[1] == "0" else _literal(token[1])
-
-
-def _literal(text: str) -> str:
-    return "".join(each if each.isalnum() else rf"\x{{{ord(each):x}}}" for each in text)
-
-
-def _class(token: str, sets: dict[str, str]) -> str:
-    """In Rust, `[`, `&&`, `--` and `~~` have a meaning inside a class."""
-    opener = "[^" if token.startswith("[^") else "["
-    parts = _CLASS_TOKEN.findall(token[len(opener) : -1])
-    written, may_span = [], False  # whether a hyphen here would make a range
-    for part, following in zip(parts, [*parts[1:], ""], strict=False):
-        if part == "-" and may_span and following and not _is_set(following):
-            written.append("-")
-            may_span = False
-            continue
-        may_span = not _is_set(part) and written[-1:] != ["-"]
-        part = r"\x08" if part == r"\b" else part
-        written.append(_escape(part, sets) if part[0] == "\\" else part if _is_set(part) else _literal(part))
-    return f"{opener}{''.join(written)}]"
-
-
-def _is_set(part: str) -> bool:
-    return bool(re.match(r"\\[dDwWsSpP]|\[:", part))
+def _repeated(item: _Item, repeat: re.Match[str]) -> _Item:
+    """A lazy repeat matches the same texts as a greedy one. A possessive one does not."""
+    group = _Item("(", item.context, [[item]]) if item.repeat or item.lack else item
+    lack = "it has a possessive repeat" if repeat[2] == "+" else ""
+    return group._replace(repeat=repeat[1].replace("{,", "{0,"), lack=lack)
 
 
 class Translation:
-    """Of a pattern over the text of a JSON string, or with `bare` over plain text. It raises ValueError."""
+    """Translates a pattern over the text of a JSON string, or with `bare` over plain text.
 
-    def __init__(self, text: str, *, bare: bool = False) -> None:
+    `wide` is for a pattern that must not match; see `characters`. It raises ValueError.
+    """
+
+    def __init__(self, text: str, *, bare: bool = False, wide: bool = False) -> None:
         self.lack = ""  # what cannot be matched is left out, so that the rest still holds
-        self._bare, self._tokens = bare, iter([*_TOKEN.findall(text), ")"])
-        whole = [_Item("(", branches=self._branches(""))]
+        self._is_wide, self._tokens = wide, iter([*(each[0] for each in _TOKEN.finditer(text)), ")"])
+        context = Context(bare, wide)
+        whole = [_Item("(", context, self._branches(context))]
         if next(self._tokens, None):
             raise ValueError("a parenthesis closes nothing")
-        self._any = _ANY if bare else CHARACTER
+        self._any, self._line_break = (ANY, r"\n") if bare else (CHARACTER, r"\\n")
         self.terminal = self._then(whole, '""' if bare else f"/{CHARACTER}*/", at_start=True)
         if not bare:  # a schema's pattern may match anywhere
             later = self._then(whole, f"/{CHARACTER}*/", at_start=False)
             self.terminal = f"({self.terminal} | /{CHARACTER}+/ {later})"
         of_terminal(self.terminal)
 
-    def _branches(self, flags: str) -> list[list[_Item]]:
+    def _branches(self, context: Context) -> list[list[_Item]]:
+        """Parses up to the next closing parenthesis."""
         branches: list[list[_Item]] = [[]]
         for token in self._tokens:
-            items = branches[-1]
+            items, repeat = branches[-1], _REPEAT.fullmatch(token)
             if token == ")":
                 return branches
             if token == "|":
                 branches.append([])
-            elif token == "[" or token == "\\" or (re.fullmatch(_REPEAT, token) and not items):
+            elif token in ("[", "\\") or (repeat and not items):
                 raise ValueError(f"{token} is out of place")
-            elif re.fullmatch(_REPEAT, token):
-                last = _Item("(", flags, [items[-1:]]) if items[-1].repeat else items[-1]
-                items[-1] = last._replace(repeat=token[0] + token[1:].removesuffix("?"))
-            elif re.fullmatch(r"\(\?\w+\)", token):
-                flags += token[2:-1]
+            elif repeat:
+                items[-1] = _repeated(items[-1], repeat)
+            elif re.fullmatch(r"\(\?\w*\)", token):
+                context = context._replace(flags=context.flags + token[2:-1])
             else:
-                inner = flags + token[2:-1] * token.endswith(":")
-                items.append(_Item(token, flags, self._branches(inner) if token[0] == "(" else None))
+                items.append(self._item(token, context))
         raise ValueError("a parenthesis is not closed")
 
+    def _item(self, token: str, context: Context) -> _Item:
+        branches = None
+        if token.startswith("("):
+            inner = context._replace(flags=context.flags + token[2:-1]) if token.endswith(":") else context
+            branches = self._branches(inner.negated() if token == "(?!" else inner)
+        if token in _LACKS:
+            return _Item("(", context, [[]], lack=_LACKS[token])
+        if _BACKREFERENCE.fullmatch(token):
+            return _Item(ANY, context, repeat="*", lack="it has a backreference")
+        if token in ("^", "$") and "m" in context.flags and context.is_wide:
+            return _Item("(", context, [[]])  # a line may end anywhere; read narrowly, the text is one line
+        return _Item(token, context, branches)
+
     def _then(self, items: list[_Item], rest: str, at_start: bool) -> str:
-        """A terminal for the items and all the text after them, which is `rest`."""
+        """Returns a terminal for the items and all the text after them, which is `rest`."""
         special = (at for at, item in enumerate(items) if item.repeat in "?" and item.holds(_ASSERTIONS))
         count = next(special, len(items))
         if count:
@@ -137,36 +126,41 @@ class Translation:
         if not items:
             return rest
         item, *after = items
+        self.lack = item.lack or self.lack
         if item.token in _STARTS and not (at_start or item.repeat):
-            return f"/{_NONE}/"
+            return f"/{NOTHING}/"
         branches = [[item._replace(repeat="")], []] if item.repeat else item.branches or [[]]
         if item.token in _LOOKAHEADS and not item.repeat:
             ahead = " | ".join(self._then(each, f"/{self._any}*/", at_start) for each in branches)
-            return f"({'~' * (item.token == '(?!')}({ahead}) & ({self._then(after, rest, at_start)}))"
+            sign = "~" if item.token == "(?!" else ""
+            return f"({sign}({ahead}) & ({self._then(after, rest, at_start)}))"
         ways = " | ".join(self._then(each + after, rest, at_start) for each in branches)
         if len(ways) > _LONGEST_TERMINAL:
             raise ValueError("it has too many ways to begin and end")
-        return f'("" & ({ways}))' if item.token in _ENDS and not item.repeat else f"({ways})"
+        if item.token not in _ENDS or item.repeat:
+            return f"({ways})"
+        # In Python, `$` also matches before a last line break.
+        end = f"/(?:{self._line_break})?/" if item.token == "$" and item.context.is_wide else '""'
+        return f"({end} & ({ways}))"
 
     def _regex(self, item: _Item) -> str:
-        if item.token in _LACKS:
-            self.lack = _LACKS[item.token]
-            return "(?:)"
-        if re.match(r"\\(?:[1-9]|k<)", item.token):
-            self.lack = "it has a backreference"
-            return f"{self._any}*"
+        if item.token in _ASSERTIONS:
+            item = _Item("(", item.context, [[]], lack="it repeats an anchor or a lookahead")
+        if item.lack:
+            self.lack = item.lack
+            if item.context.is_wide != self._is_wide:  # in a negative lookahead, less lets more through
+                return NOTHING
         ways = ["".join(map(self._regex, branch)) for branch in item.branches or ()]
-        return f"(?:{'|'.join(ways or self._character(item))}){item.repeat.replace('{,', '{0,')}"
+        return f"(?:{'|'.join(ways or _spellings(item))}){item.repeat}"
 
-    def _character(self, item: _Item) -> list[str]:
-        """The ways to write it: as it is, or in JSON with an escape."""
-        token, sets = item.token, _BARE_SETS if self._bare else _SETS
-        token = {".": _ANY if "s" in item.flags else r"[^\n\r]", "[^]": _ANY, "[]": _NONE}.get(token, token)
-        characters = {"[": _class, "\\": _escape}.get(token[0], lambda *_: _literal(token))(token, sets)
-        opener = "(?i:" if "i" in item.flags else "(?:"
-        if self._bare:
-            return [f"{opener}{characters})"]
-        return [f"{opener}[{characters}&&{UNESCAPED}])", *_escapes_among(characters)]
+
+def _spellings(item: _Item) -> list[str]:
+    """Returns the ways to write one character: as it is, or in JSON with an escape."""
+    characters = character_class(item.token, item.context)
+    opener = "(?i:" if "i" in item.context.flags else "(?:"
+    if item.context.is_bare:
+        return [f"{opener}{characters})"]
+    return [f"{opener}[{characters}&&{UNESCAPED}])", *_escapes_among(characters)]
 
 
 @functools.lru_cache(maxsize=1024)
