@@ -2,14 +2,14 @@
 
 from common.markdown import write_table
 
-from canonical_llama._formats import bodies, fields
+from canonical_llama._formats import bodies, fields, llama_server
 
 
 def rows():
     routes = {
         "chats": bodies.ChatBody,
         "text completions": bodies.CompletionBody,
-        "`/infill`": bodies.InfillBody,
+        "`/infill`": llama_server.InfillBody,
     }
     shared = set(fields.honoured(bodies.Body))
     groups = {"Honoured": shared} | {

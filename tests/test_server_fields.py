@@ -17,7 +17,7 @@ from support import templates
 from support.api import choices, on_both_routes, send, text_of
 from support.serving import post, serving
 
-from canonical_llama._formats import bodies, fields
+from canonical_llama._formats import bodies, fields, llama_server
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_every_field_of_openai_and_llama_server_is_in_the_table():
         assert kind.CompletionCreateParamsBase.__annotations__.keys() <= known | {*fields.honoured(body)}
     readme = assets.server_readme().partition("### POST `/completion`")[2].partition("**Response format**")[0]
     assert {*re.findall(r"^`(\w+)`:", readme, re.MULTILINE)} - known - {
-        *fields.honoured(bodies.EditorBody)
+        *fields.honoured(llama_server.EditorBody)
     } == set()
     assert not known & {*fields.honoured(bodies.ChatBody), *fields.honoured(bodies.CompletionBody)}
 

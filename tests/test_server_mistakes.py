@@ -81,7 +81,8 @@ def test_mistakes_get_400_before_any_chunk(client, route, stream):
         ("/v1/completions", lambda: iter([b" " * 2**20] * 65), 413, "64 MiB"),
         ("/v1/embeddings", lambda: b'{"input": "a"}', 400, "--embedding"),
         ("/extras/detokenize", lambda: b'{"tokens": [49152]}', 400, "out of range"),
-        ("/v1/responses", lambda: b"{}", 404, "Not Found"),
+        ("/v1/messages", lambda: b"{}", 404, "no route POST /v1/messages"),
+        ("/v1/responses/resp_1/cancel", lambda: b"{}", 404, "canonical-llama run"),
     ],
 )
 def test_bodies_that_the_client_library_would_not_send(client, path, data, status, cause):

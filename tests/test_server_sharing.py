@@ -14,7 +14,7 @@ from support import files
 from support.api import TOOLS, TURN, ask, choices, send, streamed_or_not, text_of
 from support.serving import post, serving
 
-from canonical_llama._formats import bodies
+from canonical_llama._formats import bodies, llama_server
 from canonical_llama._server import app
 
 # Like Qwen's, it shows tools and reasoning, and has a switch.
@@ -150,7 +150,7 @@ def test_a_models_fault_is_a_logged_500(client, log):
     [
         *((bodies.CompletionBody, name) for name in ("prompt", "stop")),
         *((bodies.ChatBody, name) for name in ("messages", "tools", "functions")),
-        *((bodies.InfillBody, name) for name in ("input_extra", "logit_bias")),
+        *((llama_server.InfillBody, name) for name in ("input_extra", "logit_bias")),
         (app.EmbeddingBody, "input"),
         (app.DetokenizeBody, "tokens"),
     ],

@@ -31,7 +31,7 @@ def _lines(file: Path) -> Iterator[Line]:
         yield from batch_lines.read(lines_of(source, str(file)))
 
 
-class _Answer:
+class _PendingReply:
     """A line's reply, as its choices come in."""
 
     def __init__(self, line: Line) -> None:
@@ -42,11 +42,11 @@ class _Answer:
         """A bad line takes a turn too, so that its error is written at once."""
         try:
             body = self.line.body()
-            requests = body.requests(pool.model, settings)
-            self.size, self.writer = len(requests), body.writer(pool.model, requests[0])
-            prompts = [render(pool.model, request, pool.capacity) for request in requests[:: body.n]]
-            for index, request in enumerate(requests):
-                yield index, Completion(pool, request, prompts[index // body.n])
+            model, window = pool.model, pool.capacity
+            expansion = list(body.expand(model, settings, lambda request: render(model, request, window)))
+            self.size, self.writer = len(expansion), body.writer(model, expansion, window)
+            for index, (request, prompt) in enumerate(expansion):
+                yield index, Completion(pool, request, prompt)
         except Exception as error:
             self.error = error
             yield 0, None
@@ -55,7 +55,9 @@ class _Answer:
 def _replies(pool: Pool, lines: Iterable[Line], settings: Options, run: Json) -> Iterator[tuple[Line, Json]]:
     """As they are done."""
     jobs = (
-        ((answer, *each), each[1]) for answer in map(_Answer, lines) for each in answer.jobs(pool, settings)
+        ((answer, *each), each[1])
+        for answer in map(_PendingReply, lines)
+        for each in answer.jobs(pool, settings)
     )
     for answer, index, job in as_finished(pool, jobs):
         try:
@@ -66,6 +68,7 @@ def _replies(pool: Pool, lines: Iterable[Line], settings: Options, run: Json) ->
             yield answer.line, answer.line.failed(answer.error)
         elif len(answer.outputs) == answer.size:
             reply = answer.writer.whole([answer.outputs[index] for index in range(answer.size)])
+            assert isinstance(reply, dict)  # only llama-server's routes reply with a list
             yield answer.line, answer.line.answered(reply, run)
 
 

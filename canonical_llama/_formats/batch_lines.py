@@ -10,11 +10,17 @@ from typing import Any
 from canonical_llama._files import MAX_LINE
 from canonical_llama._formats.bodies import Body, ChatBody, CompletionBody
 from canonical_llama._formats.messages import validated
+from canonical_llama._formats.responses import ResponsesBody
 from canonical_llama._requests.request import Json, PromptTooLong
 
 ID_PREFIX = "batch_req_cl_"
 
-_ROUTES = {"/v1/chat/completions": "messages", "/v1/completions": "prompt"}
+# Each route's body, and the field that it needs. A line without a url goes by that field.
+_ROUTES: dict[str, tuple[type[Body], str]] = {
+    "/v1/chat/completions": (ChatBody, "messages"),
+    "/v1/responses": (ResponsesBody, "input"),
+    "/v1/completions": (CompletionBody, "prompt"),
+}
 
 
 @dataclass
@@ -35,14 +41,14 @@ class Line:
             raise ValueError("it needs a body, which is an object")
         if record.get("method", "POST") != "POST":
             raise ValueError("its method must be POST")
-        url = record.get("url", "/v1/chat/completions" if "messages" in body else "/v1/completions")
-        if not (needed := _ROUTES.get(str(url))):
+        implied = next((url for url, (_, needed) in _ROUTES.items() if needed in body), "/v1/completions")
+        if (url := str(record.get("url", implied))) not in _ROUTES:
             raise ValueError(f"its url must be {' or '.join(_ROUTES)}")
+        kind, needed = _ROUTES[url]
         if body.get(needed) in (None, []):
             raise ValueError(f"its body needs {needed}")
         if body.get("stream"):
             raise ValueError("a request in a batch cannot be streamed")
-        kind: type[Body] = ChatBody if needed == "messages" else CompletionBody
         return validated(kind, body)
 
     def answered(self, reply: Json, run: Json) -> Json:

@@ -1,8 +1,9 @@
-"""The bodies that `serve` and `batch` take: OpenAI's, with the fields that vLLM and llama-server add."""
+"""The bodies of completions and chats: OpenAI's, with the fields that vLLM and llama-server add."""
 
 import random
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import pydantic
 from llama_cpp import LLAMA_DEFAULT_SEED
@@ -12,8 +13,11 @@ from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.fields import check_honoured
 from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, known_as, without_nulls
 from canonical_llama._formats.openai import CompletionWriter
+from canonical_llama._formats.samplers import as_llama_server, sampler_names
+from canonical_llama._formats.writer import ReplyWriter
 from canonical_llama._native.host import Model
-from canonical_llama._requests.request import Editing, Gap, Json, Refusal, Request
+from canonical_llama._prompts.prompt import Prompt
+from canonical_llama._requests.request import Gap, Json, Refusal, Request
 from canonical_llama._requests.settings import (
     COMPLETION_TOKENS,
     Boundary,
@@ -26,30 +30,10 @@ from canonical_llama._requests.settings import (
 MOST_CHOICES = 128
 MOST_COMPLETIONS = 2048  # prompts times `n`
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
-# What each of llama-server's samplers is at when it is left out.
-_OFF: dict[str, Json] = {
-    "penalties": {"repeat_penalty": 1, "frequency_penalty": 0, "presence_penalty": 0},
-    "top_k": {"top_k": 0},
-    "typ_p": {"typical_p": 1},
-    "top_p": {"top_p": 1},
-    "min_p": {"min_p": 0},
-    "temperature": {"temperature": 1},
-}
+# A request for each choice, with its prompt. There is no prompt where a chat handler makes its own.
+Expansion = Sequence[tuple[Request, Prompt | None]]
 
-
-def _with_only(samplers: list[str], sampling: Sampling) -> Sampling:
-    named, active = [{"typical_p": "typ_p", "temp": "temperature"}.get(name, name) for name in samplers], []
-    for name, off in _OFF.items():
-        if name in named:
-            active += [name] * (replace(sampling, **off) != sampling)
-        elif name != "temperature" or sampling.temperature:
-            sampling = replace(sampling, **off)
-    if sampling.temperature and active != sorted(active, key=named.index):
-        raise Refusal(f"samplers cannot be reordered: they apply as {', '.join(_OFF)}", "samplers")
-    return sampling
-
-
+_Rendered = TypeVar("_Rendered", bound=Prompt | None)
 _Biases = Listed[tuple[int | str, Literal[False] | FiniteFloat]] | dict[str, Literal[False] | float]
 
 
@@ -100,7 +84,8 @@ class _StructuredOutputs(BaseModel, extra="forbid"):
 class Body(BaseModel):
     """A sampling field that is left out gets the model's value, or else the default."""
 
-    usual_tokens: ClassVar[int] = -1
+    default_max_tokens: ClassVar[int] = -1
+    takes_bias_by_text: ClassVar[bool] = False
 
     model: str | None = None
     canonical: _Canonical = Field(_Canonical(), description="Options of attach, for this request only.")
@@ -130,7 +115,7 @@ class Body(BaseModel):
     mirostat_mode: int | None = known_as("mirostat_mode", "mirostat", ge=0, le=2)
     mirostat_tau: FiniteFloat | None = None
     mirostat_eta: FiniteFloat | None = None
-    samplers: Listed[str] | None = None
+    samplers: str | Listed[str] | None = None
     logit_bias: _Biases = Field([])
     logit_bias_type: Literal["input_ids", "tokens"] | None = None
     response_format: dict[str, Any] | None = None
@@ -147,11 +132,11 @@ class Body(BaseModel):
     @pydantic.model_validator(mode="before")
     @classmethod
     def _null_is_the_default(cls, body: Any) -> Any:
-        """To the host, a null max_tokens means no limit."""
+        """To llama-cpp-python, a null max_tokens means no limit."""
         if not isinstance(body, dict):
             return body
         check_honoured(given := without_nulls(body), cls)
-        return {"max_tokens": -1 if "max_tokens" in body else cls.usual_tokens} | given
+        return {"max_tokens": -1 if "max_tokens" in body else cls.default_max_tokens} | given
 
     def _variants(self, variables: Json) -> list[Json]:
         """For each prompt, the fields of `Request` that depend on the route."""
@@ -162,27 +147,43 @@ class Body(BaseModel):
         has_texts = isinstance(self.logit_bias, list) or self.logit_bias_type == "tokens"
         for key, value in dict(self.logit_bias).items():
             is_id = isinstance(key, int) or (key.isdecimal() and not has_texts)
-            if not (0 <= int(key) < size if is_id else has_texts or isinstance(self, EditorBody)):
+            if not (0 <= int(key) < size if is_id else has_texts or self.takes_bias_by_text):
                 problem = f"{str(key)[:40]!r} is not a token id from 0 to {size - 1}"
                 raise Refusal(f"logit_bias: {problem}", "logit_bias")
             tokens = [int(key)] if is_id else model.llm.tokenize(str(key).encode(), False, True)
             bias |= dict.fromkeys(tokens, -1e30 if value is False else value)
         return bias
 
-    def requests(self, model: Model, options: Options, variables: Json | None = None) -> list[Request]:
-        """`n` for each prompt. `variables` are the defaults for a chat template."""
-        given, variants = without_nulls(dict(self)), self._variants(variables or {})
-        given |= self.structured_outputs.fields() | {
-            "ignores_end": self.ignore_eos,
-            "logit_bias": self._bias(model),
-        }
+    def _constraints(self) -> Json:
+        """Returns fields by their names, among them all that may constrain the reply."""
+        return dict(self) | self.structured_outputs.fields()
+
+    def _samplings(self, model: Model) -> list[Sampling]:
+        """Returns the settings for each of a prompt's `n` choices."""
+        given = without_nulls(dict(self)) | {"ignores_end": self.ignore_eos, "logit_bias": self._bias(model)}
+        samplers = None if self.samplers is None else sampler_names(self.samplers)
+        sampling = as_llama_server(Sampling.among(recommended(model.llm.metadata) | given), samplers)
+        samplings = [sampling] * self.n
+        if samplers and "infill" in samplers and not sampling.mirostat_mode:
+            # That sampler keeps only very likely tokens. Further choices are drawn, so that they differ.
+            samplings[0] = replace(sampling, temperature=0)
+        return samplings
+
+    def expand(
+        self,
+        model: Model,
+        options: Options,
+        render: Callable[[Request], _Rendered],
+        variables: Json | None = None,
+    ) -> Iterator[tuple[Request, _Rendered]]:
+        """Yields `n` requests for each prompt, and renders each prompt once.
+
+        `variables` are the defaults for a chat template.
+        """
+        variants = self._variants(variables or {})
         if len(variants) * self.n > MOST_COMPLETIONS:
             raise Refusal(f"the number of prompts times n may be at most {MOST_COMPLETIONS}", "prompt")
-        first = others = Sampling.among(recommended(model.llm.metadata) | given)
-        if self.samplers is not None:
-            first = others = _with_only(self.samplers, first)
-            if "infill" in self.samplers:  # it keeps only very likely tokens. Further choices must differ.
-                first = replace(first, temperature=0)
+        samplings = self._samplings(model)
         seeds = [self.seed] * self.n
         # Consecutive seeds would be shared by requests whose own seeds are consecutive.
         if self.seed not in (None, -1, LLAMA_DEFAULT_SEED):
@@ -190,7 +191,7 @@ class Body(BaseModel):
         shared = Request(
             "",
             replace(options, **self.canonical.model_dump(exclude_none=True)),
-            grammar=grammar_among(given),
+            grammar=grammar_among(self._constraints()),
             max_tokens=None if self.max_tokens == -1 else self.max_tokens,
             stop=self.stop,
             stop_ids=frozenset(self.stop_token_ids),
@@ -200,18 +201,24 @@ class Body(BaseModel):
             most_seconds=self.t_max_predict_ms / 1000,
             prediction=self.prediction.text if self.prediction else None,
         )
-        return [
-            replace(shared, sampling=others if number else first, seed=seed, **variant)
-            for variant in variants
-            for number, seed in enumerate(seeds)
-        ]
+        for variant in variants:
+            prompt = render(request := replace(shared, **variant))
+            for sampling, seed in zip(samplings, seeds, strict=True):
+                yield replace(request, sampling=sampling, seed=seed), prompt
 
-    def writer(self, model: Model, request: Request) -> CompletionWriter:
-        name = self.model or model.llm.model_path
-        return CompletionWriter(request, name, wire=True, lists_ids=self.return_token_ids, n=self.n)
+    def writer(self, model: Model, expansion: Expansion, window: int) -> ReplyWriter:
+        """`window` is the number of tokens that a prompt and its reply may have."""
+        return CompletionWriter(
+            expansion[0][0],
+            self.model or model.llm.model_path,
+            wire=True,
+            lists_ids=self.return_token_ids,
+            streams_usage=bool(self.stream_options.include_usage),
+            n=self.n,
+        )
 
 
-class _TextBody(Body):
+class TextBody(Body):
     prompt: str | Listed[str] | Listed[int] | Listed[Listed[int]] = ""
     add_special_tokens: Literal[True] = Field(True, description="A text gets the BOS that its model needs.")
 
@@ -221,8 +228,8 @@ class _TextBody(Body):
         return [{"source": each} for each in ([prompt] if is_one else prompt or [""])]
 
 
-class CompletionBody(_TextBody):
-    usual_tokens = COMPLETION_TOKENS
+class CompletionBody(TextBody):
+    default_max_tokens = COMPLETION_TOKENS
 
     suffix: str | None = None
     echo: bool = False
@@ -246,35 +253,5 @@ class ChatBody(Body, ChatFields):
             raise Refusal("there must be at least one message", "messages")
         if self.top_logprobs and not self.logprobs:
             raise Refusal("top_logprobs needs logprobs to be true", "top_logprobs")
-        for message in self.messages:
-            if message.role not in _ROLES:
-                raise Refusal(f"a message's role must be {', '.join(_ROLES)}", "messages")
-            if message.role == "tool" and message.tool_call_id is None:
-                raise Refusal("a tool's message needs tool_call_id, which is a string", "messages")
-            for part in message.content if isinstance(message.content, list) else ():
-                image = part.get("image_url", "data:")
-                if not str(image.get("url") if isinstance(image, dict) else image).startswith("data:"):
-                    raise Refusal("an image_url must be a data: URL, since nothing is fetched", "messages")
+        self.check_for_server()
         return [{"source": self.chat(variables)} | ({"logprobs": self.top_logprobs} if self.logprobs else {})]
-
-
-class EditorBody(_TextBody):
-    """For llama-server's `/completion`."""
-
-    response_fields: Listed[str] = Field([])
-
-
-class _File(BaseModel):
-    text: str
-    filename: str = "tmp"
-
-
-class InfillBody(EditorBody):
-    input_prefix: str
-    input_suffix: str
-    input_extra: Listed[_File] = Field([], description="Parts of other files.")
-    prompt: str = Field("", description="The line up to the cursor, which follows input_prefix.")
-
-    def _variants(self, variables: Json) -> list[Json]:
-        files = [(file.filename, file.text) for file in self.input_extra]
-        return [{"source": Editing(self.input_prefix + self.prompt, self.input_suffix, files)}]

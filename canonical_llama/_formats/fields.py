@@ -43,6 +43,12 @@ REFUSED: dict[str, tuple[Any, ...]] = {
 _ROUTES_OWN: dict[str, tuple[Any, ...]] = dict.fromkeys(
     ("echo", "suffix", "tools", "functions", "logprobs", "top_logprobs", "response_fields"), (False, "", [])
 )
+# A reply of `/v1/responses` has one choice, no ids and no logprobs, and the server stores no prompts.
+RESPONSES_REFUSED: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("background", "n_probs", "return_token_ids", "return_tokens"), (False,)),
+    **dict.fromkeys(("context_management", "prompt"), ([], {})),
+    **dict.fromkeys(("n", "n_cmpl"), (1,)),
+}
 
 
 def honoured(body: type[BaseModel]) -> list[str]:
@@ -50,7 +56,13 @@ def honoured(body: type[BaseModel]) -> list[str]:
     return [each for name, field in fields for each in getattr(field.validation_alias, "choices", [name])]
 
 
-def check_honoured(given: Mapping[str, Any], body: type[BaseModel]) -> None:
-    for name, idle in (REFUSED | _ROUTES_OWN).items():
-        if name in given and given[name] not in idle and name not in body.model_fields:
+def check_idle(given: Mapping[str, Any], refused: Mapping[str, tuple[Any, ...]]) -> None:
+    """Refuses each of the `refused` fields that is given with a value that asks for something."""
+    for name, idle in refused.items():
+        if given.get(name) not in (None, *idle):
             raise Refusal(f"{name} is not supported on this route, so leave it out", name)
+
+
+def check_honoured(given: Mapping[str, Any], body: type[BaseModel]) -> None:
+    unknown = {name: value for name, value in given.items() if name not in body.model_fields}
+    check_idle(unknown, REFUSED | _ROUTES_OWN)

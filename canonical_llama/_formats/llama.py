@@ -13,14 +13,14 @@ from canonical_llama._native import compat
 from canonical_llama._requests.request import Gap, Json, Request
 from canonical_llama._requests.settings import Options, Sampling
 
-# The host itself ignores tfs_z and penalize_nl.
+# llama-cpp-python itself ignores tfs_z and penalize_nl.
 _UNDERSTOOD = {field.name for field in (*fields(Sampling), *fields(Request))} | {
     *ChatFields.model_fields,
     *("tokens", "reset", "idx", "tfs_z", "penalize_nl", "prompt", "suffix", "temp", "model"),
     *("response_format", "top_logprobs"),
 }
 _ADDED = {"regex", "choices", "min_tokens"}
-# What an attached `Llama` takes beyond the host's own arguments.
+# What an attached `Llama` takes beyond llama-cpp-python's own arguments.
 ADDED = {
     "create_completion": _ADDED | {"response_format"},
     "create_chat_completion": _ADDED
@@ -40,7 +40,7 @@ def take_added(method: str, kwargs: Json) -> Json:
 
 
 def bound(method: str, args: Sequence[Any], kwargs: Json) -> Json:
-    """All the arguments of one of the host's methods, with its defaults."""
+    """All the arguments of a method of `Llama`, with its defaults."""
     signature, defaults = _signature(getattr(Llama, method))
     given = signature.bind(*args, **kwargs).arguments
     for name in given.keys() - _UNDERSTOOD:
@@ -62,7 +62,7 @@ def request_from(arguments: Json, options: Options) -> Request:
         options,
         Sampling.among({"temperature": arguments.get("temp"), **arguments}),
         grammar_among(arguments),
-        max(arguments.get("max_tokens") or 0, 0) or None,  # to the host, 0 is no limit
+        max(arguments.get("max_tokens") or 0, 0) or None,  # to llama-cpp-python, 0 is no limit
         logprobs=logprobs,
         **{name: arguments[name] for name in arguments.keys() & {"stop", "seed", "echo", "stream"}},
     )

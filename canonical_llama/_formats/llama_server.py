@@ -1,17 +1,48 @@
-"""Writes the replies of llama-server's own routes, such as `/infill`, which editors read."""
+"""The bodies and replies of llama-server's own routes, such as `/infill`, which editors use."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pydantic import BaseModel, Field
+
 from canonical_llama._checking.tables import Tables
-from canonical_llama._formats.bodies import EditorBody
-from canonical_llama._formats.messages import without_nulls
+from canonical_llama._formats.bodies import Expansion, TextBody
+from canonical_llama._formats.messages import Listed, without_nulls
 from canonical_llama._formats.openai import scored_entries, verdict
+from canonical_llama._formats.writer import ReplyWriter
 from canonical_llama._generation.output import Ending, Output
 from canonical_llama._native.host import Model
-from canonical_llama._requests.request import Json
+from canonical_llama._requests.request import Editing, Json
 from canonical_llama._requests.settings import Sampling, recommended
+
+
+class EditorBody(TextBody):
+    """For llama-server's `/completion`."""
+
+    takes_bias_by_text = True
+
+    response_fields: Listed[str] = Field([])
+
+    def writer(self, model: Model, expansion: Expansion, window: int) -> "EditorWriter":
+        truncated = any(prompt and prompt.is_truncated for _, prompt in expansion)
+        return EditorWriter(self, model, window, truncated)
+
+
+class _File(BaseModel):
+    text: str
+    filename: str = "tmp"
+
+
+class InfillBody(EditorBody):
+    input_prefix: str
+    input_suffix: str
+    input_extra: Listed[_File] = Field([], description="Parts of other files.")
+    prompt: str = Field("", description="The line up to the cursor, which follows input_prefix.")
+
+    def _variants(self, variables: Json) -> list[Json]:
+        files = [(file.filename, file.text) for file in self.input_extra]
+        return [{"source": Editing(self.input_prefix + self.prompt, self.input_suffix, files)}]
 
 
 def _timings(ending: Ending) -> Json:
@@ -58,7 +89,7 @@ def properties(model: Model, window: int, slots: int) -> Json:
     }
 
 
-class EditorWriter:
+class EditorWriter(ReplyWriter):
     def __init__(self, body: EditorBody, model: Model, window: int, truncated: bool) -> None:
         self._body, self._read, self._written = body, Counter[int](), Counter[int]()
         settings = {"n_ctx": window, "n_predict": body.max_tokens}

@@ -19,14 +19,15 @@ Listed = Annotated[list[_Value], Field(fail_fast=True)]
 
 def describe(errors: Sequence[Mapping[str, Any]]) -> Refusal:
     """For pydantic's errors. Values are left out: they may be secret, or huge."""
+    for each in errors:
+        if isinstance(refusal := each.get("ctx", {}).get("error"), Refusal):
+            return refusal
     # Each branch of a union fails. The one that got furthest is the one that was meant.
     error = max(errors, key=lambda each: (each["type"] != "literal_error", len(each["loc"])))
     if error["type"] == "json_invalid":
         return Refusal(f"the body is not JSON: {error['ctx']['error']}")
     path = [str(part) for part in error["loc"] if str(part).isdigit() or str(part).isidentifier()]
     path = path[1:] if path[:1] == ["body"] else path
-    if isinstance(refusal := error.get("ctx", {}).get("error"), Refusal):
-        return refusal
     message = error["msg"].removeprefix("Value error, ")
     return Refusal(f"{'.'.join(path)}: {message}", path[0]) if path else Refusal(message)
 
@@ -62,21 +63,29 @@ class _Call(BaseModel, from_attributes=True):
     function: _Called
 
 
+def _refusal_as_text(part: Json) -> Json:
+    return {"type": "text", "text": part.get("refusal")} if part.get("type") == "refusal" else part
+
+
 class Message(BaseModel, extra="allow", from_attributes=True):
     """Other keys are for the template."""
 
     role: str
     content: str | Listed[dict[str, Any]] | None = None
     reasoning_content: str | None = known_as("reasoning_content", "reasoning")
+    refusal: str | None = None
     tool_calls: Listed[_Call] | None = None
     tool_call_id: str | None = None
     function_call: _Called | None = None
 
     def for_template(self) -> Json:
         """With a role that templates know, and a string for content unless it has images."""
-        message, content = without_nulls(self.model_dump()), self.content or ""
-        if isinstance(content, list) and all(isinstance(part.get("text"), str) for part in content):
-            content = "\n".join(part["text"] for part in content)
+        message = without_nulls(self.model_dump(exclude={"refusal"}))
+        content = self.content or self.refusal or ""
+        if isinstance(content, list):
+            content = list(map(_refusal_as_text, content))
+            if all(isinstance(part.get("text"), str) for part in content):
+                content = "\n".join(part["text"] for part in content)
         if not self.tool_calls:  # templates ask whether the key is there
             message.pop("tool_calls", None)
         if call := message.pop("function_call", None):
@@ -105,20 +114,40 @@ class _Tool(BaseModel):
 
 
 _BUDGETS = ("reasoning_budget", "reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
-class ChatFields(BaseModel):
+class TemplateFields(BaseModel):
+    """The fields that a chat shares with the Responses API."""
+
+    chat_template_kwargs: dict[str, Any] = Field({}, description="More variables for the chat template.")
+    parallel_tool_calls: bool = True
+    reasoning_budget: int = known_as(*_BUDGETS, default=-1, ge=-1, description="-1 is no limit.")
+
+
+class ChatFields(TemplateFields):
     messages: Listed[Message]
     tools: Listed[_Tool] = Field([])
     tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
     functions: Listed[_Function] = Field([])
     function_call: Literal["none", "auto"] | _Function | None = None
     continue_final_message: bool = Field(False, description="Go on with the last, assistant's, message.")
-    chat_template_kwargs: dict[str, Any] = Field({}, description="More variables for the chat template.")
     add_generation_prompt: bool = True
-    parallel_tool_calls: bool = True
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    reasoning_budget: int = known_as(*_BUDGETS, default=-1, ge=-1, description="-1 is no limit.")
+    reasoning_effort: Effort | None = None
+
+    def check_for_server(self) -> None:
+        """Refuses what only a Python caller may send: roles of their own, and images that must be fetched."""
+        for message in self.messages:
+            if message.role not in _ROLES:
+                raise Refusal(f"a message's role must be {', '.join(_ROLES)}", "messages")
+            if message.role == "tool" and message.tool_call_id is None:
+                raise Refusal("a tool's message needs tool_call_id, which is a string", "messages")
+            for part in message.content if isinstance(message.content, list) else ():
+                image = part.get("image_url", "data:")
+                if not str(image.get("url") if isinstance(image, dict) else image).startswith("data:"):
+                    raise Refusal("an image_url must be a data: URL, since nothing is fetched", "messages")
 
     def chat(self, variables: Json | None = None) -> Chat:
         """`variables` are the defaults for the template."""
@@ -168,7 +197,7 @@ def _of_rules(rules: Any, _field: str) -> LlamaGrammar | None:
 
 
 _CONSTRAINTS: dict[str, Any] = {
-    "response_format": _of_format,
+    **dict.fromkeys(("response_format", "text.format"), _of_format),
     "grammar": _of_rules,
     **dict.fromkeys(("json_schema", "json"), for_schema),
     **dict.fromkeys(("choices", "choice"), for_choices),
@@ -181,6 +210,6 @@ def grammar_among(fields: Mapping[str, Any]) -> LlamaGrammar | None:
         name: make(fields[name], name) for name, make in _CONSTRAINTS.items() if fields.get(name) is not None
     }
     names = list(without_nulls(given))
-    if names[1:] and names != ["response_format", "grammar"]:  # of those two, the host takes the first
+    if names[1:] and names != ["response_format", "grammar"]:  # llama-cpp-python takes the first of those two
         raise Refusal(f"{names[0]} and {names[1]} cannot both constrain the reply", names[1])
     return given[names[0]] if names else None

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 
+from canonical_llama._formats.writer import ReplyWriter
 from canonical_llama._generation.output import Output, Scored, Token, ToolCall
 from canonical_llama._generation.report import Report
 from canonical_llama._requests.request import Chat, Json, Request
@@ -30,25 +31,40 @@ def scored_entries(tokens: Sequence[Token], *, with_ids: bool = False) -> list[J
     ]
 
 
+def new_call_id() -> str:
+    """Mistral's templates refuse any id but one of nine letters and digits."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
+
+
 def _call(call: ToolCall) -> Json:
     """Clients join what they are sent, so only a call's first part names it."""
     if call.name is None:
         return {"function": {"arguments": call.arguments}}
-    # Mistral's templates refuse any other form of id.
-    identity = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(9))
-    return {"id": identity, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": new_call_id(), "type": "function", "function": function}
 
 
-class CompletionWriter:
+class CompletionWriter(ReplyWriter):
     def __init__(
-        self, request: Request, model: str, *, wire: bool = False, lists_ids: bool = False, n: int = 1
+        self,
+        request: Request,
+        model: str,
+        *,
+        wire: bool = False,
+        lists_ids: bool = False,
+        streams_usage: bool = False,
+        n: int = 1,
     ):
         """`request` is any of the reply's, and `n` the number of choices for each prompt."""
         self._request, self._is_wire, self._lists_ids, self._n = request, wire, lists_ids, n
         self._is_chat = isinstance(request.source, Chat)
-        kind = "chat.completion" + ".chunk" * request.stream if self._is_chat else "text_completion"
-        identity = f"{'chat' * self._is_chat}cmpl-{uuid.uuid4()}"
-        self.header = {"id": identity, "object": kind, "created": int(time.time()), "model": model}
+        self._streams_usage = streams_usage and request.stream
+        if self._is_chat:
+            prefix, kind = "chatcmpl", "chat.completion.chunk" if request.stream else "chat.completion"
+        else:
+            prefix, kind = "cmpl", "text_completion"
+        identity = f"{prefix}-{uuid.uuid4()}"
+        self._header = {"id": identity, "object": kind, "created": int(time.time()), "model": model}
         self._reports: dict[int, Report] = {}
 
     def _label(self, text: str, data: bytes) -> str:
@@ -85,7 +101,7 @@ class CompletionWriter:
         message: Json = {} if is_stream else {"role": "assistant", "content": None if calls else ""}
         message |= {"content": output.text} if output.text else {}
         message |= {"reasoning_content": output.reasoning} if output.reasoning else {}
-        if calls and output.calls[0].number == 0:  # OpenAI's older form, which the host writes too
+        if calls and output.calls[0].number == 0:  # OpenAI's older form, which llama-cpp-python writes too
             message["function_call"] = dict(calls[0]["function"])
         if is_stream:
             calls = [{"index": call.number} | each for call, each in zip(output.calls, calls, strict=True)]
@@ -109,8 +125,10 @@ class CompletionWriter:
         return choice
 
     def _reply(self, choices: list[Json]) -> Json:
-        ids = self._is_chat and choices[0].get("prompt_token_ids")
-        return {**self.header, "choices": choices} | ({"prompt_token_ids": ids} if ids else {})
+        reply = {**self._header, "choices": choices}
+        if self._is_chat and (ids := choices[0].get("prompt_token_ids")):
+            reply["prompt_token_ids"] = ids
+        return reply | {"usage": None} if self._streams_usage else reply
 
     def chunks(self, index: int, output: Output) -> Iterator[Json]:
         if self._is_chat and output.prompt_ids is not None:  # a chat's first chunk only names the role
@@ -119,10 +137,13 @@ class CompletionWriter:
             output = replace(output, prompt_ids=None)
         yield self._reply([self._choice(index, output)])
 
-    def whole(self, outputs: Sequence[Output]) -> Json:
-        return self._reply([self._choice(*each) for each in enumerate(outputs)]) | {"usage": self.usage()}
+    def last_chunks(self) -> list[Json]:
+        return [{**self._header, "choices": [], "usage": self._usage()}] if self._streams_usage else []
 
-    def usage(self) -> Json:
+    def whole(self, outputs: Sequence[Output]) -> Json:
+        return self._reply([self._choice(*each) for each in enumerate(outputs)]) | {"usage": self._usage()}
+
+    def _usage(self) -> Json:
         """Each prompt counts once. Its choices copy it from one another, which is not what `cached` means."""
         reports = [report for _, report in sorted(self._reports.items())]
         prompts = [reports[at : at + self._n] for at in range(0, len(reports), self._n)]

@@ -22,7 +22,8 @@ class Refusal(ValueError):
 
 class PromptTooLong(ValueError):
     def __init__(self, count: int | str, window: int) -> None:
-        super().__init__(f"Requested tokens ({count}) exceed context window of {window}")  # the host's words
+        # These are llama-cpp-python's words.
+        super().__init__(f"Requested tokens ({count}) exceed context window of {window}")
         self.count, self.window = count, window
 
 

@@ -72,10 +72,10 @@ class Sampling:
         return None if values == (1, 0, 0) else values
 
     def selection(self) -> dict[str, Any]:
-        """As fields of `cl_sampler_params`. Like the host, it does not look at settings that do not apply."""
+        """Returns fields of `cl_sampler_params`. Settings that do not apply are not read, so may be None."""
         plain = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "typical_p": 1, "mirostat": 0}
-        if self.temperature <= 0:  # to the host, a negative temperature means no shaping at all
-            return {**plain, "temperature": int(self.temperature < 0)}
+        if self.temperature <= 0:  # to llama-cpp-python, a negative temperature means no shaping at all
+            return {**plain, "temperature": 1 if self.temperature < 0 else 0}
         if self.mirostat_mode in (1, 2):
             tuning = {"mirostat_tau": self.mirostat_tau, "mirostat_eta": self.mirostat_eta}
             return {**plain, "mirostat": self.mirostat_mode, **tuning}

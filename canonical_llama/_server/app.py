@@ -1,16 +1,18 @@
 """The routes, and running them."""
 
 import contextlib
+import datetime
 import os
 import secrets
 import signal
 import time
+from collections.abc import AsyncIterable, AsyncIterator
 from importlib.metadata import version
 from types import FrameType
 from typing import Annotated, Any
 
 import uvicorn
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from llama_cpp.server import types
@@ -21,17 +23,22 @@ from starlette_context.middleware import RawContextMiddleware
 from starlette_context.plugins.request_id import RequestIdPlugin
 
 from canonical_llama._formats import bodies
-from canonical_llama._formats.llama_server import EditorWriter, properties, with_piece
+from canonical_llama._formats.llama_server import EditorBody, InfillBody, properties, with_piece
 from canonical_llama._formats.messages import Listed, known_as
-from canonical_llama._formats.openai import Writer
+from canonical_llama._formats.responses import ResponsesBody
+from canonical_llama._formats.writer import ReplyWriter
+from canonical_llama._generation.output import Output
 from canonical_llama._requests.request import Json, Refusal
 from canonical_llama._requests.settings import Options
 from canonical_llama._server.decisions import DecisionBody, decide
+from canonical_llama._server.errors import answer_to
 from canonical_llama._server.guard import Guard
-from canonical_llama._server.models import Models, in_thread
+from canonical_llama._server.models import Models
 from canonical_llama._server.settings import Settings
-from canonical_llama._server.transport import Parts, Route, error_response, respond
+from canonical_llama._server.threads import in_thread, list_in_thread
+from canonical_llama._server.transport import Parts, Route, error_response, no_route, respond
 
+_EMBEDDED_AT_ONCE = 16  # texts; a client that hangs up is noticed between such groups
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
@@ -52,6 +59,23 @@ class TokenizeBody(BaseModel):
     with_pieces: bool = False
 
 
+async def _chunks(writer: ReplyWriter, outputs: AsyncIterable[tuple[int, Output]]) -> AsyncIterator[Json]:
+    """A failure before the first output is raised, and sets the status. A later one is sent as chunks."""
+    has_begun = False
+    try:
+        async for index, output in outputs:
+            has_begun = True
+            for chunk in writer.chunks(index, output):
+                yield chunk
+        ending = writer.last_chunks()
+    except Exception as error:
+        if not has_begun:
+            raise
+        ending = writer.error_chunks(answer_to(error)[1]["error"])
+    for chunk in ending:
+        yield chunk
+
+
 class Routes:
     def __init__(self, settings: Settings, models: Models, options: Options) -> None:
         self._settings, self._models, self._options = settings, models, options
@@ -64,46 +88,54 @@ class Routes:
             raise HTTPException(401, "Invalid API key")
 
     async def _parts(self, body: bodies.Body, name: str | None) -> Parts:
-        """The chunks of a stream, or else the whole reply."""
+        """Yields the chunks of a stream, or else the whole reply."""
         async with self._models.using(name) as loaded:
-            model, whole = loaded.model, {}
-            requests = await in_thread(body.requests, model, self._options, loaded.variables)
-            prompts = await in_thread(list, map(loaded.prompt_for, requests[:: body.n]))
-            writer: Writer | EditorWriter = body.writer(model, requests[0])
-            if isinstance(body, bodies.EditorBody):
-                writer = EditorWriter(body, model, loaded.cache.capacity, prompts[0].is_truncated)
-            counts = isinstance(writer, Writer) and body.stream_options.include_usage
-            beginnings = (loaded.beginning(each, prompts[at // body.n]) for at, each in enumerate(requests))
+            expanding = body.expand(loaded.model, self._options, loaded.prompt_for, loaded.variables)
+            expansion = await list_in_thread(expanding)
+            writer = body.writer(loaded.model, expansion, loaded.cache.capacity)
+            beginnings = (loaded.beginning(request, prompt) for request, prompt in expansion)
             async with contextlib.aclosing(loaded.outputs(beginnings)) as outputs:
-                async for index, whole[index] in outputs:
-                    for chunk in writer.chunks(index, whole[index]) if body.stream else ():
-                        yield {**chunk, "usage": None} if counts else chunk
-        if not body.stream:
-            yield writer.whole([whole[index] for index in sorted(whole)])
-        elif counts and isinstance(writer, Writer):
-            yield {**writer.header, "choices": [], "usage": writer.usage()}
+                if body.stream:
+                    async for chunk in _chunks(writer, outputs):
+                        yield chunk
+                else:
+                    by_index = {index: output async for index, output in outputs}
+                    yield writer.whole([by_index[index] for index in sorted(by_index)])
 
     # ---- OpenAI's ----
 
-    async def _answer(self, request: Request, body: bodies.Body, name: str | None) -> Response:
+    async def _answer(self, body: bodies.Body, name: str | None, closing: str | None = "[DONE]") -> Response:
         pings = not self._settings.disable_ping_events
-        return await respond(request, self._parts(body, name), body.stream, closing="[DONE]", pings=pings)
+        return await respond(self._parts(body, name), stream=body.stream, closing=closing, pings=pings)
 
-    async def create_completion(self, request: Request, body: bodies.CompletionBody) -> Response:
-        return await self._answer(request, body, body.model)
+    async def create_completion(self, body: bodies.CompletionBody) -> Response:
+        return await self._answer(body, body.model)
 
-    async def create_copilot_completion(self, request: Request, body: bodies.CompletionBody) -> Response:
-        return await self._answer(request, body, "copilot-codex")
+    async def create_copilot_completion(self, body: bodies.CompletionBody) -> Response:
+        return await self._answer(body, "copilot-codex")
 
-    async def create_chat_completion(self, request: Request, body: bodies.ChatBody) -> Response:
-        return await self._answer(request, body, body.model)
+    async def create_chat_completion(self, body: bodies.ChatBody) -> Response:
+        return await self._answer(body, body.model)
+
+    async def create_response(self, body: ResponsesBody) -> Response:
+        return await self._answer(body, body.model, closing=None)
 
     async def create_embedding(self, body: EmbeddingBody) -> Any:
+        texts, size = [body.input] if isinstance(body.input, str) else body.input, _EMBEDDED_AT_ONCE
         async with self._models.using(body.model) as loaded:
-            if not loaded.llm.context_params.embeddings:
+            llm = loaded.llm
+            if not llm.context_params.embeddings:
                 raise Refusal("this model was loaded without --embedding true", "model")
-            embed = loaded.llm.create_embedding
-            return await in_thread(embed, body.input, body.model, threads=loaded.own_thread)
+            embedding = (llm.create_embedding(texts[at : at + size]) for at in range(0, len(texts), size))
+            groups = await list_in_thread(embedding, loaded.own_thread)
+        entries = (entry for group in groups for entry in group["data"])
+        tokens = sum(group["usage"]["total_tokens"] for group in groups)
+        return {
+            "object": "list",
+            "data": [entry | {"index": index} for index, entry in enumerate(entries)],
+            "model": body.model or llm.model_path,
+            "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
+        }
 
     async def get_model(self, name: str) -> Json:
         if name not in self._models.settings:
@@ -111,7 +143,13 @@ class Routes:
         return {"id": name, "object": "model", "created": self._started, "owned_by": "me", "permissions": []}
 
     async def get_models(self) -> Json:
-        return {"object": "list", "data": [await self.get_model(name) for name in self._models.settings]}
+        """OpenAI's clients read `data`, and TypeSafe's reads `models`."""
+        names, date = self._models.settings, datetime.date.fromtimestamp(self._started).isoformat()
+        return {
+            "object": "list",
+            "data": [await self.get_model(name) for name in names],
+            "models": [{"name": name, "description": "", "release_date": date} for name in names],
+        }
 
     # ---- llama-cpp-python's ----
 
@@ -128,11 +166,11 @@ class Routes:
 
     # ---- llama-server's ----
 
-    async def complete(self, request: Request, body: bodies.EditorBody) -> Response:
-        return await respond(request, self._parts(body, body.model), body.stream, closing=None, pings=False)
+    async def complete(self, body: EditorBody) -> Response:
+        return await respond(self._parts(body, body.model), stream=body.stream)
 
-    async def infill(self, request: Request, body: bodies.InfillBody) -> Response:
-        return await self.complete(request, body)
+    async def infill(self, body: InfillBody) -> Response:
+        return await self.complete(body)
 
     async def tokenize_content(self, body: TokenizeBody) -> Json:
         async with self._models.using(body.model) as loaded:
@@ -149,8 +187,8 @@ class Routes:
         async with self._models.using(model) as loaded:
             return properties(loaded.model, loaded.cache.capacity, loaded.cache.slots)
 
-    async def systemone(self, request: Request, body: DecisionBody) -> Response:
-        return await respond(request, decide(self._models, body), False, closing=None, pings=False)
+    async def systemone(self, body: DecisionBody) -> Response:
+        return await respond(decide(self._models, body), stream=False)
 
     async def health(self) -> Json:
         return {"status": "ok"}
@@ -162,6 +200,7 @@ class Routes:
         router.post("/v1/completions")(self.create_completion)
         router.post("/v1/engines/copilot-codex/completions")(self.create_copilot_completion)
         router.post("/v1/chat/completions")(self.create_chat_completion)
+        router.post("/v1/responses")(self.create_response)
         router.post("/v1/embeddings")(self.create_embedding)
         router.post("/extras/tokenize")(self.tokenize)
         router.post("/extras/tokenize/count")(self.count_tokens)
@@ -178,11 +217,12 @@ class Routes:
         app.include_router(router)
         app.get("/health")(self.health)
         app.get("/v1/health")(self.health)
-        app.add_middleware(RawContextMiddleware, plugins=[RequestIdPlugin()])
+        app.add_middleware(RawContextMiddleware, plugins=[RequestIdPlugin(validate=False)])
         # It sees only the origins that the guard has let in.
         app.add_middleware(CORSMiddleware, allow_origin_regex=".*", allow_methods=every, allow_headers=every)
         app.add_middleware(Guard, settings.host, settings.allow_origin, settings.allow_host)
-        app.add_exception_handler(HTTPException, error_response)  # for a path or method without a route
+        app.add_exception_handler(HTTPException, error_response)
+        app.add_exception_handler(404, no_route)
         return app
 
 

@@ -12,12 +12,12 @@ from canonical_llama._requests.request import PromptTooLong, Refusal
 
 
 def answer_to(error: Exception, prompt_field: str = "prompt") -> tuple[int, dict[str, Any]]:
-    """The status and the body."""
-    extra = {}
+    """Returns the status and the body. `prompt_field` is the route's name for what the model reads."""
+    extra: dict[str, Any] = {}
     if isinstance(error, RequestValidationError):
         error = describe(error.errors())
     elif isinstance(error, HTTPException):
-        extra = {"detail": error.detail}  # where clients of the host's server look
+        extra = {"detail": error.detail}  # where clients of llama-cpp-python's server look
         code = "invalid_api_key" if error.status_code == 401 else None
         error = Refusal(error.detail, code=code, status=error.status_code)
     elif isinstance(error, PromptTooLong):
@@ -28,7 +28,10 @@ def answer_to(error: Exception, prompt_field: str = "prompt") -> tuple[int, dict
     elif isinstance(error, ValueError) and not isinstance(error, BadLogits | Refusal):  # a bad argument
         error = Refusal(str(error), getattr(error, "field", None))
     if isinstance(error, Refusal):
-        status, kind, param, code = error.status, "invalid_request_error", error.field, error.code
+        status, kind, code = error.status, "invalid_request_error", error.code
+        param = prompt_field if error.field == "messages" else error.field
+        if code == "max_tokens_exceeded":  # where TypeSafe's clients look
+            extra = {"detail": {"error_type": code, "message": str(error)}}
     else:
         logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
         status, kind, param, code = 500, "internal_server_error", None, None

@@ -1,4 +1,4 @@
-"""The host's settings, from flags over a config file over the environment."""
+"""The settings of llama-cpp-python's server. Flags win over a config file, and that over the environment."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ import pydantic
 import yaml  # type: ignore[import-untyped, unused-ignore]
 from llama_cpp.server.cli import add_args_from_model
 from llama_cpp.server.settings import ModelSettings, ServerSettings
-from llama_cpp.server.settings import Settings as HostSettings
+from llama_cpp.server.settings import Settings as StockSettings
 
 from canonical_llama._cache.pool import MOST_SLOTS
 from canonical_llama._formats.messages import validated
@@ -25,7 +25,7 @@ class Settings(ServerSettings):
     allow_host: list[str] = pydantic.Field([])
 
 
-# The host passes over each of these unless the other is set.
+# llama-cpp-python ignores each of these unless the other is set.
 _NEEDS = {
     "cache_type": "cache",
     "cache_size": "cache",
@@ -41,9 +41,9 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_flags(arguments: list[str], own: Mapping[str, Values]) -> Values:
-    """`arguments` are the host's flags. `own` maps those of ours that were given to their settings."""
+    """`arguments` are llama-cpp-python's flags. `own` maps the given flags of ours to their settings."""
     parser = _Parser(add_help=False)
-    add_args_from_model(parser, HostSettings)
+    add_args_from_model(parser, StockSettings)
     parser.add_argument("--config_file", default=os.environ.get("CONFIG_FILE"))
     flags = {name: value for name, value in vars(parser.parse_args(arguments)).items() if value is not None}
     for flag, meaning in own.items():

@@ -1,4 +1,4 @@
-"""HTTP: the limit on bodies, errors as responses, and replies whole or as events."""
+"""HTTP: the limit on bodies, errors as responses, clients that hang up, and replies whole or as events."""
 
 import asyncio
 import contextlib
@@ -10,14 +10,18 @@ from typing import Any
 from fastapi import HTTPException, Request, Response
 from fastapi.routing import APIRoute
 from sse_starlette.sse import EventSourceResponse
+from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from canonical_llama._requests.request import Refusal
+from canonical_llama._requests.request import Json, Refusal
 from canonical_llama._server.errors import answer_to
 
 MOST_BYTES = 64 << 20
 
+_PROMPT_FIELDS = {"/chat/completions": "messages", "/responses": "input"}
+
 Parts = AsyncGenerator[Any, None]
+_Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 def _compact(content: object) -> str:
@@ -29,10 +33,19 @@ def json_response(content: object, status: int = 200) -> Response:
 
 
 def error_response(request: Request, error: Exception) -> Response:
-    status, content = answer_to(error, "messages" if "/chat/" in request.url.path else "prompt")
+    fields = (field for path, field in _PROMPT_FIELDS.items() if request.url.path.endswith(path))
+    status, content = answer_to(error, next(fields, "prompt"))
     response = json_response(content, status)
     response.headers.update(getattr(error, "headers", None) or {})
     return response
+
+
+def no_route(request: Request, error: Exception) -> Response:
+    message = (
+        f"canonical-llama serve has no route {request.method} {request.url.path[:200]}; /docs lists those "
+        "that it has. For llama-server's, use `canonical-llama run -- llama-server --jinja -m MODEL`"
+    )
+    return error_response(request, HTTPException(404, message))
 
 
 def _limited(request: Request) -> Request:
@@ -54,14 +67,35 @@ def _limited(request: Request) -> Request:
     return Request(request.scope, receive)
 
 
+async def _hanging_up(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _while_connected(handle: _Handler, request: Request) -> Response:
+    """Cancels the handler as soon as its client hangs up."""
+    await request.body()  # from here on, the only message that can come is that the client has gone
+    handling, gone = asyncio.ensure_future(handle(request)), asyncio.ensure_future(_hanging_up(request))
+    try:
+        await asyncio.wait([handling, gone], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        gone.cancel()
+        is_abandoned = handling.cancel()
+    if is_abandoned:
+        raise ClientDisconnect
+    return handling.result()
+
+
 class Route(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+    def get_route_handler(self) -> _Handler:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
             start = time.perf_counter()
             try:
-                response = await handle(_limited(request))
+                response = await _while_connected(handle, _limited(request))
+            except ClientDisconnect:
+                response = error_response(request, Refusal("the client has gone"))
             except Exception as error:
                 response = error_response(request, error)
             response.headers["openai-processing-ms"] = str(int((time.perf_counter() - start) * 1000))
@@ -71,7 +105,7 @@ class Route(APIRoute):
 
 
 class _EventStream(EventSourceResponse):
-    def __init__(self, first: object, rest: Parts, closing: str | None, pings: bool) -> None:
+    def __init__(self, first: Json, rest: Parts, closing: str | None, pings: bool) -> None:
         silent: Any = None if pings else bytes
         super().__init__(self._events(first, rest, closing), sep="\n", ping_message_factory=silent)
         self._rest = rest
@@ -81,35 +115,23 @@ class _EventStream(EventSourceResponse):
             await super().__call__(scope, receive, send)
 
     @staticmethod
-    async def _events(first: object, rest: Parts, closing: str | None) -> AsyncIterator[str]:
-        yield _compact(first)
-        try:
-            async for chunk in rest:
-                yield _compact(chunk)
-        except Exception as error:
-            yield _compact(answer_to(error)[1])
+    async def _events(first: Json, rest: Parts, closing: str | None) -> AsyncIterator[Json]:
+        yield _event(first)
+        async for chunk in rest:
+            yield _event(chunk)
         if closing:
-            yield closing
+            yield {"data": closing}
 
 
-async def _hanging_up(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
+def _event(chunk: Json) -> Json:
+    """Only the chunks of the Responses API have a type, and their events are named after it."""
+    return {"event": chunk.get("type"), "data": _compact(chunk)}
 
 
-async def respond(
-    request: Request, parts: Parts, stream: bool, *, closing: str | None, pings: bool
-) -> Response:
-    """`parts` are closed as soon as the client goes. A stream's status waits for the first of them."""
-    first, gone = asyncio.ensure_future(anext(parts)), asyncio.ensure_future(_hanging_up(request))
-    try:
-        await asyncio.wait([first, gone], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        gone.cancel()
-        is_abandoned = first.cancel()
-    if is_abandoned:
-        raise Refusal("the client has gone")
+async def respond(parts: Parts, *, stream: bool, closing: str | None = None, pings: bool = False) -> Response:
+    """A stream's status waits for its first part. `closing` is the data of one more event, after the last."""
+    first = await anext(parts)
     if stream:
-        return _EventStream(first.result(), parts, closing, pings)
+        return _EventStream(first, parts, closing, pings)
     async with contextlib.aclosing(parts):
-        return json_response(first.result())
+        return json_response(first)
