@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(canonical_llama VERSION 0.4.0 LANGUAGES C)
+project(canonical_llama VERSION 0.5.0 LANGUAGES C)
 
 option(CL_WERROR "Treat warnings as errors" OFF)
 option(CL_TESTS "Build the C tests" OFF)
@@ -69,7 +69,8 @@ else()
   include(GNUInstallDirs)
   include(CMakePackageConfigHelpers)
   set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/canonical_llama)
-  set_target_properties(canonical_llama PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  # This rises whenever a struct, an enum or a signature changes, which tests/test_abi.py checks.
+  set_target_properties(canonical_llama PROPERTIES SOVERSION 1)
   write_basic_package_version_file(canonical_llamaConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
   install(TARGETS canonical_llama EXPORT canonical_llamaConfig)
   install(FILES csrc/include/canonical_llama.h DESTINATION include)

@@ -1,5 +1,6 @@
-"""Our copies of llama.cpp's structs, enums and signatures, compiled against its own headers."""
+"""Binary interfaces: our copies of llama.cpp's declarations, and the version in our own soname."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -69,3 +70,21 @@ def test_a_change_in_the_host_is_caught(tmp_path, source, before, after, complai
     result = compile_against(tmp_path, source)
     assert result.returncode != 0
     assert complaint in result.stderr
+
+
+# A line is never changed once it is released. If the test below fails, raise SOVERSION and add a line.
+INTERFACE_OF_SOVERSION = {1: "dfe1350b0a19b33c"}
+
+
+def interface_of(header):
+    """A digest of the header's declarations, whatever its comments and layout."""
+    code = re.sub(r"/\*.*?\*/", " ", header, flags=re.DOTALL)
+    return hashlib.sha256(" ".join(re.findall(r"\w+|\S", code)).encode()).hexdigest()[:16]
+
+
+def test_the_soname_changes_whenever_a_struct_does():
+    header = (CSRC / "include/canonical_llama.h").read_text(encoding="utf-8")
+    [version] = re.findall(r"SOVERSION (\d+)", (CSRC.parent / "CMakeLists.txt").read_text(encoding="utf-8"))
+    assert interface_of(header) == INTERFACE_OF_SOVERSION[int(version)]
+    assert interface_of(header.replace("/* or -1;", "/* perhaps -1;")) == interface_of(header)
+    assert interface_of(header.replace("bool breaks;", "bool breaks, more;")) != interface_of(header)
