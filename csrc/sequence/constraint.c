@@ -155,9 +155,9 @@ static bool is_worth_asking(cl_constraint *c, int32_t token) {
         return false;
     }
     bool is_visible = outlook->names_tokens || !cl_has(c->vocab, token, CL_HIDDEN);
-    /* Braces in free text are not JSON's. */
-    bool keeps_layout =
-        cl_layout_permits(&c->place, piece) || !(c->place.is_quoted || cl_outlook_is_narrow(outlook));
+    /* Braces and quotes in free text are not JSON's. Only free text permits a line break inside quotes. */
+    bool is_in_json = (c->place.is_quoted && !outlook->next['\n']) || cl_outlook_is_narrow(outlook);
+    bool keeps_layout = !is_in_json || cl_layout_permits(&c->place, piece);
     return (c->is_last_resort || (is_visible && keeps_layout && !is_stray_space(c, outlook, piece))) &&
            (!c->text_only || cl_utf8_read_all(&character, piece));
 }
