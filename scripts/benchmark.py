@@ -7,12 +7,12 @@ import argparse
 import contextlib
 import functools
 
-from benchmarks import batches, calls, checker, device, grammar, sampler, streams
+from benchmarks import batches, calls, checker, device, grammar, memory, sampler, streams
 from common.assets import open_llama
 from common.markdown import into_the_manual
 
 import canonical_llama as cl
-from canonical_llama._native import loading
+from canonical_llama._native import log
 
 PARTS = {
     "calls": calls.whole_calls,
@@ -23,6 +23,7 @@ PARTS = {
     "long-prompts": batches.long_prompts,
     "larger-model": batches.larger_model,
     "many-requests": batches.many_requests,
+    "memory": memory.memory,
     "clients": batches.clients,
     "rollouts": calls.rollouts,
     "sampler": sampler.sampler,
@@ -41,7 +42,7 @@ def main():
     arguments = parser.parse_args()
     threads = {"n_threads": arguments.threads, "n_threads_batch": arguments.threads}
     open_model = functools.partial(open_llama, cl.model_path(arguments.model), n_gpu_layers=-1, **threads)
-    loading.silence()
+    log.silence()
     for name in [arguments.only] if arguments.only else PARTS:
         is_documented = not arguments.model and arguments.threads == 2 and name not in UNLISTED
         with into_the_manual("performance.md", name) if is_documented else contextlib.nullcontext():

@@ -7,7 +7,7 @@ from pathlib import Path
 from common import assets
 from common.markdown import write_table
 
-from canonical_llama._native import loading
+from canonical_llama._native import log
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.templates import verdict
@@ -21,7 +21,7 @@ MEANINGS = {
 }
 
 if __name__ == "__main__":
-    loading.silence()
+    log.silence()
     found = defaultdict(list)
     for name, template in assets.templates().items():
         found[outcome := verdict(template)].append(name)

@@ -32,25 +32,56 @@ print("done")
     assert python(code).stdout == "done\n"
 
 
-@unix
-@pytest.mark.parametrize("load", ["cl.Vocabulary.from_gguf(path)", "Llama(path, verbose=False)"])
-def test_ctrl_c_in_our_log_callback_or_the_hosts_is_not_lost(load):
-    code = f"""
+INTERRUPT_IN_THE_LOG = """
 import signal, sys, time, canonical_llama as cl
-from llama_cpp import Llama
 def interrupt(frame, event, _):
-    if event == "call" and frame.f_code.co_name in ("collect", "llama_log_callback"):
+    if event == "call" and frame.f_code.co_name == sys.argv[1]:
         sys.setprofile(None)
         signal.raise_signal(signal.SIGINT)
-path = sys.argv[1]
+"""
+
+
+@unix
+def test_ctrl_c_in_our_log_callback_is_not_lost():
+    code = """
 sys.setprofile(interrupt)
 try:
-    {load}, time.sleep(0.1)
+    cl.Vocabulary.from_gguf(sys.argv[2]), time.sleep(0.1)
 except KeyboardInterrupt:
     print("interrupted")
 """
-    result = python(code, files.tiny_model("gpt-2"))
+    result = python(INTERRUPT_IN_THE_LOG + code, "_hear", files.tiny_model("gpt-2"))
     assert (result.stdout, result.stderr) == ("interrupted\n", "")
+
+
+@unix
+def test_the_command_does_not_lose_ctrl_c_in_the_hosts_log_callback():
+    code = """
+from llama_cpp import Llama
+from canonical_llama._cli import app
+app.app = lambda **_: (sys.setprofile(interrupt), Llama(sys.argv[2], verbose=False), time.sleep(0.1))
+app.main()
+"""
+    result = python(INTERRUPT_IN_THE_LOG + code, "llama_log_callback", files.tiny_model("gpt-2"))
+    assert (result.returncode, result.stderr) == (130, "")
+
+
+def test_a_program_keeps_its_hooks_and_its_log_callback():
+    code = """
+import signal, sys, llama_cpp
+def hooks():
+    return sys.unraisablehook, sys.excepthook, signal.getsignal(signal.SIGINT)
+before, lines = hooks(), []
+import canonical_llama as cl
+callback = llama_cpp.llama_log_callback(lambda _level, text, _data: lines.append(text))
+llama_cpp.llama_log_set(callback, None)
+llm = llama_cpp.Llama(sys.argv[1], n_threads=1, n_threads_batch=1, verbose=False)
+cl.choose(llm, "Text", ["yes", "no"])
+lines.clear()
+llama_cpp.llama_perf_context_print(llm.ctx)
+print(hooks() == before, bool(lines) or not hasattr(llama_cpp, "llama_log_get"))
+"""
+    assert python(code, files.tiny_model("gpt-2")).stdout == "True True\n"
 
 
 @unix

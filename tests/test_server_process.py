@@ -1,5 +1,6 @@
 """Starting `canonical-llama serve` with flags and files, and stopping it."""
 
+import contextlib
 import inspect
 import json
 import os
@@ -20,6 +21,7 @@ from canonical_llama._cli.app import app
 from canonical_llama._native.host import supports_device_sampling
 from canonical_llama._requests.settings import Options
 from canonical_llama._server import app as server_app
+from canonical_llama._server.models import Loaded
 
 
 @pytest.fixture
@@ -106,7 +108,9 @@ def test_defaults_without_a_file(started, monkeypatch):
     flags = ["--threads", 3, "--n_threads_batch", 5]
     server, [model], _ = started("-m", files.tiny_model("gpt-2"), *flags)
     assert (server.host, server.port) == ("127.0.0.1", 8000)
-    assert (model.n_ctx, model.n_gpu_layers, model.verbose) == (512, -1, False)
+    assert (model.n_gpu_layers, model.verbose) == (-1, False)
+    with contextlib.closing(Loaded(model, 1)) as loaded:
+        assert loaded.cache.capacity == 512  # This is the model's trained length.
     assert (model.n_threads, model.n_threads_batch) == (3, 5)
 
 

@@ -3,17 +3,16 @@
 import contextlib
 import weakref
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.context import Context, Prompt
-from canonical_llama._cache.pool import Pool, cells_like_the_llamas
-from canonical_llama._generation.driver import Plan, Steps
-from canonical_llama._generation.scheduler import Scheduler
+from canonical_llama._cache.pool import Pool
+from canonical_llama._generation.driver import Job, Plan, Steps
+from canonical_llama._generation.side_by_side import as_finished, in_order
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Model
 
@@ -21,7 +20,6 @@ _SLOTS = 192  # enough for passes of 64 tokens, from which attention is much fas
 _RECURRENT_SLOTS = 16  # each has a state of its own, which is large
 _SPARE_CELLS = 1024  # for branches, and for more texts than the longest one
 _BRANCH_CELLS = 3
-_KEPT: "weakref.WeakKeyDictionary[Llama, tuple[object, Task, Pool]]" = weakref.WeakKeyDictionary()
 
 
 class Task(ABC):
@@ -54,58 +52,63 @@ class Task(ABC):
     def _answer(self, context: Context, text: str) -> Steps[Answer]: ...
 
 
+class _Kept(NamedTuple):
+    key: object
+    task: Task
+    pool: Pool
+
+
+_KEPT: "weakref.WeakKeyDictionary[Llama, _Kept]" = weakref.WeakKeyDictionary()
+
+
 def _pool_for(task: Task) -> Pool:
     model, capacity = task.prompt.model, task.prompt.capacity
-    model.check_open()
-    cells = cells_like_the_llamas(model, capacity + _SPARE_CELLS)
     slots = _RECURRENT_SLOTS if model.is_recurrent else min(_SLOTS, api.llama_max_parallel_sequences())
-    return Pool(model, slots, cells, min(capacity, cells))
+    return Pool(model, slots, capacity + _SPARE_CELLS, capacity)
 
 
-def _fits(task: Task, pool: Pool, jobs: list[Plan[Answer]]) -> bool:
-    """Texts that crowd each other out would be evaluated again for each level of their answers."""
-    cells = task.prompt.shared + sum(job.longest - task.prompt.shared for job in jobs)
-    return task.is_prepared and len(jobs) * task.slots_a_text <= pool.slots and cells <= pool.cells
+def _usual_cells(task: Task) -> int:
+    """Short texts gain nothing from more cells than these."""
+    return task.prompt.shared + 2 * _SPARE_CELLS
 
 
-def _in_order(task: Task, pool: Pool, texts: Iterator[str]) -> Iterator[Answer]:
-    scheduler, live = Scheduler(pool), deque[Plan[Answer]]()
-    is_read, failure, following = False, None, None
-    while live or following or not is_read:
-        pool.model.check_open()  # the caller may have closed it between two answers
-        working = [job for job in live if not (job.is_done or job.error)]
-        if live and (live[0].is_done or live[0].error):
-            job = live.popleft()
-            yield Answer(error=job.error) if job.error else job.result
-        elif not (following or is_read) and len(live) < pool.slots:
-            try:
-                following = task.job(next(texts))
-            except Exception as error:  # what is under way is still delivered
-                is_read, failure = True, None if isinstance(error, StopIteration) else error
-        elif following and (not working or _fits(task, pool, [*working, following])):
-            live.append(following)
-            scheduler.add(following)
-            following = None
-        else:
-            scheduler.advance()
-    if failure:
-        raise failure
+def _answers(task: Task, pool: Pool, texts: Iterable[str]) -> Iterator[Answer]:
+    pool.budget = min(_usual_cells(task), pool.cells)
+
+    def jobs() -> Iterator[tuple[tuple[int, Plan[Answer]], Job]]:
+        for number, text in enumerate(texts):
+            with pool.model.in_use():
+                job = task.job(text)
+            if not job.error:
+                pool.budget = min(max(pool.budget, job.longest + _SPARE_CELLS), pool.cells)
+            yield (number, job), job
+
+    def fit_together(jobs: list[Job]) -> bool:
+        """Texts that crowd each other out would be evaluated again for each level of their answers."""
+        cells = task.prompt.shared + sum(job.longest - task.prompt.shared for job in jobs)
+        return task.is_prepared and len(jobs) * task.slots_a_text <= pool.slots and cells <= pool.budget
+
+    for job in in_order(as_finished(pool, jobs(), pool.slots, fit_together)):
+        pool.model.check_open()
+        yield Answer(error=job.error) if job.error else job.result
 
 
 def _each(task: Task, texts: Iterator[str]) -> Iterator[Answer]:
     with contextlib.closing(_pool_for(task)) as pool:
-        yield from _in_order(task, pool, texts)
+        yield from _answers(task, pool, texts)
 
 
 def _one(llm: Llama, text: str, make: Callable[[Model], Task], key: object) -> Answer:
     """The task and its cache are kept for the next call, so that a loop of calls prepares it once."""
     kept = _KEPT.pop(llm, None)
-    if kept and kept[0] != key:
-        kept[2].close()
-    if not kept or kept[0] != key:
+    if kept and kept.key != key:
+        kept.pool.close()
+    if not kept or kept.key != key:
         task = make(Model(cast(Llama, weakref.proxy(llm))))
-        kept = key, task, _pool_for(task)
-    [answer] = _in_order(kept[1], kept[2], iter([text]))
+        kept = _Kept(key, task, _pool_for(task))
+    [answer] = _answers(kept.task, kept.pool, [text])
+    if kept.pool.context.has_grown and kept.pool.context.size > _usual_cells(kept.task):
+        kept.pool.close()  # The memory that a long text took is given back.
     _KEPT[llm] = kept
     if answer.error:
         raise answer.error
@@ -115,10 +118,10 @@ def _one(llm: Llama, text: str, make: Callable[[Model], Task], key: object) -> A
 def run(llm: Llama, texts: str | Iterable[str], make: Callable[[Model], Task], key: object) -> Any:
     """Tasks with the same `key` are the same."""
     model = Model(llm)
-    if isinstance(texts, bytes | Mapping) or hasattr(
-        texts, "columns"
-    ):  # a table would give its columns' names
+    is_table = hasattr(texts, "columns")  # Iterating over one would give the names of its columns.
+    if is_table or isinstance(texts, bytes | Mapping):
         raise TypeError(
             f"texts must be a string, or a list or one column of them, not {type(texts).__name__}"
         )
-    return _one(llm, texts, make, key) if isinstance(texts, str) else _each(make(model), iter(texts))
+    with model.in_use():
+        return _one(llm, texts, make, key) if isinstance(texts, str) else _each(make(model), iter(texts))

@@ -1,20 +1,21 @@
 """What every cache does: it knows which tokens each slot holds, and how far back a slot can go."""
 
+import contextlib
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from canonical_llama._cache.checkpoints import Checkpoint, Checkpoints
-from canonical_llama._cache.device import Device
+from canonical_llama._cache.context import Context
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Ids, Logits, Model
-from canonical_llama._native.library import Pointer, ffi, lib
-from canonical_llama._native.loading import pointer_to
+from canonical_llama._native.library import Pointer, ffi, lib, pointer_to
 
 Rows = dict[int, Pointer]  # logits by position, valid until the next batch
 
-_PARTIAL_ONLY = 1  # of a state, the part that cannot be trimmed
+_PARTIAL_ONLY = 1  # This flag asks for the part of a state that cannot be trimmed.
+_SHORT_PASS = 64  # This is in tokens.
 
 
 class Part(NamedTuple):
@@ -28,14 +29,12 @@ class Part(NamedTuple):
 
 
 class Cache(ABC):
-    def __init__(self, model: Model, context: Any, slots: int, capacity: int, batch_size: int) -> None:
+    def __init__(self, model: Model, context: Context, slots: int, capacity: int, batch_size: int) -> None:
         """`capacity` is the most tokens that one slot can hold."""
         self.model, self.slots, self.capacity, self.batch_size = model, slots, capacity, batch_size
-        self._context, self._memory = context, api.llama_get_memory(context)
-        self._context_pointer = pointer_to(context)
+        self.context, self.device = context, context.device
         self._logits_at = pointer_to(api.llama_get_logits_ith, "float *(*)(void *, int32_t)")
         self._checkpoints = [Checkpoints()] * slots
-        self.device = Device(context)
 
     @abstractmethod
     def held(self, slot: int) -> Ids:
@@ -47,7 +46,12 @@ class Cache(ABC):
 
     @abstractmethod
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
-        """One pass through the model."""
+        """Make one pass through the model. After a `FailedPass` every slot is empty."""
+
+    def _threads_for(self, parts: Sequence[Part]) -> contextlib.AbstractContextManager[None]:
+        """A few tokens of a lone reply are generation, however many the pass has."""
+        is_generation = self.slots == 1 and 1 < len(parts[0].ids) <= _SHORT_PASS and not parts[0].is_prompt
+        return self.context.on_generation_threads() if is_generation else contextlib.nullcontext()
 
     def _place_logits(self, part: Part) -> None:
         """Call this before a part is evaluated."""
@@ -59,8 +63,8 @@ class Cache(ABC):
     def _row(self, slot: int, index: int) -> Pointer:
         """Of the last batch's token at `index`."""
         if on_device := self.device.rows.get(slot):
-            return on_device.receive(self._context_pointer, index)
-        return self._logits_at(self._context_pointer, index)
+            return on_device.receive(self.context.address, index)
+        return self._logits_at(self.context.address, index)
 
     def rows_at_hand(self, slot: int, fixed: int) -> Rows:
         """Logits that an earlier call has left for the slot's tokens, of which `fixed` hold images."""
@@ -80,7 +84,7 @@ class Cache(ABC):
 
     def _end(self, slot: int) -> int:
         """An interrupted pass leaves llama.cpp ahead of our record, and other code can leave it behind."""
-        return int(api.llama_memory_seq_pos_max(self._memory, slot)) + 1
+        return int(api.llama_memory_seq_pos_max(self.context.memory, slot)) + 1
 
     def reachable(self, slot: int, length: int) -> int:
         """The most tokens, up to `length`, that the slot can be taken back to."""
@@ -92,7 +96,7 @@ class Cache(ABC):
             return saved.length if saved else 0
         # Cells behind a sliding window are reused. A trim would succeed all the same, and give wrong logits.
         needed_from = max(length + 1 - self.model.window, 0) if self.model.window else length
-        return length if api.llama_memory_seq_pos_min(self._memory, slot) <= needed_from else 0
+        return length if api.llama_memory_seq_pos_min(self.context.memory, slot) <= needed_from else 0
 
     def rewind(self, slot: int, length: int, fixed: int = 0) -> int:
         """Keep as many of the first `length` tokens as the model can, and return how many that is.
@@ -107,9 +111,9 @@ class Cache(ABC):
             raise ValueError("the cache no longer holds this prompt's images; make the call again")
         saved = self._checkpoints[slot].up_to(kept).latest
         restored = not (saved and kept < end) or self._state("set_data", slot, saved.state, len(saved.state))
-        if not (restored and api.llama_memory_seq_rm(self._memory, slot, kept, -1)):
+        if not (restored and api.llama_memory_seq_rm(self.context.memory, slot, kept, -1)):
             kept = 0
-            api.llama_memory_seq_rm(self._memory, slot, -1, -1)
+            api.llama_memory_seq_rm(self.context.memory, slot, -1, -1)
         self._shortened(slot, kept)
         return kept
 
@@ -118,8 +122,8 @@ class Cache(ABC):
     def _state(self, action: str, slot: int, *arguments: Any) -> int:
         partial = getattr(api, f"llama_state_seq_{action}_ext", None)  # older hosts save everything
         if partial:
-            return int(partial(self._context, *arguments, slot, _PARTIAL_ONLY))
-        return int(getattr(api, f"llama_state_seq_{action}")(self._context, *arguments, slot))
+            return int(partial(self.context.pointer, *arguments, slot, _PARTIAL_ONLY))
+        return int(getattr(api, f"llama_state_seq_{action}")(self.context.pointer, *arguments, slot))
 
     def _save(self, slot: int, *, shared: bool) -> None:
         state = (ctypes.c_uint8 * self._state("get_size", slot))()

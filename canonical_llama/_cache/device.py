@@ -47,8 +47,8 @@ class Device:
     """A context's samplers. Each stays until its slot needs the host, since a change costs llama.cpp a new
     graph reservation. With one, a slot gets a single row from each batch."""
 
-    def __init__(self, context: Any) -> None:
-        self._context = context
+    def __init__(self) -> None:
+        self._context: Any = None
         self.rows: dict[int, DeviceRow] = {}
         self._has_declined = False
         self._bytes_of_removed = 0
@@ -57,6 +57,11 @@ class Device:
     def bytes_moved(self) -> int:
         """Of logits and their ids, by all samplers so far."""
         return self._bytes_of_removed + sum(row.bytes_moved for row in self.rows.values())
+
+    def move_to(self, context: Any) -> None:
+        """The samplers of the earlier context went with it."""
+        self._context, self._bytes_of_removed = context, self.bytes_moved
+        self.rows.clear()
 
     def install(self, slot: int, model: host.Model) -> None:
         if slot in self.rows or self._has_declined:

@@ -6,14 +6,13 @@ from typing import Any
 
 from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._cache.checkpoints import Checkpoints
-from canonical_llama._cache.device import Device
+from canonical_llama._cache.context import Context, FailedPass, new_context
 from canonical_llama._cache.turns import Turns
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Ids, Logits, Model, listed
 from canonical_llama._native.library import Pointer
 
 _SCORED_AT_ONCE = 64
-_SHORT = 64  # tokens in a batch
 
 
 class _Batches:
@@ -26,7 +25,7 @@ class _Batches:
         self._batch, self._set = batch, batch.set_batch
         self.count = 0
         self.outputs: Sequence[int] | None = None  # while the batches are ours
-        self.device, self.turns = Device(context), Turns()
+        self.context, self.turns = Context(context), Turns()
 
     @classmethod
     def of(cls, llm: Any) -> "_Batches":
@@ -38,7 +37,7 @@ class _Batches:
         self.count += 1
         self._set(*args, **kwargs)
         if self.outputs is None:
-            self.device.remove(0)
+            self.context.device.remove(0)
         for offset in self.outputs or ():
             self._batch.batch.logits[offset] = True
 
@@ -46,9 +45,10 @@ class _Batches:
 class OwnCache(Cache):
     def __init__(self, model: Model) -> None:
         self._llm = llm = model.llm
-        super().__init__(model, llm.ctx, 1, len(llm.input_ids), llm.n_batch)
-        self._batches = _Batches.of(llm)
-        self.device, self.turns = self._batches.device, self._batches.turns
+        with model.in_use():
+            self._batches = _Batches.of(llm)
+        super().__init__(model, self._batches.context, 1, len(llm.input_ids), llm.n_batch)
+        self.turns = self._batches.turns
         self._last_rows = Rows()
         self._seen: tuple[int, object] = (-1, None)
 
@@ -86,11 +86,16 @@ class OwnCache(Cache):
             raise ValueError("the Llama has no logits for that position")
         return row
 
+    def last_row(self) -> Pointer:
+        """Return the logits that other code's pass has left, which nothing may have checked yet."""
+        with self.checked():
+            return self.row()
+
     def rows_at_hand(self, slot: int, fixed: int) -> Rows:
         length = len(self.held())
         if length != fixed and not self.logits_are_fresh(if_unknown=False):
             return {}
-        return self._last_rows or {length - 1: self.row()}
+        return self._last_rows or {length - 1: self.last_row()}
 
     @property
     def kept_logits(self) -> Logits | None:
@@ -101,9 +106,10 @@ class OwnCache(Cache):
 
     def leave_device(self) -> None:
         """Have the next batches' logits come to the host."""
-        if self.device.rows and self.model.is_open:
-            self._mark_stale()
-            self.device.remove(0)
+        with self.model.lifetime:
+            if self.device.rows and self.model.is_open:
+                self._mark_stale()
+                self.device.remove(0)
 
     @property
     def is_extending(self) -> bool:
@@ -115,7 +121,8 @@ class OwnCache(Cache):
         self._mark_stale()
         self._last_rows, self._batches.outputs = {}, outputs
         try:
-            (evaluate or self._llm.eval)(ids)
+            with self.checked():
+                (evaluate or self._llm.eval)(ids)
         except BaseException:  # a recurrent state may have moved on, and the caller's own `eval` would fail
             self.rewind(0, len(self.held()))
             raise
@@ -124,25 +131,30 @@ class OwnCache(Cache):
         self._seen = (self._batches.count, self._llm.input_ids)
 
     @contextlib.contextmanager
-    def _as_generation(self) -> Iterator[None]:
-        """llama.cpp gives two tokens the prompt's threads, by default all cores. When those are busy,
-        the threads wait for one another for seconds. Stock pays that once; forced text would at every pass.
-        """
-        threads, for_prompts = api.llama_n_threads(self._context), api.llama_n_threads_batch(self._context)
+    def checked(self) -> Iterator[None]:
+        """Raise if a pass fails meanwhile. The `Llama` then gets a new context, so that later calls work."""
         try:
-            api.llama_set_n_threads(self._context, threads, threads)
-            yield
-        finally:
-            api.llama_set_n_threads(self._context, threads, for_prompts)
+            with self.context.checked():
+                yield
+        except FailedPass as failure:
+            self._llm.n_tokens = 0
+            self._mark_stale()
+            self._batches.count += 1
+            with contextlib.suppress(MemoryError):  # The old one fails again, and this is then tried again.
+                self._replace_context()
+            raise FailedPass(f"{failure}. The Llama's context has been reset") from None
+
+    def _replace_context(self) -> None:
+        owner = self._llm._ctx
+        failed, owner.ctx = owner.ctx, new_context(self.model, self._llm.context_params)
+        api.llama_free(failed)
+        self.context.move_to(owner.ctx)
+        owner.memory = self.context.memory
 
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
         (part,), start = parts, self._llm.n_tokens
         self._place_logits(part)
-        with (
-            self._as_generation()
-            if 1 < len(part.ids) <= _SHORT and not part.is_prompt
-            else contextlib.nullcontext()
-        ):
+        with self._threads_for(parts):
             self.extend(part.ids, [at - start for at in part.rows])
         self._last_rows = {at: self.row(at - start) for at in part.rows}
         return [self._last_rows]

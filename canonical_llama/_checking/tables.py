@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from canonical_llama._native import compat, host, loading
-from canonical_llama._native.library import Pointer, check, create, ffi, lib, text_at
+from canonical_llama._native.library import Pointer, check, create, ffi, lib, pointer_to, text_at
 
 RELABELLING = (
     'load the model with kv_overrides={"tokenizer.ggml.pre": "NAME"}, '
@@ -27,7 +27,7 @@ _BY_MODEL: "weakref.WeakKeyDictionary[Any, Tables]" = weakref.WeakKeyDictionary(
 class Tables:
     def __init__(self, model: Any, path: Path, pre_name: str | None = None, fallback: bool = False) -> None:
         symbols, _names = loading.symbols()
-        vocab = loading.pointer_to(compat.api.llama_model_get_vocab(model))
+        vocab = pointer_to(compat.api.llama_model_get_vocab(model))
         name = pre_name.encode() if pre_name else ffi.NULL
         pointer = create(lib.clpy_vocab_new, symbols, vocab, os.fsencode(path), name, fallback)
         self.pointer: Pointer = ffi.gc(pointer, lib.cl_vocab_free)
@@ -58,7 +58,7 @@ class Tables:
             tables.release_model()
             compat.api.llama_model_free(model)
         else:
-            lib.clpy_vocab_own_model(tables.pointer, loading.pointer_to(model), loading.model_destructor())
+            lib.clpy_vocab_own_model(tables.pointer, pointer_to(model), loading.model_destructor())
         return tables
 
     @classmethod
@@ -67,8 +67,9 @@ class Tables:
         llm, tables = model.llm, _BY_MODEL.get(model.key)
         owners_name = (llm.kv_overrides or {}).get("tokenizer.ggml.pre")
         if tables is None:
-            tables = _BY_MODEL[model.key] = cls(llm.model, Path(llm.model_path), owners_name)
-            model.on_close(tables.release_model)
+            with model.in_use():
+                tables = _BY_MODEL[model.key] = cls(llm.model, Path(llm.model_path), owners_name)
+                model.lifetime.on_close(tables.release_model)
         if not (for_checking or owners_name) and tables.spoils_text:
             raise ValueError(
                 f"{llm.model_path} lacks the right pre-tokenizer name, so {tables.cut_tokens:,} tokens could "

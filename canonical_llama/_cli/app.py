@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import _thread
 import os
 import signal
 import sys
@@ -61,7 +62,16 @@ def _overview(
     """
 
 
+def _repeat_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finalizer, or in llama-cpp-python's callback for the log."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        _thread.start_new_thread(_thread.interrupt_main, ())  # From this thread, it would land right here.
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def main() -> None:
+    sys.unraisablehook = _repeat_interrupt
     terminal.use_utf8()
     try:
         if signal.getsignal(signal.SIGINT) is signal.SIG_DFL:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from canonical_llama._cache.pool import MOST_SLOTS, UNUSED_CONTEXT, Pool
+from canonical_llama._cache.pool import MOST_SLOTS, Pool
 from canonical_llama._cli import options, terminal
 from canonical_llama._files import exclusive, fingerprint
 from canonical_llama._formats import batch_lines
@@ -104,11 +104,11 @@ def batch(
             raise ValueError(f"{file} is empty: it holds no requests")
         if kept < total:
             with (
-                options.opened(model, gpu_layers, UNUSED_CONTEXT["n_ctx"], threads) as llm,
+                options.opened(model, gpu_layers, ctx, threads) as llm,
                 written.appending(),
                 terminal.progress_bar() as bar,
             ):
-                pool = Pool.in_place_of_own(Model(llm), parallel, options.context_size(path, ctx))
+                pool = Pool(Model(llm), parallel)
                 task = bar.add_task("Answering", total=total, completed=kept)
                 missing = (line for line in _lines(file) if not written.answers(line))
                 try:

@@ -131,7 +131,7 @@ def demo(
         Path | None, typer.Option(help="Also write a self-contained page.", dir_okay=False)
     ] = None,
     gpu_layers: options.GpuLayers = -1,
-    ctx: options.Ctx = None,
+    ctx: options.StockCtx = None,
     threads: options.Threads = None,
 ) -> None:
     """Show a stock model beside an attached one, live: a label, a cut line, a JSON record and a chat.
@@ -149,7 +149,7 @@ def demo(
         shown.append(scene)
         _show_scene(scene)
 
-    with options.opened(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
+    with options.opened_as_stock(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
         if prompt is None:
             play(scenes.label(llm))
             play(scenes.cut_line(llm, scene_mode))

@@ -10,9 +10,12 @@ import typer
 from llama_cpp.llama_grammar import LlamaGrammar
 
 from canonical_llama import Report
+from canonical_llama._cache.pool import Pool
 from canonical_llama._cli import options, terminal
 from canonical_llama._formats.messages import grammar_among
+from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._grammars.grammar import MOST_BYTES, SchemaError, for_schema
+from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Chat, Request
 from canonical_llama._requests.settings import Options
 
@@ -79,7 +82,7 @@ def generate(
         is_chat = options.has_chat_template(llm) and not raw
         source = Chat([{"role": "user", "content": prompt}]) if is_chat else prompt
         request = Request(source, Options(mode.value), sampling, grammar, max_tokens, stop, seed=seed)
-        for output in options.answer(llm, replace(request, stream=not as_json))[1]:
+        for output in options.answer(Scheduler(Pool(Model(llm), 1)), replace(request, stream=not as_json))[1]:
             if (ending := output.ending) and as_json:
                 reply = {"text": output.text, "reasoning": output.reasoning, "finish_reason": ending.reason}
                 terminal.print_json(reply | asdict(ending.report))

@@ -80,7 +80,7 @@ def measure(
     min_p: options.MinP = None,
     repeat_penalty: options.RepeatPenalty = None,
     gpu_layers: options.GpuLayers = -1,
-    ctx: options.Ctx = None,
+    ctx: options.StockCtx = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
@@ -95,7 +95,7 @@ def measure(
         "min_p": min_p,
         "repeat_penalty": repeat_penalty,
     }
-    with options.opened(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
+    with options.opened_as_stock(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
         if llm.n_ctx() < cases.LEAST_CONTEXT:
             raise ValueError(f"the cases need a context of {cases.LEAST_CONTEXT} tokens; see --ctx")
         sampling = {name: getattr(options.sampling(llm, **given), name) for name in given}

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator, Mapping
 from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,19 +10,16 @@ from typing import Annotated, Any
 import typer
 from llama_cpp import Llama
 
-from canonical_llama._cache.own import OwnCache
 from canonical_llama._formats.messages import without_nulls
-from canonical_llama._generation import alone
 from canonical_llama._generation.completion import Completion
 from canonical_llama._generation.output import Output
+from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._models import store
-from canonical_llama._native import compat, loading
-from canonical_llama._native.host import Model
+from canonical_llama._native import compat, loading, log
+from canonical_llama._native.host import UNUSED_CONTEXT, configure_pools
 from canonical_llama._prompts.rendering import render
 from canonical_llama._requests.request import Request
 from canonical_llama._requests.settings import Options, Sampling, recommended
-
-DEFAULT_CONTEXT = 4096
 
 
 class ModeChoice(str, Enum):
@@ -41,7 +38,12 @@ ModelName = Annotated[
 ]
 GpuLayers = Annotated[int, typer.Option(min=-1, help="Layers to offload; -1 is all, where the host can.")]
 Ctx = Annotated[
-    int | None, typer.Option(min=2, max=2**24, help="Context size.", show_default="4096, or the trained size")
+    int | None,
+    typer.Option(min=2, max=2**24, help="The most tokens in the context.", show_default="the trained length"),
+]
+StockCtx = Annotated[
+    int | None,
+    typer.Option(min=2, max=2**24, help="Context size.", show_default="4096, or the trained length"),
 ]
 Threads = Annotated[
     int | None,
@@ -76,28 +78,44 @@ def sampling(llm: Llama, **given: float | None) -> Sampling:
     return Sampling(**recommended(llm.metadata) | without_nulls(given))
 
 
-def context_size(path: Path, wanted: int | None) -> int:
-    return wanted or min(loading.trained_context(path) or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
-
-
 def even_threads(wanted: int | None) -> int:
     """For a fair race. By default the host gives a pass of one token half the cores, and a longer one all."""
     return wanted or max((os.cpu_count() or 1) // 2, 1)
 
 
 @contextlib.contextmanager
+def _loaded(path: Path, gpu_layers: int, threads: int | None, sizes: Mapping[str, Any]) -> Iterator[Llama]:
+    with loading.loading(path):
+        llm = Llama(
+            str(path),
+            n_gpu_layers=gpu_layers,
+            n_threads=threads,
+            n_threads_batch=threads,
+            verbose=False,
+            **sizes,
+        )
+    log.silence()
+    with contextlib.closing(llm):
+        yield llm
+
+
+@contextlib.contextmanager
 def opened(model: str | None, gpu_layers: int, ctx: int | None, threads: int | None) -> Iterator[Llama]:
+    """Load a model for pools, which grow up to `ctx` tokens. Its own context is too small to use."""
+    compat.check_supported()
+    with _loaded(store.resolve(model), gpu_layers, threads, UNUSED_CONTEXT) as llm:
+        configure_pools(llm, ctx)
+        yield llm
+
+
+@contextlib.contextmanager
+def opened_as_stock(
+    model: str | None, gpu_layers: int, ctx: int | None, threads: int | None
+) -> Iterator[Llama]:
+    """Load a model with a context of its own, as a comparison with stock needs."""
     compat.check_supported()
     path = store.resolve(model)
-    sizes: dict[str, Any] = {
-        "n_ctx": context_size(path, ctx),
-        "n_threads": threads,
-        "n_threads_batch": threads,
-    }
-    with loading.loading(path):
-        llm = Llama(str(path), n_gpu_layers=gpu_layers, verbose=False, **sizes)
-    loading.silence()
-    with contextlib.closing(llm):
+    with _loaded(path, gpu_layers, threads, {"n_ctx": ctx or loading.modest_context(path)}) as llm:
         yield llm
 
 
@@ -105,7 +123,18 @@ def has_chat_template(llm: Llama) -> bool:
     return "tokenizer.chat_template" in llm.metadata
 
 
-def answer(llm: Llama, request: Request) -> tuple[Completion, Iterator[Output]]:
-    cache = OwnCache(Model(llm))
-    completion = Completion(cache, request, render(cache.model, request, cache.capacity))
-    return completion, alone.outputs(cache, completion)
+def answer(scheduler: Scheduler, request: Request) -> tuple[Completion, Generator[Output, None, None]]:
+    pool = scheduler.cache
+    completion = Completion(pool, request, render(pool.model, request, pool.capacity))
+
+    def outputs() -> Generator[Output, None, None]:
+        scheduler.add(completion)
+        try:
+            while not completion.is_done:
+                yield from completion.outputs()
+                scheduler.advance()
+            yield from completion.outputs()
+        finally:
+            scheduler.remove(completion)
+
+    return completion, outputs()

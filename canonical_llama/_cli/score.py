@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from canonical_llama._cache.pool import Pool
 from canonical_llama._checking.tables import Tables
 from canonical_llama._cli import options, terminal
 from canonical_llama._native.host import Model
-from canonical_llama._python.score import MOVE_THE_SPACE, score_with_progress
+from canonical_llama._python.score import MOVE_THE_SPACE, score_in
 
 
 def score(
@@ -32,8 +33,12 @@ def score(
         text = sys.stdin.buffer.read().decode("utf-8-sig")  # line ends are part of what is scored
     with options.opened(model, gpu_layers, ctx, threads) as llm, terminal.progress_bar() as bar:
         task = bar.add_task("Scoring", total=None)
-        result = score_with_progress(
-            llm, text, context, end, lambda done, total: bar.update(task, completed=done, total=total)
+        result = score_in(
+            Pool(Model(llm), 1),
+            text,
+            context,
+            end,
+            lambda done, total: bar.update(task, completed=done, total=total),
         )
         pieces = list(map(Tables.of(Model(llm)).piece, result.ids))
     if context and context.endswith(" "):

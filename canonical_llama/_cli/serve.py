@@ -8,7 +8,7 @@ from canonical_llama._cache.pool import MOST_SLOTS
 from canonical_llama._checking.position import Rule, SpelledSpecials
 from canonical_llama._cli import options
 from canonical_llama._models import store
-from canonical_llama._native import compat
+from canonical_llama._native import compat, loading
 from canonical_llama._requests.settings import Boundary, Options, Prompts
 
 _ADDRESS = "127.0.0.1"
@@ -18,10 +18,10 @@ def _located(model: dict[str, Any]) -> dict[str, Any]:
     """Find a model that the config file does not name, and give it the defaults of the other commands."""
     defaults: dict[str, Any] = {"n_gpu_layers": -1, "verbose": False}
     if model.get("hf_model_repo_id"):  # the host fetches it
-        return defaults | {"model": "", "n_ctx": options.DEFAULT_CONTEXT} | model
+        return defaults | {"model": ""} | model
     path = store.resolve(model.get("model"))
-    size = model["n_ctx"] if "n_ctx" in model else options.context_size(path, None)
-    return defaults | model | {"model": str(path), "n_ctx": size}
+    loading.trained_context(path)  # If the file cannot be loaded, this says why.
+    return defaults | model | {"model": str(path)}
 
 
 def _rare(*names: str, help: str) -> Any:

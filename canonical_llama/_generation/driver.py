@@ -35,10 +35,10 @@ class Need(NamedTuple):
 class Job(ABC):
     error: Exception | None = None
     has_read_prompt = False
-    longest = sys.maxsize  # the most tokens that it can come to hold
-    is_branch = (
-        False  # later jobs will go on from its last token, so its slot is not for one that parts earlier
-    )
+    was_in_failed_pass = False
+    longest = sys.maxsize  # It never holds more tokens than this.
+    # Later jobs go on from a branch's last token, so its slot is not given to one that parts from it earlier.
+    is_branch = False
 
     @property
     @abstractmethod
@@ -122,9 +122,12 @@ class Driver:
         return self.cache.evaluate([part for _, part, _ in planned]) if planned else []
 
     def advance(self) -> None:
-        """At most one pass through the model. A job that raises gets the `error`, and the others go on."""
+        """Make at most one pass. A job that raises gets the `error`, and the others go on."""
+        with self.cache.model.in_use():
+            self._advance()
+
+    def _advance(self) -> None:
         cache, planned, room = self.cache, [], self.cache.batch_size
-        cache.model.check_open()
         for seat in self._next_in_turn():
             try:
                 need = seat.job.need() if room else None
@@ -137,7 +140,7 @@ class Driver:
         for (seat, _, complete), rows in zip(planned, batch, strict=True):
             seat.job.has_read_prompt |= complete
             try:
-                cache.model.check_open()  # another job's processor may have closed it
+                cache.model.check_open()  # Another job's processor may have closed it.
                 seat.job.read(rows, complete=complete)
             except Exception as error:
                 seat.job.error = error

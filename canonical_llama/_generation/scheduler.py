@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from canonical_llama._cache.cache import Part, Rows
+from canonical_llama._cache.context import FailedPass
 from canonical_llama._cache.pool import Pool
 from canonical_llama._generation.driver import Driver, Job, Need, Plan, Seat
 from canonical_llama._native.batches import NoRoom
@@ -58,15 +59,16 @@ class Scheduler(Driver):
         self._idle += [seat.slot for seat in self._seats if seat.job is job]
         self._seats = [seat for seat in self._seats if seat.job is not job]
 
-    def advance(self) -> None:
-        self.cache.model.check_open()
+    def _advance(self) -> None:
         self._waiting = deque(job for job in self._waiting if not job.error)
         for job in list(islice(self._waiting, max(self._most_seats - len(self._seats), 0))):
             if not self._admit(job):
                 break
         try:
-            super().advance()
-        except RuntimeError as error:  # llama.cpp does not say whose tokens it failed on
+            super()._advance()
+        except FailedPass as failure:
+            self._start_again(failure)
+        except RuntimeError as error:  # llama.cpp does not say whose tokens it failed on.
             for seat in self._seats:
                 seat.job.error = error
         for job in [seat.job for seat in self._seats if seat.job.error or seat.job.is_done]:
@@ -141,7 +143,7 @@ class Scheduler(Driver):
         growth = min(need.length + _HEADROOM, job.longest) - borrowed
         for seat, other in needs:
             growth += min(other.length + _HEADROOM, seat.job.longest) - len(self.cache.held(seat.slot))
-        if not needs or self.cache.has_room_for(growth):
+        if not needs or self.cache.has_room_for(growth, self.cache.cells):
             return True
         return self.cache.cells_of([seat.slot for seat in self._seats]) + growth <= self.cache.cells
 
@@ -152,29 +154,44 @@ class Scheduler(Driver):
             return max(continued, key=shared.__getitem__)
         return next((slot for slot in self._idle if not len(self.cache.held(slot))), self._idle[0])
 
-    # ---- Giving way ----
+    # ---- Preempting ----
 
     def _evaluate(self, planned: list[tuple[Seat, Part, bool]]) -> list[Rows]:
         cache = self.cache
         while True:
             idle = next((slot for slot in self._idle if len(cache.held(slot))), None)
-            if cache.has_room_for(sum(len(part.ids) for _, part, _ in planned)):
+            cells = cache.cells if idle is None else max(cache.budget, min(cache.context.size, cache.cells))
+            if cache.has_room_for(sum(len(part.ids) for _, part, _ in planned), cells):
                 try:
                     return super()._evaluate(planned)
-                except NoRoom:  # a restored state brings its own copy of a window, which we count as shared
+                except NoRoom:
                     if idle is None and len(self._seats) == 1:
                         raise
-            cache.rewind(self._unseat(planned) if idle is None else idle, 0)
+            cache.rewind(self._preempt_newest(planned) if idle is None else idle, 0)
 
-    def _unseat(self, planned: list[tuple[Seat, Part, bool]]) -> int:
-        """The newest job gives up its slot, and later evaluates its tokens again."""
+    def _preempt(self, job: Job) -> None:
+        """The job gives up its slot, and later evaluates its tokens again."""
+        self.remove(job)
+        if not job.error:
+            job.has_read_prompt = False
+            self._waiting.appendleft(job)
+
+    def _preempt_newest(self, planned: list[tuple[Seat, Part, bool]]) -> int:
+        """Return the slot that it had."""
         working = [seat for seat, _, _ in planned]
         resting = [] if self._prompt_went_alone else [seat for seat in self._seats if seat not in working]
         seat = (resting or self._seats)[-1]
         planned[:] = [each for each in planned if each[0] is not seat]
-        self.remove(seat.job)
+        self._preempt(seat.job)
         self._most_seats = max(len(self._seats), 1)
-        if not seat.job.error:
-            seat.job.has_read_prompt = False
-            self._waiting.appendleft(seat.job)
         return seat.slot
+
+    def _start_again(self, failure: FailedPass) -> None:
+        """Each job gets one more try in a new context, with fewer others, in case that memory ran out."""
+        jobs = [seat.job for seat in self._seats if not seat.job.is_done]
+        for job in reversed(jobs):
+            if job.was_in_failed_pass:
+                job.error = failure
+            job.was_in_failed_pass = True
+            self._preempt(job)
+        self._most_seats = max(len(jobs) // 2, 1)

@@ -9,8 +9,7 @@ from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native import callbacks
 from canonical_llama._native.host import Chain, listed
-from canonical_llama._native.library import Pointer, check, create, ffi, lib
-from canonical_llama._native.loading import pointer_to
+from canonical_llama._native.library import Pointer, check, create, ffi, lib, pointer_to
 
 MODES = {name: getattr(lib, f"CL_MODE_{name.upper()}") for name in ("sample", "rewrite", "observe", "mask")}
 _LAYOUTS: WeakKeyDictionary[Tables, Pointer] = WeakKeyDictionary()  # as each model has written JSON so far
@@ -73,6 +72,11 @@ class Sequence:
         if bias_only:
             lib.cl_sequence_promise_bias_only(sequence.pointer)
         return sequence
+
+    @property
+    def grammar(self) -> callbacks.Grammar | None:
+        """The engine's own copy of a grammar that is written in Python. It has read the output so far."""
+        return ffi.from_handle(self._grammar) if self._grammar else None
 
     def clone(self) -> "Sequence":
         return Sequence(lib.cl_sequence_clone(self.pointer), self._layout)

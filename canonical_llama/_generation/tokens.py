@@ -98,7 +98,7 @@ class BareSampler:
         if length < len(cached):
             drawing.draw(ffi.from_buffer("float[]", model.llm.scores[length - 1]))
         elif cache.logits_are_fresh(if_unknown=True):
-            drawing.draw(cache.row())
+            drawing.draw(cache.last_row())
         else:
             while drawing.step.drawn_count == length:
                 alone.advance(cache, drawing)

@@ -1,6 +1,5 @@
 """The two libraries underneath: our own, through cffi, and llama.cpp. The package imports this first."""
 
-import _thread
 import os
 import signal
 import sys
@@ -10,15 +9,6 @@ from pathlib import Path
 _IS_COMMAND = (sys.argv[:1] == ["-m"] and "canonical_llama" in sys.orig_argv) or any(
     Path(program).stem == "canonical-llama" for program in sys.argv[:1]
 )
-_print_unraisable = sys.unraisablehook
-
-
-def _repeat_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a callback from C, such as llama.cpp's log, or in a finalizer."""
-    if unraisable.exc_type is KeyboardInterrupt:
-        _thread.start_new_thread(_thread.interrupt_main, ())  # from this thread, it would land right here
-    else:
-        _print_unraisable(unraisable)
 
 
 def _import_host() -> None:
@@ -40,5 +30,4 @@ def _import_host() -> None:
 
 if _IS_COMMAND and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback; `main` puts Python's handler back
-sys.unraisablehook = _repeat_interrupt
 _import_host()

@@ -30,22 +30,23 @@ MODULE_NAMES = f"""
     llama_sampler_i._fields_ llama_sampler_init_grammar llama_sampler_p_ctypes llama_state_seq_get_data
     llama_state_seq_get_size llama_state_seq_set_data llama_token_data llama_token_data_array
     llama_token_data_p llama_init_from_model llama_free llama_context_default_params llama_memory_seq_cp
-    llama_max_parallel_sequences
+    llama_max_parallel_sequences llama_state_get_size llama_state_get_data llama_state_set_data
     llama_adapter_lora_p_ctypes llama_memory_seq_pos_max llama_memory_seq_pos_min llama_model_n_swa
     llama_model_n_ctx_train llama_n_threads llama_n_threads_batch llama_set_n_threads
     llama_perf_context_print llama_synchronize llama_supports_gpu_offload
-    llama_perf_context_reset llama_vocab_get_add_bos llama_vocab_get_add_eos llama_vocab_sep
+    llama_perf_context_reset llama_vocab_get_add_bos llama_vocab_get_add_eos
     llama_vocab_fim_pre llama_vocab_fim_suf llama_vocab_fim_mid llama_vocab_fim_rep llama_vocab_fim_sep"""
 LLAMA_NAMES = """
-    _model.model _model._exit_stack _model.token_get_text _ctx.ctx _batch.batch _batch.set_batch _seed
-    _logits_all _chat_handlers cache chat_format chat_handler context_params draft_model input_ids
-    kv_overrides last_n_tokens_size metadata model_path n_batch n_tokens scores tokenizer_ verbose
+    _model.model _model._exit_stack _model.token_get_text _ctx.ctx _ctx.memory _batch.batch _batch.set_batch
+    _stack _seed _logits_all _chat_handlers cache chat_format chat_handler context_params draft_model
+    input_ids kv_overrides last_n_tokens_size metadata model_path n_batch n_tokens scores tokenizer_ verbose
     create_chat_completion set_seed tokenize _lora_adapter lora_scale spm_infill context_params.kv_unified"""
 GRAMMAR_NAMES = "_grammar _root"
 SERVER_NAMES = "LlamaProxy.load_llama_from_model_settings"
 # Some versions lack these, and they are looked for where they are used.
 OPTIONAL_NAMES = """
-    _requires_eval llama_model_is_hybrid llama_set_sampler llama_set_adapters_lora llama_set_adapter_lora"""
+    _requires_eval llama_model_is_hybrid llama_set_sampler llama_set_adapters_lora llama_set_adapter_lora
+    llama_log_get"""
 # A host needs one of these two ways to make a batch.
 BATCH_NAMES = """
     llama_process LLAMA_PROCESS_TYPE_DECODE llama_batch_ext_init llama_batch_ext_free llama_batch_ext_clear

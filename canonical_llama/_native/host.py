@@ -4,8 +4,9 @@ import contextlib
 import ctypes
 import inspect
 import random
-from collections.abc import Callable, Iterator
-from typing import Any
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -14,6 +15,7 @@ from llama_cpp import Llama, _internals
 from canonical_llama._native import compat
 from canonical_llama._native.compat import api
 from canonical_llama._native.library import Pointer, ffi
+from canonical_llama._native.lifetime import Lifetime
 
 Logits = npt.NDArray[np.float32]
 Ids = npt.NDArray[np.intc]
@@ -72,43 +74,74 @@ def listed(ids: Pointer, start: int, end: int) -> list[int]:
     return unpacked
 
 
+class PoolSettings(NamedTuple):
+    """How second contexts are set up. They follow their `Llama`, unless it has `UNUSED_CONTEXT`."""
+
+    capacity: int
+    batch_sizes: tuple[int, int] = (512, 512)  # These are llama.cpp's `n_batch` and `n_ubatch`.
+    tries_flash_attention: bool = True
+
+
+UNUSED_CONTEXT = {"n_ctx": 256, "n_batch": 32, "n_ubatch": 32}  # This is the least that a `Llama` can have.
+_POOL_SETTINGS: "weakref.WeakKeyDictionary[Any, PoolSettings]" = weakref.WeakKeyDictionary()
+
+
+def configure_pools(llm: Any, capacity: int | None, **settings: Any) -> None:
+    """Set the `PoolSettings` of a `Llama`. Without a `capacity`, it is the model's trained length."""
+    _POOL_SETTINGS[llm._model] = PoolSettings(capacity or api.llama_model_n_ctx_train(llm.model), **settings)
+
+
 class Model:
     """What a `Llama` has loaded, and how it is set up."""
 
     def __init__(self, llm: Llama) -> None:
         compat.check_llama(llm)
         self.llm: Any = llm
-        self.check_open()
-        self.capacity = len(llm.input_ids)
-        self.vocabulary_size = llm.n_vocab()
-        self.vocab = api.llama_model_get_vocab(llm.model)
-        hybrid = getattr(api, "llama_model_is_hybrid", lambda _model: False)
-        self.is_recurrent: bool = api.llama_model_is_recurrent(llm.model) or hybrid(llm.model)
-        self.window: int = api.llama_model_n_swa(llm.model)  # 0 unless attention slides
-
-    def check_open(self) -> None:
-        if self.llm._model.model is None or self.llm._ctx.ctx is None:
-            raise ValueError("the Llama is closed")
+        self.lifetime = Lifetime.of(llm)
+        own = PoolSettings(len(llm.input_ids), (llm.context_params.n_batch, llm.context_params.n_ubatch))
+        self.capacity, self.batch_sizes, self.tries_flash_attention = _POOL_SETTINGS.get(self.key, own)
+        with self.in_use():
+            self.vocabulary_size = llm.n_vocab()
+            self.vocab = api.llama_model_get_vocab(llm.model)
+            hybrid = getattr(api, "llama_model_is_hybrid", lambda _model: False)
+            self.is_recurrent: bool = api.llama_model_is_recurrent(llm.model) or hybrid(llm.model)
+            self.window: int = api.llama_model_n_swa(llm.model)  # It is 0 unless attention slides.
+            self._trained_context: int = api.llama_model_n_ctx_train(llm.model)
 
     @property
     def is_open(self) -> bool:
-        return self.llm._ctx.ctx is not None
+        return self.lifetime.is_open and self.llm._ctx.ctx is not None and self.llm._model.model is not None
 
-    def on_close(self, callback: Callable[[], object]) -> None:
-        """Call back just before the model is freed."""
-        self.llm._model._exit_stack.callback(callback)
+    def check_open(self) -> None:
+        if not self.is_open:
+            raise ValueError("the Llama is closed")
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep the model loaded meanwhile, even if the `Llama` is closed. Raise if it is closed already."""
+        with self.lifetime:
+            self.check_open()
+            yield
 
     @property
     def key(self) -> Any:
         """Lives as long as the loaded model."""
         return self.llm._model
 
+    def _rope_scaling(self, name: str) -> Any:
+        values = {**self.llm.metadata, **(self.llm.kv_overrides or {})}
+        return values.get(f"{values.get('general.architecture')}.rope.scaling.{name}")
+
     @property
     def original_context(self) -> int:
         """The size that the model was first trained on."""
-        values = {**self.llm.metadata, **(self.llm.kv_overrides or {})}
-        original = values.get(f"{values.get('general.architecture')}.rope.scaling.original_context_length")
-        return int(original or api.llama_model_n_ctx_train(self.llm.model))
+        return int(self._rope_scaling("original_context_length") or self._trained_context)
+
+    @property
+    def has_long_rope(self) -> bool:
+        """Phi's files have an original size, and name no type of scaling."""
+        kind = self._rope_scaling("type")
+        return kind == "longrope" if kind else bool(self._rope_scaling("original_context_length"))
 
     @property
     def seed(self) -> int:

@@ -1,5 +1,6 @@
 """Loads the C library, with its own headers as the declarations."""
 
+import ctypes
 import io
 import re
 import sys
@@ -48,6 +49,11 @@ _FAILURES: dict[int, tuple[type[Exception], str]] = {
         "the grammar conflicts with logit bias or logits processors: they forbid every token that it permits",
     ),
 }
+
+
+def pointer_to(value: Any, kind: str = "void *") -> Pointer:
+    """Convert a pointer from ctypes to cffi."""
+    return ffi.cast(kind, ctypes.cast(value, ctypes.c_void_p).value or 0)
 
 
 def text_at(pointer: Pointer) -> str:

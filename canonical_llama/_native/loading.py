@@ -2,27 +2,21 @@
 
 import contextlib
 import ctypes
-import logging
 import os
-import threading
 from collections.abc import Iterator
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from canonical_llama._native.compat import api, check_supported, libraries
-from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi
+from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi, pointer_to
+from canonical_llama._native.log import captured_log
 
 _DEVICE_SYMBOLS = """
     ggml_tensor_overhead ggml_init ggml_free ggml_new_tensor_1d ggml_nelements ggml_cpy ggml_reshape_2d
     ggml_top_k ggml_get_rows ggml_backend_alloc_ctx_tensors_from_buft ggml_backend_buffer_free
     ggml_backend_tensor_get llama_get_sampled_logits_ith llama_get_sampled_candidates_ith"""
-_LOG_LOCK = threading.Lock()
-
-
-def pointer_to(value: Any, kind: str = "void *") -> Pointer:
-    """From ctypes to cffi."""
-    return ffi.cast(kind, ctypes.cast(value, ctypes.c_void_p).value or 0)
+_MODEST_CONTEXT = 4096
 
 
 def symbols(*, device: bool = False) -> tuple[Pointer, object]:
@@ -42,31 +36,13 @@ def model_destructor() -> Pointer:
 
 
 @contextlib.contextmanager
-def captured_log() -> Iterator[list[str]]:
-    """Hide llama.cpp's log, and list the errors in it."""
-    errors: list[str] = []
-
-    def collect(_level: int, text: bytes, _data: object) -> None:
-        if b"error" in text or b"failed" in text:
-            errors.append(text.decode(errors="replace").strip())
-
-    callback = api.llama_log_callback(collect)
-    with _LOG_LOCK:
-        api.llama_log_set(callback, None)
-        try:
-            yield errors
-        finally:
-            api.llama_log_set(api._logger.llama_log_callback, None)
-
-
-@contextlib.contextmanager
 def loading(path: Path) -> Iterator[None]:
     """Turn a failure to load `path` into an error that names the cause."""
     check_supported()
     with path.open("rb") as file:
         if file.read(4) != b"GGUF":
             raise ValueError(f"{path} is not a GGUF file")
-    with captured_log() as errors:
+    with captured_log(hides=True) as errors:
         try:
             yield
         except ValueError as error:
@@ -101,9 +77,9 @@ def trained_context(path: Path) -> int:
         api.llama_model_free(model)
 
 
-def silence() -> None:
-    """Hide llama.cpp's log, including the warnings that `verbose=False` lets through."""
-    api._logger.logger.setLevel(logging.CRITICAL + 1)
+def modest_context(path: Path | None) -> int:
+    """Return the default size of a context that cannot grow."""
+    return min((path and trained_context(path)) or _MODEST_CONTEXT, _MODEST_CONTEXT)
 
 
 def withdraw_buffer_type(name: bytes) -> None:

@@ -57,16 +57,19 @@ class Handle:
         create_completion, create_chat_completion = llm.create_completion, llm.create_chat_completion
 
         def watched_tokenize(*args: Any, **kwargs: Any) -> Any:
-            model.check_open()
             handling = self._calls.current and self._calls.current.handling
-            return (handling.tokenize if handling else tokenize)(*args, **kwargs)
+            with model.in_use():
+                return (handling.tokenize if handling else tokenize)(*args, **kwargs)
 
         def watched_eval(tokens: Sequence[int]) -> None:
             handling = self._calls.current and self._calls.current.handling
-            if handling and not self._cache.is_extending:
+            if self._cache.is_extending:
+                evaluate(tokens)
+            elif handling:
                 handling.evaluate(tokens, evaluate)
             else:
-                evaluate(tokens)
+                with model.in_use(), self._cache.checked():
+                    evaluate(tokens)
 
         def set_seed_and_restart(seed: int) -> None:
             bare.calls = 0
@@ -112,7 +115,7 @@ class Handle:
 
     @contextlib.contextmanager
     def _during(self, call: Call, stream: int | None = None) -> Iterator[None]:
-        with self._cache.turns.taken(stream):
+        with self._cache.turns.taken(stream), self._cache.model.lifetime:
             outer, self._calls.current = self._calls.current, call
             try:
                 yield

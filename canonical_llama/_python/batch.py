@@ -8,14 +8,14 @@ from typing import Any
 
 from llama_cpp import Llama
 
-from canonical_llama._cache.pool import MOST_SLOTS, Pool, cells_like_the_llamas
+from canonical_llama._cache.pool import MOST_SLOTS, Pool
 from canonical_llama._checking.position import Rule, SpelledSpecials
 from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.llama import bound, request_from, take_added
-from canonical_llama._formats.openai import Writer
+from canonical_llama._formats.openai import CompletionWriter
 from canonical_llama._generation.completion import Completion
 from canonical_llama._generation.report import Report, summarize
-from canonical_llama._generation.side_by_side import as_finished
+from canonical_llama._generation.side_by_side import as_finished, in_order
 from canonical_llama._native.host import Model
 from canonical_llama._prompts.rendering import render
 from canonical_llama._prompts.template import Template
@@ -35,7 +35,7 @@ class Result:
     """The exception that this request alone raised."""
 
 
-def _begun(pool: Pool, given: object, options: Options) -> tuple[Completion, Writer] | Result:
+def _begun(pool: Pool, given: object, options: Options) -> tuple[Completion, CompletionWriter] | Result:
     model = pool.model
     if not isinstance(given, Mapping):
         raise TypeError(f"a request must be a dict of arguments, not {type(given).__name__}")
@@ -49,10 +49,10 @@ def _begun(pool: Pool, given: object, options: Options) -> tuple[Completion, Wri
     added = take_added(method, kwargs)
     request = request_from(bound(method, (), kwargs) | added, options)
     completion = Completion(pool, request, render(model, request, pool.capacity))
-    return completion, Writer(request, given.get("model") or model.llm.model_path)
+    return completion, CompletionWriter(request, given.get("model") or model.llm.model_path)
 
 
-def _result(begun: tuple[Completion, Writer] | Result) -> Result:
+def _result(begun: tuple[Completion, CompletionWriter] | Result) -> Result:
     if isinstance(begun, Result):
         return begun
     try:
@@ -63,26 +63,31 @@ def _result(begun: tuple[Completion, Writer] | Result) -> Result:
 
 
 def results(pool: Pool, requests: Iterable[object], options: Options) -> Iterator[Result]:
+    model = pool.model
+
     def jobs() -> Iterator[tuple[Any, Completion | None]]:
         for number, given in enumerate(requests):
-            try:
-                begun = _begun(pool, given, options)
-            except Exception as error:
-                begun = Result(error=error)
+            with model.in_use():
+                try:
+                    begun = _begun(pool, given, options)
+                except Exception as error:
+                    begun = Result(error=error)
             yield (number, begun), None if isinstance(begun, Result) else begun[0]
 
-    early, following = dict[int, Result](), 0
-    for number, begun in as_finished(pool, jobs(), _MOST_AHEAD):
-        early[number] = _result(begun)
-        while following in early:
-            yield early.pop(following)
-            following += 1
+    def numbered_results() -> Iterator[tuple[int, Result]]:
+        for number, begun in as_finished(pool, jobs(), _MOST_AHEAD):
+            with model.in_use():
+                result = _result(begun)
+            yield number, result
+
+    for result in in_order(numbered_results()):
+        model.check_open()
+        yield result
 
 
-def _in_order(model: Model, requests: Iterator[object], slots: int, options: Options) -> Iterator[Result]:
-    model.check_open()
-    cells = cells_like_the_llamas(model, max(model.capacity, min(slots * model.capacity, _LEAST_CELLS)))
-    with contextlib.closing(Pool(model, slots, cells, model.capacity)) as pool:
+def _in_own_pool(model: Model, requests: Iterator[object], slots: int, options: Options) -> Iterator[Result]:
+    cells = max(model.capacity, min(slots * model.capacity, _LEAST_CELLS))
+    with contextlib.closing(Pool(model, slots, cells)) as pool:
         yield from results(pool, requests, options)
 
 
@@ -109,4 +114,6 @@ def batch(
     Tables.of(model)
     if isinstance(requests, Mapping | str):
         raise TypeError("requests must be an iterable of dicts; put a single one in a list")
-    return _in_order(model, iter(requests), slots, Options(mode, rule, boundary, spelled_specials, prompts))
+    return _in_own_pool(
+        model, iter(requests), slots, Options(mode, rule, boundary, spelled_specials, prompts)
+    )

@@ -7,7 +7,7 @@ from typing import Any
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.llama import bound, request_from
-from canonical_llama._formats.openai import Writer
+from canonical_llama._formats.openai import CompletionWriter
 from canonical_llama._generation import alone
 from canonical_llama._generation.completion import Completion
 from canonical_llama._generation.drawing import Drawing
@@ -41,7 +41,7 @@ class Call:
         """The chunks of a stream, or else the one response."""
         self._model.check_open()
         completion = Completion(self._own, request, prompt)
-        writer = Writer(request, name or self._model.llm.model_path)
+        writer = CompletionWriter(request, name or self._model.llm.model_path)
         if prompt.fixed and self.handling:
             completion.log.reused = 0  # the handler has just evaluated it all
         self._started(completion)

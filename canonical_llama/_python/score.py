@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llama_cpp import Llama
 
-from canonical_llama._cache.cache import Rows
+from canonical_llama._cache.cache import Cache, Rows
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
@@ -87,7 +87,9 @@ def score(llm: Llama, text: str, *, context: Context = None, end: bool = False) 
 
     With `end`, the probability of ending there is included. What the cache holds of the context is reused.
     """
-    return score_with_progress(llm, text, context, end, lambda _done, _total: None)
+    cache = OwnCache(Model(llm))
+    with cache.turns.taken(), cache.model.in_use():
+        return score_in(cache, text, context, end, lambda _done, _total: None)
 
 
 def _context_ids(model: Model, context: Context) -> list[int]:
@@ -100,31 +102,29 @@ def _context_ids(model: Model, context: Context) -> list[int]:
     return Tables.of(model).ids(given or [llm.token_bos() if llm.token_bos() >= 0 else llm.token_eos()])
 
 
-def score_with_progress(
-    llm: Llama, text: str, context: Context, end: bool, progress: Callable[[int, int], None]
+def score_in(
+    cache: Cache, text: str, context: Context, end: bool, progress: Callable[[int, int], None]
 ) -> Score:
-    model = Model(llm)
-    cache, tables, data = OwnCache(model), Tables.of(model), text.encode()
+    model, tables, data = cache.model, Tables.of(cache.model), text.encode()
     prompt = _context_ids(model, context)
     position = Position(tables)
     position.feed(prompt)
-    if len(data) > 1024 * model.capacity:
-        raise ValueError(f"the text is far longer than the context window of {model.capacity} tokens")
+    if len(data) > 1024 * cache.capacity:
+        raise ValueError(f"the text is far longer than the context window of {cache.capacity} tokens")
     ids = position.spell(data)
     if ids is None:
         hint = f"; {MOVE_THE_SPACE}" if tables.piece(prompt[-1]).endswith(b" ") else ""
         raise ValueError(f"the text has no canonical tokens after this context: its probability is 0{hint}")
-    if len(prompt) + len(ids) > model.capacity:
-        raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {model.capacity}")
+    if len(prompt) + len(ids) > cache.capacity:
+        raise ValueError(f"{len(prompt) + len(ids)} tokens exceed the context window of {cache.capacity}")
 
     driver = Driver(cache)
     driver.add(job := _Scoring(model, position, prompt, ids, len(ids) + end))
-    with cache.turns.taken():
-        while not job.is_done:
-            driver.advance()
-            if job.error:
-                raise job.error
-            progress(len(job.log_z), len(ids) + end)
+    while not job.is_done:
+        driver.advance()
+        if job.error:
+            raise job.error
+        progress(len(job.log_z), len(ids) + end)
     plain, log_z = tuple(job.unconstrained), tuple(job.log_z)
     canonical = tuple(min(logprob - allowed, 0.0) for logprob, allowed in zip(plain, log_z, strict=True))
     return Score(tuple(ids), math.fsum(canonical), math.fsum(plain), log_z, canonical, plain)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from llama_cpp import Llama
 
-from canonical_llama._cache.pool import MOST_SLOTS, Pool, cells_like_the_llamas
+from canonical_llama._cache.pool import MOST_SLOTS, Pool
+from canonical_llama._cache.second import cells_like_the_llamas
 from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.messages import chat_of
 from canonical_llama._generation.drawing import resolved_seed
@@ -26,7 +27,7 @@ from canonical_llama._rollouts.population import draw_all
 MOST_ROLLOUTS = 2**20
 _WAVE_CELLS = 8192  # each token's attention goes over the whole of a wave
 
-Prompt = str | Iterable[int] | Iterable[Mapping[str, Any]]
+PromptLike = str | Iterable[int] | Iterable[Mapping[str, Any]]
 
 
 class _Population(NamedTuple):
@@ -41,11 +42,12 @@ class _Population(NamedTuple):
         return len(self.prompt) + self.size * (self.length + min(len(self.prompt), LEAST_SHARED))
 
 
-def _prompt_and_stops(model: Model, prompt: Prompt) -> tuple[list[int], list[bytes]]:
+def _prompt_and_stops(model: Model, prompt: PromptLike) -> tuple[list[int], list[bytes]]:
     """A chat format has stop strings of its own."""
     given: Any = prompt if isinstance(prompt, str) else list(prompt)
     source = chat_of(given) if given and isinstance(given[0], Mapping) else given
-    rendered = render(model, Request(source), model.capacity)
+    with model.in_use():
+        rendered = render(model, Request(source), model.capacity)
     return rendered.ids, rendered.stops
 
 
@@ -73,7 +75,7 @@ def _pool_for(model: Model, waves: list[list[_Population]], resample: bool) -> P
 
 def rollout_groups(
     llm: Llama,
-    prompts: Iterable[Prompt],
+    prompts: Iterable[PromptLike],
     n: int = 8,
     max_tokens: int | None = 64,
     stop: Stop = None,
@@ -123,7 +125,7 @@ def rollout_groups(
 
     groups: list[list[Rollout]] = [[] for _ in range(len(populations) // parts)]
     waves, faults = list(_waves(populations)), []
-    with contextlib.closing(_pool_for(model, waves, resample)) as pool:
+    with model.in_use(), contextlib.closing(_pool_for(model, waves, resample)) as pool:
         scheduler = Scheduler(pool)
         for wave in waves:
             draw_all(scheduler, drawn := list(map(particles_of, wave)), fork, rng)
@@ -146,7 +148,7 @@ def rollout_groups(
 
 def rollouts(
     llm: Llama,
-    prompt: Prompt,
+    prompt: PromptLike,
     n: int = 8,
     max_tokens: int | None = 64,
     stop: Stop = None,

@@ -21,17 +21,21 @@ from canonical_llama._prompts.rendering import render
 from canonical_llama._prompts.template import Template
 from canonical_llama._requests.request import Chat, Refusal, Request
 from canonical_llama._server import stock
+from canonical_llama._server.threads import in_thread
 from canonical_llama._server.worker import Ticket, Worker
 
 
 class Loaded:
     def __init__(self, settings: ModelSettings, slots: int) -> None:
         self.model = model = stock.load(settings)
-        self.llm, self.tables, self.own = model.llm, Tables.of(model), OwnCache(model)
+        self.llm, self.own = model.llm, OwnCache(model)
         self.variables = getattr(settings, "chat_template_kwargs", None)  # older hosts lack the setting
-        sizes = (settings.n_batch, settings.n_ubatch)
-        is_alone = stock.needs_own_context(settings)
-        self.pool = None if is_alone else Pool.in_place_of_own(model, slots, settings.n_ctx, sizes)
+        try:
+            self.tables = Tables.of(model)
+            self.pool = None if stock.needs_own_context(settings) else Pool(model, slots)
+        except BaseException:
+            self.llm.close()
+            raise
         self.cache = self.pool or self.own
         self.worker = self.pool and Worker(self.pool)
         self.own_thread = ThreadPoolExecutor(1)  # for all that uses the Llama's own context
@@ -96,6 +100,21 @@ class Loaded:
             for ticket in live.values():
                 ticket.is_withdrawn = True
 
+    async def failure(self) -> str | None:
+        """Ask the model for one token, and say why that failed, if it did."""
+        request = Request([self.tables.size // 2], max_tokens=1)
+        try:
+            async for _ in self.outputs([self.beginning(request, self.prompt_for(request))]):
+                pass
+        except (RuntimeError, MemoryError) as error:
+            return str(error)
+        return None
+
+    def embed(self, texts: list[str]) -> Any:
+        """Call this in `own_thread`."""
+        with self.own.checked():
+            return self.llm.create_embedding(texts)
+
     def _run_alone(self, ticket: Ticket) -> None:
         self._running = ticket
         try:
@@ -114,14 +133,25 @@ class Models:
         self._door = asyncio.Lock()  # whoever needs another model holds it, so that newcomers queue
 
     def _load(self, alias: str) -> Loaded:
-        if self._loaded:
-            self._loaded.close()
-        self._loaded, self._alias = None, alias
+        self.close()
+        self._alias = alias
         try:
             self._loaded = Loaded(self.settings[alias], self._slots)
         except ValueError as error:
             raise Refusal(f"cannot load the model: {error}", "model", "model_not_found") from None
         return self._loaded
+
+    def close(self) -> None:
+        if self._loaded:
+            self._loaded.close()
+        self._loaded = None
+
+    async def failure(self) -> str | None:
+        """Say why the loaded model cannot answer now, if it cannot."""
+        if not (self._loaded and self._loaded.cache.context.failure):
+            return None
+        async with self.using(self._alias) as loaded:
+            return await loaded.failure()
 
     @contextlib.asynccontextmanager
     async def using(self, name: str | None) -> AsyncIterator[Loaded]:
@@ -140,14 +170,3 @@ class Models:
             self._users -= 1
             if not self._users:
                 self._unused.set()
-
-
-async def in_thread(
-    work: Callable[..., Any], *arguments: Any, threads: ThreadPoolExecutor | None = None
-) -> Any:
-    """If the client goes, this still waits for the work, so that the model is not closed under it."""
-    future = asyncio.get_running_loop().run_in_executor(threads, work, *arguments)
-    try:
-        return await asyncio.shield(future)
-    finally:
-        await asyncio.wait([future])

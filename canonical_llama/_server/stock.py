@@ -9,10 +9,10 @@ from llama_cpp.llama_chat_format import LlamaChatCompletionHandlerNotFoundExcept
 from llama_cpp.server.model import LlamaProxy
 from llama_cpp.server.settings import ModelSettings
 
-from canonical_llama._cache.pool import UNUSED_CONTEXT
 from canonical_llama._generation.output import Ending, Output, ToolCall
 from canonical_llama._generation.report import summarize
-from canonical_llama._native.host import Model
+from canonical_llama._native import loading
+from canonical_llama._native.host import UNUSED_CONTEXT, Model, configure_pools
 from canonical_llama._prompts.history import TEXT_ONLY
 from canonical_llama._python.attach import borrowed
 from canonical_llama._requests.request import Chat, Json, Refusal, Request
@@ -29,8 +29,17 @@ def needs_own_context(settings: ModelSettings) -> bool:
 def load(settings: ModelSettings) -> Model:
     is_alone = needs_own_context(settings)
     changes: Json = {"logits_all": is_alone and bool(settings.draft_model), "chat_template_kwargs": None}
-    changes |= {} if is_alone else UNUSED_CONTEXT
-    model = Model(llm := LlamaProxy.load_llama_from_model_settings(settings.model_copy(update=changes)))
+    size = settings.n_ctx if "n_ctx" in settings.model_fields_set else None
+    if not is_alone:
+        changes |= UNUSED_CONTEXT
+    elif size is None:
+        changes["n_ctx"] = loading.modest_context(None if settings.hf_model_repo_id else Path(settings.model))
+    llm = LlamaProxy.load_llama_from_model_settings(settings.model_copy(update=changes))
+    if not is_alone:
+        is_flash_off = "flash_attn" in settings.model_fields_set and not settings.flash_attn
+        batch_sizes = settings.n_batch, settings.n_ubatch
+        configure_pools(llm, size, batch_sizes=batch_sizes, tries_flash_attention=not is_flash_off)
+    model = Model(llm)
     if settings.chat_format == "hf-tokenizer-config":  # it is a template like any other
         config = json.loads(Path(settings.hf_tokenizer_config_path or "").read_bytes())
         llm.metadata["tokenizer.chat_template.config"] = config["chat_template"]

@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import os
-import re
 import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from common import assets, llama_server
 from common.markdown import print_header, print_row
@@ -16,6 +14,7 @@ from common.messages import chat, extraction, messages
 
 import canonical_llama as cl
 from benchmarks.calls import call
+from benchmarks.memory import megabytes
 from benchmarks.timing import in_turns
 
 SLOTS = 8
@@ -123,12 +122,6 @@ def long_prompts(open_model, rounds):
         _compare(llm, workloads, rounds)
 
 
-def _peak_megabytes(process):
-    """Linux only."""
-    status = Path(f"/proc/{process}/status").read_text(encoding="utf-8")
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
-
-
 def many_requests(open_model, _rounds):
     print_header("Requests of 4 tokens", "Time", "Peak memory")
     with open_model(n_ctx=CONTEXT) as llm:
@@ -139,7 +132,7 @@ def many_requests(open_model, _rounds):
             start = time.perf_counter()
             assert all(result.response for result in cl.batch(llm, requests, SLOTS))
             took = time.perf_counter() - start
-            print_row(f"{count:,}", f"{took:.1f} s", f"{_peak_megabytes('self'):,.0f} MB")
+            print_row(f"{count:,}", f"{took:.1f} s", f"{megabytes('self', 'VmHWM'):,.0f} MB")
 
 
 def clients(open_model, rounds):
@@ -158,4 +151,4 @@ def clients(open_model, rounds):
         meters = in_turns(ways, [stories(2 * SLOTS if seed else 1, seed) for seed in range(rounds + 1)])
         for name, server in servers.items():
             rate = 1e6 * sum(counts[name][1:]) / meters[name].time
-            print_row(name, f"{rate:.0f}", f"{_peak_megabytes(server.process.pid):,.0f} MB")
+            print_row(name, f"{rate:.0f}", f"{megabytes(server.process.pid, 'VmHWM'):,.0f} MB")

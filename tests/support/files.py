@@ -131,14 +131,14 @@ ARCHITECTURES = {
 }
 
 
-def write_model(path, tokenizer, architecture="llama", name="tiny", chat_template=None):
+def write_model(path, tokenizer, architecture="llama", name="tiny", chat_template=None, trained_length=512):
     """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values."""
     known_as, add_layers = ARCHITECTURES[architecture]
     writer = gguf.GGUFWriter(path, known_as)
     writer.add_name(name)
     if chat_template:
         writer.add_chat_template(chat_template)
-    writer.add_context_length(512)
+    writer.add_context_length(trained_length)
     writer.add_embedding_length(WIDTH)
     writer.add_block_count({"lfm2": 2, "window": 6}.get(architecture, 1))
     writer.add_layer_norm_rms_eps(1e-5)
