@@ -1,16 +1,22 @@
 """`POST /v1/systemone`, through TypeSafe's own client."""
 
+import asyncio
+import contextlib
 import json
 
 import pytest
 from common import assets
 from common.assets import open_llama
 from common.llama_server import free_port
+from llama_cpp.server.settings import ModelSettings
 from support import files
 from support.serving import serving
 
 import canonical_llama as cl
-from canonical_llama._server.decisions import DecisionBody
+from canonical_llama._answers.context import FewShotPrompt
+from canonical_llama._requests.request import Refusal
+from canonical_llama._server.decisions import DecisionBody, decide
+from canonical_llama._server.models import Models
 
 sdk = pytest.importorskip("typesafe_sdk", reason="it needs Python 3.11")
 
@@ -105,3 +111,52 @@ def test_what_cannot_be_answered_is_refused(client, fields, status, cause):
 def test_a_compressed_body_is_refused_with_the_cause(client):
     with pytest.raises(sdk.TypeSafeAPIError, match="cannot be compressed"):
         client.system_one(STATE, NOUL, model="tiny", extra_headers={"Content-Encoding": "zstd"})
+
+
+def test_a_state_that_is_too_long_has_typesafes_code(client):
+    with pytest.raises(sdk.TypeSafeAPIError) as caught:
+        client.system_one("long " * 600, NOUL, model="tiny")
+    assert caught.value.body["error"]["code"] == "max_tokens_exceeded"
+
+
+def states_tokenized(monkeypatch, state, then):
+    """How often the state is tokenized for 256 questions. `then` is given the request's task, and awaited."""
+    count, context = [], FewShotPrompt.context
+    questions = {str(number): {"type": "noul", "instructions": f"Is it {number}?"} for number in range(256)}
+
+    async def ask():
+        models, begun, loop = Models([settings], 4), asyncio.Event(), asyncio.get_running_loop()
+
+        def watched(prompt, text):
+            if text == state:
+                count.append(1)
+                loop.call_soon_threadsafe(begun.set)
+            return context(prompt, text)
+
+        monkeypatch.setattr(FewShotPrompt, "context", watched)
+        task = asyncio.ensure_future(anext(decide(models, DecisionBody(state=state, questions=questions))))
+        await begun.wait()
+        await then(task)
+        async with models.using(None) as loaded:
+            loaded.close()
+
+    settings = ModelSettings(model=str(files.tiny_model("gpt-2")), n_ctx=512, n_threads=1, verbose=False)
+    asyncio.run(ask())
+    return len(count)
+
+
+def test_a_long_state_is_refused_at_the_first_question(monkeypatch):
+    async def refused(task):
+        with pytest.raises(Refusal, match="the context has 512"):
+            await task
+
+    assert states_tokenized(monkeypatch, "long " * 20_000, refused) == 1
+
+
+def test_the_work_stops_when_the_client_hangs_up(monkeypatch):
+    async def hang_up(task):
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    assert states_tokenized(monkeypatch, "long " * 100, hang_up) <= 2

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.choosing import MOST_LABELS, Chooser, choose
+from canonical_llama._answers.context import TooLong
 from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Json, Refusal
@@ -39,9 +40,9 @@ class _Choice(BaseModel):
     def labels(self) -> _Labels:
         return tuple((name, _text(meaning)) for name, meaning in self.criteria.items())
 
-    def answer(self, shares: list[float]) -> Json:
-        each, even = dict(zip(self.criteria, shares, strict=True)), 1 / len(shares)
-        confidence = max((max(shares) - even) / (1 - even), 0) if even < 1 else 1.0
+    def answer(self, probabilities: list[float]) -> Json:
+        each, even = dict(zip(self.criteria, probabilities, strict=True)), 1 / len(probabilities)
+        confidence = max((max(probabilities) - even) / (1 - even), 0) if even < 1 else 1.0
         return {"choice": max(each, key=each.__getitem__), "probabilities": each, "confidence": confidence}
 
 
@@ -56,14 +57,14 @@ class _Score(BaseModel):
             return tuple((level, None) for level in levels)
         return tuple((str(number), level) for number, level in enumerate(levels))
 
-    def answer(self, shares: list[float]) -> Json:
-        levels, likeliest = range(len(shares)), shares.index(max(shares))
-        spread = sum(shares[level] * abs(level - likeliest) for level in levels)
+    def answer(self, probabilities: list[float]) -> Json:
+        levels, likeliest = range(len(probabilities)), probabilities.index(max(probabilities))
+        spread = sum(probabilities[level] * abs(level - likeliest) for level in levels)
         even_spread = sum(abs(level - levels[-1] / 2) for level in levels) / len(levels)
         return {
-            "score": sum(level * shares[level] for level in levels),
+            "score": sum(level * probabilities[level] for level in levels),
             "legend": dict(enumerate(self.criteria)),
-            "probabilities": dict(enumerate(shares)),
+            "probabilities": dict(enumerate(probabilities)),
             "confidence": max(1 - spread / even_spread, 0),
         }
 
@@ -79,8 +80,8 @@ class _Noul(BaseModel):
             raise Refusal("a noul question needs instructions or criteria", "questions")
         return ("yes", yes), ("no", no)
 
-    def answer(self, shares: list[float]) -> Json:
-        return {"noul": shares[0]}
+    def answer(self, probabilities: list[float]) -> Json:
+        return {"noul": probabilities[0]}
 
 
 class DecisionBody(BaseModel):
@@ -130,6 +131,14 @@ def _chooser(model: Model, capacity: int, labels: _Labels, instruction: str) -> 
     return Chooser(model, dict(labels), instruction, capacity=capacity)
 
 
+def _tokens(chooser: Chooser, state: str) -> int:
+    """The size of a question's prompt. It raises `TooLong` if that does not fit."""
+    count, capacity = len(chooser.prompt.context(state).ids), chooser.prompt.capacity
+    if count >= capacity:
+        raise TooLong(f"the state and a question need {count + 1:,} tokens; the context has {capacity:,}")
+    return count
+
+
 def _begin(loaded: Loaded, state: str, labels: _Labels, instruction: str, chooser: Chooser) -> Any:
     def in_a_context_of_its_own() -> Iterator[_Decided]:
         yield _Decided(choose(loaded.llm, state, dict(labels), instruction=instruction))
@@ -137,25 +146,37 @@ def _begin(loaded: Loaded, state: str, labels: _Labels, instruction: str, choose
     return _Deciding(chooser.job(state)) if loaded.worker else in_a_context_of_its_own()
 
 
+async def _answers(loaded: Loaded, body: DecisionBody) -> tuple[Json, int]:
+    """Each question's answer, and the tokens of all their prompts."""
+    state, questions = _text(body.state), list(body.questions.items())
+    asked = [(question.labels(), _text(question.instructions)) for _, question in questions]
+    make = functools.partial(_chooser, loaded.model, loaded.cache.capacity)
+    recent = _CHOOSERS.setdefault(loaded, functools.lru_cache(MOST_QUESTIONS)(make))
+    # Each question is a step of its own, so that the work stops when the client hangs up.
+    choosers = [await in_thread(recent, *each) for each in asked]
+    # The longest comes first, so that a state which is too long is tokenized only once.
+    longest_first = sorted(range(len(asked)), key=lambda at: -len(str(asked[at])))
+    tokens = sum([await in_thread(_tokens, choosers[at], state) for at in longest_first])
+    beginnings = (
+        functools.partial(_begin, loaded, state, *each, chooser)
+        for each, chooser in zip(asked, choosers, strict=True)
+    )
+    answers: Json = dict.fromkeys(body.questions)
+    async with contextlib.aclosing(loaded.outputs(beginnings)) as outputs:
+        async for at, decided in outputs:
+            name, question = questions[at]
+            probabilities = list(decided.answer.probabilities.values())
+            answers[name] = {"type": question.type, **question.answer(probabilities)}
+    return answers, tokens
+
+
 async def decide(models: Models, body: DecisionBody) -> Parts:
     if body.has_media:
         raise Refusal("this route reads text, and no images or audio", "files", status=501)
-    state, questions = _text(body.state), list(body.questions.items())
-    asked = [(question.labels(), _text(question.instructions)) for _, question in questions]
-    answers: Json = dict.fromkeys(body.questions)
     async with models.using(body.model) as loaded:
-        make = functools.partial(_chooser, loaded.model, loaded.cache.capacity)
-        recent = _CHOOSERS.setdefault(loaded, functools.lru_cache(MOST_QUESTIONS)(make))
-        choosers = await in_thread(list, (recent(*each) for each in asked))
-        tokens = await in_thread(sum, (len(chooser.prompt.context(state).ids) for chooser in choosers))
-        beginnings = (
-            functools.partial(_begin, loaded, state, *each, chooser)
-            for each, chooser in zip(asked, choosers, strict=True)
-        )
-        async with contextlib.aclosing(loaded.outputs(beginnings)) as outputs:
-            async for at, decided in outputs:
-                name, question = questions[at]
-                shares = list(decided.answer.probabilities.values())
-                answers[name] = {"type": question.type, **question.answer(shares)}
+        try:
+            answers, tokens = await _answers(loaded, body)
+        except TooLong as error:
+            raise Refusal(str(error), "state", "max_tokens_exceeded") from None
     usage = {"input_tokens": tokens, "output_tokens": 0}
     yield {"model": body.model or loaded.llm.model_path, "answers": answers, "usage": usage}
