@@ -3,7 +3,8 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import filelock
@@ -27,6 +28,22 @@ def exclusive(path: Path) -> Iterator[None]:
             if os.name != "nt":  # where an open file cannot be removed, and filelock does so afterwards
                 stack.callback(lock.unlink, missing_ok=True)
         yield
+
+
+def replace_whole(path: Path, pieces: Iterable[bytes], check: Callable[[], None] = lambda: None) -> None:
+    """A crash leaves the old file or the new one. `check` comes at the last moment, and may raise."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        check()
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def fingerprint(model: Path) -> str:

@@ -1,39 +1,70 @@
 """`canonical-llama choose` and `canonical-llama extract`."""
 
+import contextlib
 import csv
-import hashlib
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from llama_cpp import Llama
 
 import canonical_llama as cl
-from canonical_llama._answers import shapes
+from canonical_llama._answers.fields import FieldSpec, read_fields
 from canonical_llama._cli import options, terminal
 from canonical_llama._files import exclusive, fingerprint
-from canonical_llama._grammars.grammar import for_schema
 from canonical_llama._models import store
 from canonical_llama._rows import grading
-from canonical_llama._rows.cells import Layout, as_text
+from canonical_llama._rows.cells import Layout, has_failed
+from canonical_llama._rows.names import folded, named
 from canonical_llama._rows.output import OutputFile
-from canonical_llama._rows.table import Table, folded, named, read
+from canonical_llama._rows.run_file import digest
+from canonical_llama._rows.table import Row, Table, is_filled, read
 
 _INTERRUPTED = 130
 _ERRORS_SHOWN = 10
 _NO_TEXT = "the row has no text, or its line is not a JSON object"
 
-File = Annotated[Path, typer.Argument(help="CSV, JSON lines, or plain lines of text.")]
+_Ask = Callable[..., Iterator[cl.Answer]]  # takes a Llama, texts and `examples`
+_Pairs = list[tuple[str, Any]]
+
+File = Annotated[Path, typer.Argument(help="CSV, TSV, .xlsx, JSON lines, or plain lines of text.")]
 Output = Annotated[
-    Path, typer.Option("--output", "-o", help="The same rows with new columns, as .csv or .jsonl.")
+    Path, typer.Option("--output", "-o", help="The same rows with new columns: .csv, .tsv, .jsonl or .json.")
 ]
-Column = Annotated[str | None, typer.Option(help="The column that holds the text.", show_default="text")]
+Column = Annotated[
+    list[str] | None,
+    typer.Option(help="A column that holds the text. It may be repeated.", show_default="text"),
+]
+Encoding = Annotated[
+    str | None, typer.Option(help="Of CSV and plain text, such as cp1252 or utf-16.", show_default="UTF-8")
+]
 Instruction = Annotated[str | None, typer.Option(help="What the model is to do, in a sentence.")]
-Examples = Annotated[Path | None, typer.Option(help="A few rows with their right answers, for the model.")]
+Examples = Annotated[Path | None, typer.Option(help="Rows with their right answers, to learn from.")]
 Truth = Annotated[
     list[str] | None, typer.Option(help="A column of right answers, to measure against. It may be repeated.")
 ]
+
+
+@dataclass(frozen=True)
+class _Files:
+    """The options of both commands that say what is read and written."""
+
+    source: Path
+    output: Path
+    columns: list[str]
+    encoding: str | None
+    examples: Path | None
+    truth: list[str]
+
+    def table(self, path: Path) -> Table:
+        table = read(path, self.columns, self.encoding)
+        for note in table.notes:
+            terminal.note(f"{path}: {note}")
+        return table
 
 
 def _json_in(path: Path) -> Any:
@@ -43,91 +74,96 @@ def _json_in(path: Path) -> Any:
         raise ValueError(f"{path} is not JSON: {error}") from None
 
 
-def _truths(
-    table: Table, layout: Layout, names: list[str], examples: list[tuple[str, Any]]
-) -> dict[int, Any]:
-    """By row, but for rows that have none, and those that the model is shown."""
+def _truths(table: Table, layout: Layout, names: list[str], examples: _Pairs) -> grading.Truths:
+    """The right answers of the rows that have one and are not among the examples."""
     if missing := [name for name in names if not named(name, table.columns)]:
         raise ValueError(f"there is no column {missing[0]!r} for --truth, only {', '.join(table.columns)}")
     columns = [str(named(name, table.columns)) for name in names]
-    shown = {folded(text) for text, _ in examples}
+    taught = {folded(text) for text, _ in examples}
     return {
         at: layout.labelled(row, columns)
         for at, row in enumerate(table.rows)
-        if any(as_text(row.get(column)).strip() for column in columns)
-        and folded(as_text(row.get(table.text_column))) not in shown
+        if any(is_filled(row.get(column)) for column in columns) and folded(table.text_of(row)) not in taught
     }
 
 
-def _fill(written: OutputFile, layout: Layout, texts: dict[int, str], answers: Iterator[cl.Answer]) -> None:
-    """`answers` are to the texts that are not blank."""
+def _answered(
+    table: Table, layout: Layout, rows: list[int], ask: Callable[[list[str]], Iterator[cl.Answer]]
+) -> Iterator[tuple[int, Row]]:
+    """The new columns of these rows. The call itself raises any mistake in the arguments."""
+    texts = {at: table.text_of(table.rows[at]) for at in rows}
+    asked = [text for text in texts.values() if text.strip()]
+    answers = ask(asked) if asked else iter(())
+
+    def cells(at: int) -> Row:
+        if table.is_spacer(table.rows[at]):
+            return dict.fromkeys(layout.columns)
+        return layout.cells(next(answers) if texts[at].strip() else cl.Answer(error=ValueError(_NO_TEXT)))
+
+    return ((at, cells(at)) for at in rows)
+
+
+def _fill(written: OutputFile, layout: Layout, answered: Iterator[tuple[int, Row]], count: int) -> None:
     errors = 0
-    with written.writing(), terminal.progress_bar() as bar:
-        for at, text in bar.track(texts.items(), description="Answering"):
-            answer = next(answers) if text.strip() else cl.Answer(error=ValueError(_NO_TEXT))
-            written.write(at, layout.cells(answer))
-            if answer.error and (errors := errors + 1) <= _ERRORS_SHOWN:
-                terminal.note(f"row {at + 1:,}: {answer.error}")
+    try:
+        with written.writing(), terminal.progress_bar() as bar:
+            for at, cells in bar.track(answered, count, description="Answering"):
+                written.write(at, cells)
+                if has_failed(cells) and (errors := errors + 1) <= _ERRORS_SHOWN:
+                    terminal.note(f"row {at + 1:,}: {cells[layout.error]}")
+    except KeyboardInterrupt:
+        terminal.note("Interrupted. The same command does the rest.")
+        raise typer.Exit(_INTERRUPTED) from None
+
+
+def _print_grades(
+    layout: Layout, answers: dict[int, Row], truths: grading.Truths, without_examples: dict[int, Row]
+) -> None:
+    lines = [
+        f"Accuracy: {grading.accuracy(layout, answers, truths)}",
+        *grading.by_field(layout, answers, truths),
+    ]
+    if without_examples:
+        lines.append(f"Accuracy without the examples: {grading.accuracy(layout, without_examples, truths)}")
+    print(*map(terminal.one_line, [*lines, *grading.by_threshold(layout, answers, truths)]), sep="\n")
 
 
 def _run(
-    ask: Callable[..., Any],
-    question: Any,
-    shape: shapes.Shape,
-    *,
-    file: Path,
-    output: Path,
-    column: str | None,
-    instruction: str | None,
-    examples: Path | None,
-    truth: list[str] | None,
+    files: _Files,
+    layout_beside: Callable[[Table], Layout],
+    ask: _Ask,
+    arguments: dict[str, Any],
     model: str | None,
-    gpu_layers: int,
-    ctx: int | None,
-    threads: int | None,
+    opened: contextlib.AbstractContextManager[Llama],
 ) -> None:
-    option, whole = ("--labels", "label") if ask is cl.choose else ("--schema", "value")
-    table = read(file, column)
-    if output.is_file() and output.samefile(file):
+    """The `arguments` are those of `ask` that the answers depend on. The model is `opened` only if needed."""
+    table, output = files.table(files.source), files.output
+    if output.is_file() and output.samefile(files.source):
         raise FileExistsError(f"{output} is the input, which is never changed; give -o another file")
-    if not table.rows:
-        raise ValueError(f"{file} has a header and no rows")
-    layout = Layout(shape, whole, table.columns)
-    pairs = layout.examples(read(examples, column), truth or []) if examples else []
-    truths = _truths(table, layout, truth or [], pairs)
-    arguments = {
-        option: question,
-        "--column": table.text_column,
-        "--instruction": instruction,
-        "--examples": pairs,
-    }
+    if all(map(table.is_spacer, table.rows)):
+        raise ValueError(f"{files.source} has a header and no rows")
+    layout = layout_beside(table)
+    pairs = layout.examples(files.table(files.examples), files.truth) if files.examples else []
+    truths = _truths(table, layout, files.truth, pairs)
+    column = table.text_columns if len(table.text_columns) > 1 else table.text_columns[0]
     run = {
-        name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in arguments.items()
+        name: digest(value) for name, value in {**arguments, "--column": column, "--examples": pairs}.items()
     }
-    with exclusive(output):
-        run["model"] = fingerprint(store.resolve(model))
-        written = OutputFile(output, table, layout.columns, run)
-        texts = {
-            at: as_text(row.get(table.text_column))
-            for at, row in enumerate(table.rows)
-            if at >= len(written.answers) or written.answers[at][layout.error]
-        }
-        try:
-            if texts:
-                with options.opened(model, gpu_layers, ctx, threads) as llm:
-                    asked = filter(str.strip, texts.values())
-                    answers = ask(llm, asked, question, instruction=instruction, examples=pairs)
-                    _fill(written, layout, texts, answers)
-        except KeyboardInterrupt:
-            terminal.note("Interrupted. The same command does the rest.")
-            raise typer.Exit(_INTERRUPTED) from None
-    total, kept = len(table.rows), len(table.rows) - len(texts)
-    errors = sum(bool(row[layout.error]) for row in written.answers)
-    terminal.note(
-        f"{total - errors:,} answers and {errors:,} errors are in {output}; {kept:,} were there before"
-    )
-    if truth:
-        print(*map(terminal.one_line, grading.report(layout, written.answers, truths)), sep="\n")
+    with exclusive(output), contextlib.ExitStack() as stack:
+        written = OutputFile(
+            output, table, layout.columns, run | {"model": fingerprint(store.resolve(model))}
+        )
+        llm = cache(lambda: stack.enter_context(opened))
+        if rows := written.unanswered():
+            answered = _answered(table, layout, rows, lambda texts: ask(llm(), texts, examples=pairs))
+            _fill(written, layout, answered, len(rows))
+        answers = {at: new for at, new in enumerate(written.answers) if not table.is_spacer(table.rows[at])}
+        errors, kept = sum(map(has_failed, answers.values())), len(answers.keys() - set(rows))
+        counts = f"{len(answers) - errors:,} answers and {errors:,} errors"
+        terminal.note(f"{counts} are in {output}; {kept:,} were there before")
+        if files.truth:
+            plain = _answered(table, layout, list(truths), lambda texts: ask(llm(), texts)) if pairs else ()
+            _print_grades(layout, answers, truths, dict(plain))
     raise typer.Exit(int(errors > 0))
 
 
@@ -138,6 +174,7 @@ def choose(
         str, typer.Option(help="With commas between them, or a .json file with a list or with descriptions.")
     ],
     column: Column = None,
+    encoding: Encoding = None,
     instruction: Instruction = None,
     examples: Examples = None,
     truth: Truth = None,
@@ -152,7 +189,6 @@ def choose(
 
     Example: canonical-llama choose rows.csv -o out.csv --column text --labels billing,delivery,other
     """
-    common = {name: value for name, value in locals().items() if name != "labels"}
     if labels.endswith(".json"):
         listed = _json_in(Path(labels))
     else:
@@ -161,7 +197,14 @@ def choose(
     is_flat = isinstance(listed, list | dict) and not any(isinstance(each, list | dict) for each in listed)
     if not is_flat or len(listed) < 2:
         raise ValueError("--labels takes two or more, with commas between them or in a .json file")
-    _run(cl.choose, listed, shapes.Shape("closed", {}, options=list(listed)), **common)
+    _run(
+        _Files(file, output, column or [], encoding, examples, truth or []),
+        lambda table: Layout(FieldSpec("closed", options=list(listed)), "label", table.columns),
+        partial(cl.choose, labels=listed, instruction=instruction),
+        {"--labels": listed, "--instruction": instruction},
+        model,
+        options.opened(model, gpu_layers, ctx, threads),
+    )
 
 
 def extract(
@@ -169,6 +212,7 @@ def extract(
     output: Output,
     schema: Annotated[Path, typer.Option(help="A JSON schema of the fields.")],
     column: Column = None,
+    encoding: Encoding = None,
     instruction: Instruction = None,
     examples: Examples = None,
     truth: Truth = None,
@@ -183,9 +227,15 @@ def extract(
 
     Example: canonical-llama extract rows.csv -o out.csv --column text --schema booking.json
     """
-    common = {name: value for name, value in locals().items() if name != "schema"}
     fields = _json_in(schema)
     if not isinstance(fields, dict):
         raise ValueError(f"{schema} must hold a JSON schema, which is an object")
-    for_schema(fields, "--schema")  # refuses one that is malformed
-    _run(cl.extract, fields, shapes.read(fields, fields), **common)
+    spec = read_fields(fields, "--schema")
+    _run(
+        _Files(file, output, column or [], encoding, examples, truth or []),
+        lambda table: Layout(spec, "value", table.columns),
+        partial(cl.extract, schema=fields, instruction=instruction),
+        {"--schema": fields, "--instruction": instruction},
+        model,
+        options.opened(model, gpu_layers, ctx, threads),
+    )

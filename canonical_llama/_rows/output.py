@@ -1,129 +1,176 @@
-"""The rows with their new columns, in a file that a later run goes on with."""
+"""The rows with their new columns, in a file that belongs to the person who reads and corrects it.
+
+1. A run adds rows at the end, in the input's order. The bytes of the rows that are there stay as they are.
+2. The one exception is a failed row that is exactly as a run wrote it. That is replaced by a new attempt.
+3. An end that cannot be read is overwritten only by a row that begins with the same text.
+4. Nothing is written once another program has saved the file. The next run goes on from what that saved.
+"""
 
 import contextlib
-import csv
-import io
-import json
 import os
-import shutil
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
-from canonical_llama._rows.cells import as_text, for_spreadsheet
-from canonical_llama._rows.table import CSV_SUFFIXES, JSON_SUFFIXES, Row, Table, records
+from canonical_llama._files import replace_whole
+from canonical_llama._rows.cells import error_of, has_failed
+from canonical_llama._rows.formats import format_for
+from canonical_llama._rows.run_file import RunFile
+from canonical_llama._rows.table import Row, Table, as_text
+
+_LINE_BREAKS = re.compile(r"\s*\n|\r(?=.)")
+
+
+def _encoded(text: str) -> bytes:
+    """Text of ours, in which a lone surrogate from a JSON input is written as its escape."""
+    return text.encode(errors="backslashreplace")
+
+
+def _without_fractions(data: bytes) -> bytes:
+    """A probability's digits differ from run to run, by llama.cpp's rounding."""
+    return re.sub(rb"\b0\.\d*", b"0", data)
+
+
+def _stamp(status: os.stat_result) -> tuple[int, int, int]:
+    """What changes when a file is saved, whether in place or by renaming another."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class OutputFile:
-    """Its rows are in the input's order. A hidden file beside it says which run wrote them."""
-
-    def __init__(self, path: Path, table: Table, new_columns: list[str], run: dict[str, str]) -> None:
-        """Reads what is there, and changes nothing."""
-        self._path, self._table, self._new, self._run = path, table, new_columns, run
-        self._is_file = path.is_file() or not path.exists()
-        self._real, suffix = path.resolve(), path.suffix.lower()
-        if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
-            raise ValueError(f"cannot write {suffix} files; give -o a .csv or .jsonl file")
-        self._run_file = self._real.with_name(f".{self._real.name}.run")
-        self._is_json = suffix in JSON_SUFFIXES or (suffix not in CSV_SUFFIXES and table.is_json)
-        separator = table.separator or ","
-        self._separator = {".tsv": "\t", ".csv": separator.replace("\t", ",")}.get(suffix, separator)
-        # What was not in a spreadsheet before must not become a formula in one.
-        self._given_cell = as_text if table.separator else for_spreadsheet
-        self._headings = [*map(self._given_cell, table.columns.values()), *map(for_spreadsheet, new_columns)]
-        self._header = "" if self._is_json else "\ufeff" * table.has_bom + self._csv_line(self._headings)
+    def __init__(self, path: Path, table: Table, new_columns: list[str], run: Mapping[str, str]) -> None:
+        """Reads what is there, and changes nothing. The last of the `new_columns` is for errors."""
+        self._path, self._real, self._table = path, path.resolve(), table
+        self._is_device = path.exists() and not path.is_file()
+        self._run_file, self._blank = RunFile(self._real, run), dict.fromkeys(new_columns)
+        self._stamp = self._current_stamp()
+        data = path.read_bytes().rstrip(b"\0") if path.is_file() else b""  # a crash can leave zeros
+        self._text = data.decode(errors="surrogateescape")
+        self._format = format_for(path, table, new_columns, self._text)
         self.answers: list[Row] = []
-        self._is_mended = False
-        if path.is_file() and (data := path.read_bytes().rstrip(b"\0")):  # a crash can leave zeros
-            self._check_run()
-            self._read(data)
+        """The new columns of each row that the file has."""
+        self._spans: dict[int, tuple[int, int]] = {}  # of the stored rows, in the text
+        self._retried: dict[int, Row] = {}
+        self._end = 0  # the byte at which the next row goes
+        self._lead = self._format.opening  # what the file lacks before that row
+        self._torn = b""  # what it has after that byte, and cannot be read
+        if data:
+            try:
+                self._run_file.resume()
+            except ValueError as error:
+                raise self._refusal(str(error)) from None
+            self._read()
 
-    def _refusal(self, cause: str) -> FileExistsError:
-        return FileExistsError(f"{self._path} {cause}, so it is left alone; give -o another file")
+    def _refusal(self, cause: str, remedy: str = "give -o another file") -> FileExistsError:
+        return FileExistsError(f"{self._path} {cause}, so it is left alone; {remedy}")
 
-    def _check_run(self) -> None:
-        if not self._run_file.exists():
-            raise self._refusal("is there already, and not from this command")
-        theirs = json.loads(self._run_file.read_bytes())
-        if differing := [name for name in self._run if theirs.get(name) != self._run[name]]:
-            raise self._refusal(f"was written with another {' and '.join(differing)}")
+    def _unreadable(self) -> FileExistsError:
+        cause = f"cannot be read after row {len(self.answers):,}"
+        return self._refusal(cause, "mend or delete what follows that row, or give -o another file")
 
-    def _read(self, data: bytes) -> None:
-        opening = (self._header or self._line(0, {})[:-2]).encode(errors="backslashreplace")
-        if b"\n" not in data and not opening.startswith(data[: len(opening)]):
-            raise self._refusal("is not what this command wrote")
-        try:
-            text = data[: data.rfind(b"\n") + 1].decode("utf-8-sig")  # without a torn line
-            for at, (given, new) in enumerate(
-                self._json_rows(text) if self._is_json else self._csv_rows(text)
-            ):
-                if at >= len(self._table.rows) or given != self._given(at):
-                    raise self._refusal(f"does not match the input at row {at + 1:,}")
-                self.answers.append(new)
-        except (ValueError, LookupError, AttributeError, TypeError):
-            raise self._refusal(f"is damaged after row {len(self.answers):,}") from None
+    # ---- Reading ----
 
-    def _json_rows(self, text: str) -> Iterator[tuple[object, Row]]:
-        for row in map(json.loads, filter(str.strip, text.split("\n"))):
-            new = {column: row.pop(column) for column in self._new}
-            yield json.dumps(row, sort_keys=True), new
-
-    def _csv_rows(self, text: str) -> Iterator[tuple[object, Row]]:
-        while text.count('"') % 2:  # torn after a line break inside a cell
-            text = text[: text.rfind("\n", 0, text.rfind('"')) + 1]
-        rows, width = (cells for _, cells in records(text, self._separator)), len(self._table.columns)
-        if next(rows, self._headings) != self._headings:
+    def _read(self) -> None:
+        text, form, rows = self._text, self._format, self._table.rows
+        end = form.body_start(text)
+        if form.opening and not end and not _encoded(form.opening).startswith(self._stored(0, len(text))):
             raise self._refusal("has other columns than this run would write")
-        yield from ((cells[:width], dict(zip(self._new, cells[width:], strict=True))) for cells in rows)
+        for stored in form.read(text, end) if end or not form.opening else ():
+            at, end = len(self.answers), stored.end
+            while at < len(rows) and self._table.is_spacer(rows[at]) and stored.given != form.given(rows[at]):
+                at += 1  # the file lacks this row of empty cells
+            if at < len(rows) and stored.given == form.given(rows[at]):
+                self.answers += [self._blank] * (at - len(self.answers)) + [stored.new]
+                self._spans[at] = stored.start, stored.end
+            elif not stored.is_blank:
+                raise self._refusal(f"does not match the input at row {at + 1:,}")
+        if end and form.after:
+            line_breaks = _LINE_BREAKS.match(text, end)
+            self._lead, end = ("", line_breaks.end()) if line_breaks else (form.after, end)
+        elif end:
+            self._lead = ""
+        self._end = len(self._stored(0, end))
+        if text[end:].strip() not in ("", form.closing.strip()):
+            self._torn = self._stored(end, len(text))
+            if len(self.answers) == len(rows):
+                raise self._unreadable()
 
-    def _given(self, at: int) -> list[str] | str:
-        row = self._table.rows[at]
-        if self._is_json:
-            return json.dumps(row, sort_keys=True)
-        return [self._given_cell(row.get(column)) for column in self._table.columns]
+    def _stored(self, start: int, end: int) -> bytes:
+        return self._text[start:end].encode(errors="surrogateescape")
 
-    def _csv_line(self, cells: Iterable[str]) -> str:
-        line = io.StringIO()
-        csv.writer(line, delimiter=self._separator).writerow(cells)
-        return line.getvalue()
+    def unanswered(self) -> list[int]:
+        """The rows that failed and that nobody has edited since, and then those that are missing."""
+        failed = [
+            at
+            for at, new in enumerate(self.answers)
+            if has_failed(new) and self._run_file.wrote_error(error_of(new))
+        ]
+        return [*failed, *range(len(self.answers), len(self._table.rows))]
 
-    def _line(self, at: int, new: Row) -> str:
-        if self._is_json:
-            return json.dumps(self._table.rows[at] | new, ensure_ascii=False) + "\n"
-        return self._csv_line([*self._given(at), *new.values()])
+    # ---- Writing ----
 
-    def _open(self, path: Path, mode: str) -> io.TextIOBase:
-        return path.open(mode, encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[return-value]
+    def _current_stamp(self) -> tuple[int, int, int] | None:
+        return _stamp(self._path.stat()) if self._path.is_file() else None
 
-    def _rewrite(self) -> None:
-        """It is replaced whole or not at all."""
-        partial = self._real.with_name(f".{self._real.name}.partial")
-        with self._open(partial, "w") as file:
-            if self._real.exists():
-                shutil.copymode(self._real, partial)
-            file.writelines([self._header, *map(self._line, range(len(self.answers)), self.answers)])
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self._real)
+    def _check_unchanged(self) -> None:
+        if self._current_stamp() != self._stamp:
+            remedy = "close it, and the same command does the rest"
+            raise self._refusal("was changed by another program during the run", remedy)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        if self._is_file:
-            if not self.answers:
-                self._run_file.write_text(json.dumps(self._run))
-            self._rewrite()
+        self._check_unchanged()
+        if not self._is_device:
+            self._run_file.save()
         try:
-            with self._open(self._path, "a") as self._file:
-                self._file.write("" if self._is_file else self._header)
+            with self._path.open("r+b" if self._stamp else "wb") as file:
+                self._file: BinaryIO = file
+                self._stamp = self._current_stamp()
                 yield
+        except FileExistsError:
+            self._retried.clear()  # a refusal leaves the file alone
+            raise
         finally:
-            if self._is_mended:
-                self._rewrite()
+            if self._retried:
+                self._replace_retried()
+        self._check_unchanged()
 
     def write(self, at: int, new: Row) -> None:
-        """The next row, or one that failed in an earlier run."""
-        new = new if self._is_json else {column: for_spreadsheet(cell) for column, cell in new.items()}
-        self._is_mended |= at < len(self.answers) and self.answers[at] != new
-        if at == len(self.answers):
-            self._file.write(self._line(at, new))
-            self._file.flush()
-        self.answers[at : at + 1] = [new]
+        """Write one of the `unanswered` rows, which come in order."""
+        if has_failed(new) and not self._is_device:
+            self._run_file.record_error(error_of(new))
+        if at < len(self.answers):
+            if list(map(as_text, new.values())) != list(map(as_text, self.answers[at].values())):
+                self._retried[at] = self.answers[at] = new
+            return
+        form = self._format
+        self._append(
+            _encoded(self._lead + form.before(at) + form.line(self._table.rows[at], new) + form.after)
+        )
+        self.answers.append(new)
+
+    def _append(self, entry: bytes) -> None:
+        data = entry + _encoded(self._format.closing)
+        if not _without_fractions(data).startswith(_without_fractions(self._torn)):
+            raise self._unreadable()
+        self._check_unchanged()
+        if not self._is_device:
+            self._file.seek(self._end)
+            self._file.truncate()
+        self._file.write(data)
+        self._file.flush()
+        if not self._is_device:
+            self._stamp = _stamp(os.fstat(self._file.fileno()))
+        self._end, self._lead, self._torn = self._end + len(entry), "", b""
+
+    def _replace_retried(self) -> None:
+        pieces, position, stored_bytes = [], 0, 0
+        for at, new in self._retried.items():
+            start, end = self._spans[at]
+            pieces += [self._stored(position, start), _encoded(self._format.line(self._table.rows[at], new))]
+            stored_bytes += len(self._stored(position, end))
+            position = end
+        self._check_unchanged()
+        pieces.append(self._real.read_bytes()[stored_bytes:])
+        replace_whole(self._real, pieces, check=self._check_unchanged)
+        self._stamp = self._current_stamp()
