@@ -116,7 +116,11 @@ def test_a_compressed_body_is_refused_with_the_cause(client):
 def test_a_state_that_is_too_long_has_typesafes_code(client):
     with pytest.raises(sdk.TypeSafeAPIError) as caught:
         client.system_one("long " * 600, NOUL, model="tiny")
-    assert caught.value.body["error"]["code"] == "max_tokens_exceeded"
+    assert (
+        caught.value.body["error"]["code"]
+        == caught.value.body["detail"]["error_type"]
+        == "max_tokens_exceeded"
+    )
 
 
 def states_tokenized(monkeypatch, state, then):

@@ -15,7 +15,8 @@ from canonical_llama._answers.context import TooLong
 from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Json, Refusal
-from canonical_llama._server.models import Loaded, Models, in_thread
+from canonical_llama._server.models import Loaded, Models
+from canonical_llama._server.threads import list_in_thread
 from canonical_llama._server.transport import Parts
 
 MOST_QUESTIONS = 256
@@ -152,11 +153,10 @@ async def _answers(loaded: Loaded, body: DecisionBody) -> tuple[Json, int]:
     asked = [(question.labels(), _text(question.instructions)) for _, question in questions]
     make = functools.partial(_chooser, loaded.model, loaded.cache.capacity)
     recent = _CHOOSERS.setdefault(loaded, functools.lru_cache(MOST_QUESTIONS)(make))
-    # Each question is a step of its own, so that the work stops when the client hangs up.
-    choosers = [await in_thread(recent, *each) for each in asked]
+    choosers = await list_in_thread(recent(*each) for each in asked)
     # The longest comes first, so that a state which is too long is tokenized only once.
     longest_first = sorted(range(len(asked)), key=lambda at: -len(str(asked[at])))
-    tokens = sum([await in_thread(_tokens, choosers[at], state) for at in longest_first])
+    tokens = sum(await list_in_thread(_tokens(choosers[at], state) for at in longest_first))
     beginnings = (
         functools.partial(_begin, loaded, state, *each, chooser)
         for each, chooser in zip(asked, choosers, strict=True)
