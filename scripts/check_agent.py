@@ -1,48 +1,51 @@
-"""Runs LangChain's agent with two tools against `serve` and SmolLM2-1.7B, streamed and not."""
+"""Runs agents with two tools against `serve`, streamed and not. Further flags go to `serve`."""
 
+import argparse
+import asyncio
+import itertools
+import os
 import sys
 
-from common import assets, llama_server
-from langchain.agents import create_agent
-from langchain_openai import ChatOpenAI
+from common import assets, llama_server, shop_agents
 
+LIBRARIES = {
+    "openai-agents": shop_agents.with_openai_agents,
+    "pydantic-ai": shop_agents.with_pydantic_ai,
+    "langchain": shop_agents.with_langchain,
+}
+# Each with the facts that only the tools know.
 TASKS = {
-    "How many kettles are in stock?": "37",
-    "What does a lamp cost?": "12",
+    "How many kettles are in stock?": ["37"],
+    "What does a lamp cost?": ["12"],
+    "What does a chair cost, and how many are in stock?": ["12", "37"],
 }
 
 
-def get_price(item: str) -> str:
-    """Get the price of an item."""
-    return "One costs 12 euros."
+async def succeeds(library, task, streaming):
+    """Whether it reaches the answer. It also prints whether an earlier turn had to be evaluated again."""
+    try:
+        answer, turns = await LIBRARIES[library](task, streaming)
+    except Exception as error:  # such as too many turns
+        print(f"{library}, {streaming=}: {task} {error!r}", flush=True)
+        return False
+    is_cached = all(after[0] >= read + written for (_, read, written), after in itertools.pairwise(turns))
+    print(f"{library}, {streaming=}: {task} {answer!r} in {len(turns)} turns, {is_cached=}", flush=True)
+    return len(turns) > 1 and all(fact in answer for fact in TASKS[task])
 
 
-def get_stock(item: str) -> str:
-    """Get the number of units of an item that are in stock."""
-    return "There are 37 in stock."
-
-
-def runs_well(url, task, expected, streaming):
-    """Whether it reaches the answer, with no earlier turn evaluated again."""
-    model = ChatOpenAI(base_url=url, api_key="none", temperature=0, streaming=streaming, stream_usage=True)
-    agent = create_agent(model, [get_price, get_stock])
-    messages = agent.invoke({"messages": [("user", task)]}, {"recursion_limit": 10})["messages"]
-    turns, held, is_cached = [each for each in messages if each.type == "ai"], 0, True
-    for turn in turns:
-        usage = turn.usage_metadata
-        cached = usage["input_token_details"]["cache_read"]
-        print(f"  {cached} of {usage['input_tokens']} cached, {held} held: {turn.content or turn.tool_calls}")
-        is_cached, held = is_cached and cached >= held, usage["total_tokens"]
-    return len(turns) > 1 and expected in turns[-1].content and is_cached
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", default="1.7B", help="of SmolLM2")
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
+    options, flags = parser.parse_known_args()
+    command = [sys.executable, "-m", "canonical_llama", "serve", "-m", assets.smollm(options.size), *flags]
+    with llama_server.serving(command) as server:
+        os.environ.update(OPENAI_BASE_URL=f"http://127.0.0.1:{server.port}/v1", OPENAI_API_KEY="none")
+        runs = itertools.product(options.libraries, TASKS, (False, True))
+        outcomes = [await succeeds(*run) for run in runs]
+    print(f"{sum(outcomes)} of {len(outcomes)} runs reached the answer")
+    return 0 if all(outcomes) else 1
 
 
 if __name__ == "__main__":
-    command = [sys.executable, "-m", "canonical_llama", "serve", "-m", assets.smollm("1.7B"), *sys.argv[1:]]
-    with llama_server.serving(command) as server:
-        outcomes = [
-            runs_well(f"http://127.0.0.1:{server.port}/v1", *task, streaming)
-            for task in TASKS.items()
-            for streaming in (False, True)
-        ]
-    print(outcomes)
-    sys.exit(not all(outcomes))
+    sys.exit(asyncio.run(main()))

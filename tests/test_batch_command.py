@@ -10,6 +10,7 @@ import time
 
 import pytest
 import typer
+from openai.types.responses import Response
 from support import files
 from support.api import SCHEMA, TOOLS
 from support.command import COMMAND, ENVIRONMENT
@@ -63,16 +64,19 @@ def batch(tmp_path):
 
 def test_replies_have_openais_form(batch):
     wanted = {"type": "json_schema", "json_schema": {"name": "way", "schema": SCHEMA}}
+    flat = {"type": "json_schema", **wanted["json_schema"]}
     lines = [
         chat_line("record", response_format=wanted, max_completion_tokens=40),
         chat_line("call", tools=TOOLS, tool_choice="required", parallel_tool_calls=False, max_tokens=80),
         line("many", prompt=["a", "b"], n=2, logprobs=1, return_token_ids=True),
+        line("new", "/v1/responses", input="a", text={"format": flat}, max_output_tokens=40),
     ]
     assert batch.run(lines) == 0
     assert all(reply.keys() == {"id", "custom_id", "response", "error"} for reply in batch.replies)
     bodies = {reply["custom_id"]: reply["response"]["body"] for reply in batch.replies}
     assert json.loads(bodies["record"]["choices"][0]["message"]["content"]).keys() == {"Richtung"}
     assert bodies["call"]["choices"][0]["finish_reason"] == "tool_calls"
+    assert json.loads(Response.model_validate(bodies["new"]).output_text).keys() == {"Richtung"}
     many = bodies["many"]
     assert [choice["index"] for choice in many["choices"]] == [0, 1, 2, 3]
     assert many["usage"]["completion_tokens"] == sum(len(choice["token_ids"]) for choice in many["choices"])

@@ -86,6 +86,13 @@ def test_the_defaults_are_rewrite_and_no_penalty(server):
     assert texts[0] == texts[1] != server.post("/completion", **body, repeat_penalty=9)["content"]
 
 
+def test_the_stop_string_is_named(server):
+    body = {"prompt": "Monday, Tuesday, Wednesday,", "temperature": 0, "n_predict": 6}
+    stopped = server.post("/completion", **body, stop=["never", ", Fri"])
+    assert (stopped["content"], stopped["stop_type"]) == (" Thursday", "word")
+    assert (stopped["stopping_word"], server.post("/completion", **body)["stopping_word"]) == (", Fri", "")
+
+
 def test_the_time_limit_ends_a_line(server):
     body = {"prompt": "a = 1\nb = 2\nc =", "n_predict": 20, "temperature": 0, "t_max_predict_ms": 0.001}
     assert server.post("/completion", **body)["content"] == " 3\n"

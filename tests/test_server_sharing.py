@@ -1,9 +1,7 @@
 """Several clients at once, on `canonical-llama serve`."""
 
-import contextlib
 import json
 import random
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +10,7 @@ import pytest
 from common.llama_server import free_port
 from support import files
 from support.api import TOOLS, TURN, ask, choices, send, streamed_or_not, text_of
-from support.serving import post, serving
+from support.serving import post, sent, serving
 
 from canonical_llama._formats import bodies, llama_server
 from canonical_llama._server import app
@@ -42,16 +40,6 @@ def client(log):
     config.write_text(json.dumps({"port": port, "api_key": "secret", "models": entries}), encoding="utf-8")
     with log.open("wb") as errors, serving(port, "--config_file", config, stderr=errors) as client:
         yield client
-
-
-@contextlib.contextmanager
-def sent(client, path, **body):
-    """A request whose reply is not read. The client hangs up on exit."""
-    data = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer secret\r\n"
-    with socket.create_connection(("127.0.0.1", client.base_url.port), timeout=300) as link:
-        link.sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
-        yield link
 
 
 def test_four_conversations_each_keep_their_cache(client):

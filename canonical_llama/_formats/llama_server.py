@@ -115,6 +115,7 @@ class EditorWriter(ReplyWriter):
             stop_type = "word" if report.end_token is None else "eos"
             reply |= self._closing | {
                 "stop_type": "limit" if ending.reason == "length" else stop_type,
+                "stopping_word": ending.stop_string,
                 "tokens_cached": len(report.prompt_ids) + len(report.ids),
                 "timings": _timings(ending),
                 "canonical": verdict(report),

@@ -23,7 +23,7 @@ def describe(errors: Sequence[Mapping[str, Any]]) -> Refusal:
         if isinstance(refusal := each.get("ctx", {}).get("error"), Refusal):
             return refusal
     # Each branch of a union fails. The one that got furthest is the one that was meant.
-    error = max(errors, key=lambda each: (each["type"] != "literal_error", len(each["loc"])))
+    error = max(errors, key=lambda each: (len(each["loc"]), each["type"] != "literal_error"))
     if error["type"] == "json_invalid":
         return Refusal(f"the body is not JSON: {error['ctx']['error']}")
     path = [str(part) for part in error["loc"] if str(part).isdigit() or str(part).isidentifier()]

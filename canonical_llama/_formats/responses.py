@@ -6,7 +6,7 @@ import pydantic
 from pydantic import BaseModel, Field
 
 from canonical_llama._formats.bodies import Body, Expansion
-from canonical_llama._formats.fields import RESPONSES_REFUSED, check_idle
+from canonical_llama._formats.fields import RESPONSES_REFUSED, RESPONSES_STATE, check_idle
 from canonical_llama._formats.messages import ChatFields, Effort, Listed, TemplateFields, known_as, validated
 from canonical_llama._formats.responses_input import (
     KEEPS_NO_STATE,
@@ -49,7 +49,7 @@ class ResponsesBody(Body, TemplateFields):
     @classmethod
     def _refuse_what_is_lacking(cls, body: Any) -> Any:
         if isinstance(body, dict):
-            for name in ("previous_response_id", "conversation"):
+            for name in RESPONSES_STATE:
                 if body.get(name):
                     raise Refusal(f"{name} is not supported: {KEEPS_NO_STATE}", name)
             check_idle(body, RESPONSES_REFUSED)
