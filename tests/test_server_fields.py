@@ -18,6 +18,9 @@ from support.api import choices, on_both_routes, send, text_of
 from support.serving import post, serving
 
 from canonical_llama._formats import bodies, fields, llama_server
+from canonical_llama._formats.llama import request_from
+from canonical_llama._native.host import Model
+from canonical_llama._requests.settings import Options
 
 
 @pytest.fixture(scope="module")
@@ -216,6 +219,9 @@ def test_the_defaults_that_clients_spell_out_are_taken(client, route):
         ("text", {"add_special_tokens": False}),
         ("text", {"echo": True, "stream": True}),
         ("text", {"samplers": ["temperature", "top_p"], "temperature": 2}),
+        ("text", {"samplers": ["temperature", "temp"], "temperature": 2}),
+        ("text", {"samplers": "ket", "temperature": 0, "repeat_penalty": 2}),
+        ("text", {"samplers": ["top_j"]}),
         ("text", {"response_fields": ["content"]}),
     ],
     ids=str,
@@ -225,6 +231,55 @@ def test_what_would_be_dropped_is_refused(client, route, given):
     with pytest.raises(openai.BadRequestError) as caught:
         post(client, path, {"prompt": "a", "messages": templates.QUESTION} | given)
     assert caught.value.body["param"] == next(iter(given))
+
+
+def texts(client, **fields):
+    """The different replies among eight."""
+    parts = send(client, "text", False, n=8, seed=1, **fields)
+    return {text_of(parts, index) for index in range(8)}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"temperature": -1},
+        {"temperature": 2, "top_k": 1, "samplers": ["top-k", "Temp"]},
+        {"temperature": 2, "top_p": 0, "samplers": ["NUCLEUS"]},
+        {"temperature": 2, "min_p": 1, "samplers": "mt"},
+        {"temperature": 0, "repeat_penalty": 9, "samplers": ["temperature", "penalties", "top_p", "top_k"]},
+    ],
+    ids=str,
+)
+def test_what_is_greedy_on_llama_server(client, given):
+    assert texts(client, **given) == texts(client, temperature=0)
+
+
+def test_what_is_not_greedy_on_llama_server(client):
+    assert len(texts(client, temperature=0, samplers=["top_k"])) > 1
+    assert len(texts(client, temperature=1, mirostat=2, mirostat_tau=12)) > 1
+    [typical] = texts(client, temperature=0, typical_p=0.01)
+    assert {typical} != texts(client, temperature=0)
+
+
+def test_a_request_id_of_any_form_is_sent_back(client):
+    status, headers, _ = exchange(client, "GET", "/v1/models", X_Request_Id="req-123")
+    assert (status, headers["X-Request-Id"]) == (200, "req-123")
+    assert exchange(client, "GET", "/v1/models")[1]["X-Request-Id"]
+
+
+def test_typesafes_client_lists_the_models(client):
+    sdk = pytest.importorskip("typesafe_sdk", reason="it needs Python 3.11")
+    with sdk.TypeSafeClient(base_url=f"http://127.0.0.1:{client.base_url.port}", api_key="none") as typesafe:
+        assert [model.name for model in typesafe.models.list().models] == ["smol", "eyes", "saving"]
+
+
+@pytest.mark.parametrize("content", ["a b", [{"type": "text", "text": text} for text in ("a ", "b")]])
+def test_a_prediction_reaches_the_request(tiny, content):
+    body = bodies.CompletionBody(prompt="a", prediction={"type": "content", "content": content})
+    [(request, _)] = body.expand(Model(tiny), Options(), lambda _: None)
+    assert request.prediction == "a b"
+    for given in ("a b", {"type": "content", "content": content}):
+        assert request_from({"prompt": "a", "prediction": given}, Options()).prediction == "a b"
 
 
 def test_a_sampler_that_is_not_listed_is_off(client):

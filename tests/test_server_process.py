@@ -151,6 +151,14 @@ def test_a_refusal_to_start_takes_one_line():
     assert result.stderr.splitlines()[-1].startswith("canonical-llama: Invalid chat handler: nonesuch")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+def test_sigterm_ends_it_cleanly():
+    port = free_port()
+    with serving(port, "-m", files.tiny_model("gpt-2"), "--port", port) as client:
+        client.process.terminate()
+        assert client.process.wait(300) == 0
+
+
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send SIGINT to one process")
 @pytest.mark.parametrize("stream", [False, True])
 def test_ctrl_c_stops_it_during_a_request(stream):

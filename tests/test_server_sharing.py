@@ -13,7 +13,7 @@ from support.api import TOOLS, TURN, ask, choices, send, streamed_or_not, text_o
 from support.serving import post, sent, serving
 
 from canonical_llama._formats import bodies, llama_server
-from canonical_llama._server import app
+from canonical_llama._server import app, embeddings
 
 # Like Qwen's, it shows tools and reasoning, and has a switch.
 TEMPLATE = """{{ 'quick' if enable_thinking is false }}{{ tools | tojson if tools }}{% for m in messages -%}
@@ -139,7 +139,7 @@ def test_a_models_fault_is_a_logged_500(client, log):
         *((bodies.CompletionBody, name) for name in ("prompt", "stop")),
         *((bodies.ChatBody, name) for name in ("messages", "tools", "functions")),
         *((llama_server.InfillBody, name) for name in ("input_extra", "logit_bias")),
-        (app.EmbeddingBody, "input"),
+        (embeddings.EmbeddingBody, "input"),
         (app.DetokenizeBody, "tokens"),
     ],
 )

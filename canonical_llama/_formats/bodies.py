@@ -11,7 +11,14 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._formats.fields import check_honoured
-from canonical_llama._formats.messages import ChatFields, Listed, grammar_among, known_as, without_nulls
+from canonical_llama._formats.messages import (
+    ChatFields,
+    Listed,
+    PredictionField,
+    grammar_among,
+    known_as,
+    without_nulls,
+)
 from canonical_llama._formats.openai import CompletionWriter
 from canonical_llama._formats.samplers import as_llama_server, sampler_names
 from canonical_llama._formats.writer import ReplyWriter
@@ -53,20 +60,6 @@ class _StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class _TextPart(BaseModel):
-    type: Literal["text"] = "text"
-    text: str
-
-
-class _Prediction(BaseModel):
-    type: Literal["content"] = "content"
-    content: str | Listed[_TextPart]
-
-    @property
-    def text(self) -> str:
-        return self.content if isinstance(self.content, str) else "".join(part.text for part in self.content)
-
-
 class _StructuredOutputs(BaseModel, extra="forbid"):
     """vLLM's."""
 
@@ -81,7 +74,7 @@ class _StructuredOutputs(BaseModel, extra="forbid"):
         return any_object | without_nulls({**dict(self), "json": self.definition})
 
 
-class Body(BaseModel):
+class Body(PredictionField):
     """A sampling field that is left out gets the model's value, or else the default."""
 
     default_max_tokens: ClassVar[int] = -1
@@ -124,7 +117,6 @@ class Body(BaseModel):
     regex: str | None = known_as("regex", "guided_regex")
     choices: Listed[str] | None = known_as("choices", "guided_choice")
     structured_outputs: _StructuredOutputs = _StructuredOutputs()
-    prediction: _Prediction | None = Field(None, description="A text that the reply is likely to repeat.")
     n_probs: int = Field(0, ge=0, description="As logprobs, with so many rivals.")
 
     _check_bias = pydantic.field_validator("logit_bias", mode="before")(_only_numbers)
@@ -199,7 +191,7 @@ class Body(BaseModel):
             stream=self.stream,
             least_indent=self.n_indent,
             most_seconds=self.t_max_predict_ms / 1000,
-            prediction=self.prediction.text if self.prediction else None,
+            prediction=self.predicted_text(),
         )
         for variant in variants:
             prompt = render(request := replace(shared, **variant))

@@ -44,9 +44,9 @@ _ROUTES_OWN: dict[str, tuple[Any, ...]] = dict.fromkeys(
     ("echo", "suffix", "tools", "functions", "logprobs", "top_logprobs", "response_fields"), (False, "", [])
 )
 # These are for `/v1/responses` alone. A prompt that is too long is refused, whatever `truncation` says.
-RESPONSES_IGNORED = (
-    "access_programs background_options image max_tool_calls storage_routing truncation".split()
-)  # noqa: SIM905
+RESPONSES_IGNORED = """
+    access_programs background_options image max_tool_calls storage_routing truncation
+""".split()  # noqa: SIM905
 RESPONSES_STATE = ("conversation", "previous_response_id")
 # A reply of `/v1/responses` has one choice, no ids and no logprobs, and the server stores no prompts.
 RESPONSES_REFUSED: dict[str, tuple[Any, ...]] = {

@@ -8,7 +8,13 @@ from typing import Any
 
 from llama_cpp import Llama
 
-from canonical_llama._formats.messages import ChatFields, grammar_among, validated, without_nulls
+from canonical_llama._formats.messages import (
+    ChatFields,
+    PredictionField,
+    grammar_among,
+    validated,
+    without_nulls,
+)
 from canonical_llama._native import compat
 from canonical_llama._requests.request import Gap, Json, Request
 from canonical_llama._requests.settings import Options, Sampling
@@ -19,7 +25,7 @@ _UNDERSTOOD = {field.name for field in (*fields(Sampling), *fields(Request))} | 
     *("tokens", "reset", "idx", "tfs_z", "penalize_nl", "prompt", "suffix", "temp", "model"),
     *("response_format", "top_logprobs"),
 }
-_ADDED = {"regex", "choices", "min_tokens"}
+_ADDED = {"regex", "choices", "min_tokens", "prediction"}
 # What an attached `Llama` takes beyond llama-cpp-python's own arguments.
 ADDED = {
     "create_completion": _ADDED | {"response_format"},
@@ -64,5 +70,6 @@ def request_from(arguments: Json, options: Options) -> Request:
         grammar_among(arguments),
         max(arguments.get("max_tokens") or 0, 0) or None,  # to llama-cpp-python, 0 is no limit
         logprobs=logprobs,
+        prediction=validated(PredictionField, arguments).predicted_text(),
         **{name: arguments[name] for name in arguments.keys() & {"stop", "seed", "echo", "stream"}},
     )

@@ -1,4 +1,4 @@
-"""Chats and constraints, which have the same form in Python and in a body."""
+"""Chats, predictions and constraints, which have the same form in Python and in a body."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -175,6 +175,26 @@ class ChatFields(TemplateFields):
 
 def chat_of(messages: object) -> Chat:
     return validated(ChatFields, {"messages": messages}).chat()
+
+
+class _TextPart(BaseModel):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class _PredictedContent(BaseModel):
+    type: Literal["content"] = "content"
+    content: str | Listed[_TextPart]
+
+
+class PredictionField(BaseModel):
+    prediction: str | _PredictedContent | None = Field(None, description="A text that the reply may repeat.")
+
+    def predicted_text(self) -> str | None:
+        if not isinstance(self.prediction, _PredictedContent):
+            return self.prediction
+        content = self.prediction.content
+        return "".join(part.text for part in content) if isinstance(content, list) else content
 
 
 def _of_format(wanted: Any, field: str) -> LlamaGrammar | None:

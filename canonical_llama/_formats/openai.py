@@ -151,6 +151,3 @@ class CompletionWriter(ReplyWriter):
         cached = sum(min(report.cached_tokens for report in each) for each in prompts)
         usage = {"prompt_tokens": given, "completion_tokens": new, "total_tokens": given + new}
         return {**usage, "prompt_tokens_details": {"cached_tokens": cached}} if self._is_wire else usage
-
-
-Writer = CompletionWriter

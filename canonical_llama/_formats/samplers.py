@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from canonical_llama._native.host import Ids, Logits
 from canonical_llama._requests.request import Json, Refusal
 from canonical_llama._requests.settings import Sampling
 
@@ -75,21 +74,15 @@ def as_llama_server(sampling: Sampling, samplers: list[str] | None) -> Sampling:
 def _for_mirostat(sampling: Sampling) -> Sampling:
     """llama-server applies the bias, the temperature and mirostat, and no other sampler.
 
-    Our mirostat takes no temperature, like llama-cpp-python's, so the logits are divided beforehand.
+    Our mirostat takes no temperature, like llama-cpp-python's, so the logits and the bias are scaled instead.
     """
-    sampling, temperature = replace(sampling, **_OFF["penalties"]), sampling.temperature
-    if temperature in (0, 1):
+    sampling = replace(sampling, **_OFF["penalties"])
+    if sampling.temperature == 0:
         return sampling
-    bias = dict(sampling.logit_bias or {})
-    bans = {token: value for token, value in bias.items() if value <= _BAN}
-    tokens = list(bias.keys() - bans.keys())
-    values = [bias[token] for token in tokens]
-
-    def bias_and_divide(_ids: Ids, logits: Logits) -> Logits:
-        logits[tokens] += values
-        return logits / max(temperature, _ALMOST_GREEDY)
-
-    return replace(sampling, logit_bias=bans, logits_processor=[bias_and_divide])
+    scale = 1 / max(sampling.temperature, _ALMOST_GREEDY)
+    given = sampling.logit_bias or {}
+    bias = {token: value if value <= _BAN else value * scale for token, value in given.items()}
+    return replace(sampling, logit_scale=scale, logit_bias=bias)
 
 
 def _with_only(samplers: list[str], sampling: Sampling) -> Sampling:

@@ -56,6 +56,7 @@ class Sampling:
     mirostat_mode: int = 0
     mirostat_tau: float = 5.0
     mirostat_eta: float = 0.1
+    logit_scale: float = 1.0  # multiplies the model's logits, which gives mirostat a temperature
     min_tokens: int = 0
     ignores_end: bool = False
     logit_bias: Mapping[Any, float] | None = None

@@ -5,6 +5,7 @@ import datetime
 import os
 import secrets
 import signal
+import sys
 import time
 from collections.abc import AsyncIterable, AsyncIterator
 from importlib.metadata import version
@@ -31,20 +32,15 @@ from canonical_llama._generation.output import Output
 from canonical_llama._requests.request import Json, Refusal
 from canonical_llama._requests.settings import Options
 from canonical_llama._server.decisions import DecisionBody, decide
+from canonical_llama._server.embeddings import EmbeddingBody, embed
 from canonical_llama._server.errors import answer_to
 from canonical_llama._server.guard import Guard
 from canonical_llama._server.models import Models
 from canonical_llama._server.settings import Settings
 from canonical_llama._server.threads import in_thread, list_in_thread
-from canonical_llama._server.transport import Parts, Route, error_response, no_route, respond
+from canonical_llama._server.transport import Parts, Route, error_response, json_response, no_route, respond
 
-_EMBEDDED_AT_ONCE = 16  # texts; a client that hangs up is noticed between such groups
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-
-
-class EmbeddingBody(types.CreateEmbeddingRequest):
-    input: str | Listed[str]
-    dimensions: None = None  # embeddings are not shortened
 
 
 class DetokenizeBody(types.DetokenizeInputRequest):
@@ -121,21 +117,8 @@ class Routes:
         return await self._answer(body, body.model, closing=None)
 
     async def create_embedding(self, body: EmbeddingBody) -> Any:
-        texts, size = [body.input] if isinstance(body.input, str) else body.input, _EMBEDDED_AT_ONCE
         async with self._models.using(body.model) as loaded:
-            llm = loaded.llm
-            if not llm.context_params.embeddings:
-                raise Refusal("this model was loaded without --embedding true", "model")
-            embedding = (llm.create_embedding(texts[at : at + size]) for at in range(0, len(texts), size))
-            groups = await list_in_thread(embedding, loaded.own_thread)
-        entries = (entry for group in groups for entry in group["data"])
-        tokens = sum(group["usage"]["total_tokens"] for group in groups)
-        return {
-            "object": "list",
-            "data": [entry | {"index": index} for index, entry in enumerate(entries)],
-            "model": body.model or llm.model_path,
-            "usage": {"prompt_tokens": tokens, "total_tokens": tokens},
-        }
+            return await embed(loaded, body)
 
     async def get_model(self, name: str) -> Json:
         if name not in self._models.settings:
@@ -190,8 +173,10 @@ class Routes:
     async def systemone(self, body: DecisionBody) -> Response:
         return await respond(decide(self._models, body), stream=False)
 
-    async def health(self) -> Json:
-        return {"status": "ok"}
+    async def health(self) -> Response:
+        if (failure := await self._models.failure()) is None:
+            return json_response({"status": "ok"})
+        return json_response({"error": {"code": 503, "message": failure, "type": "unavailable_error"}}, 503)
 
     def application(self) -> FastAPI:
         router = APIRouter(route_class=Route, dependencies=[Depends(self._admit)])
@@ -228,8 +213,8 @@ class Routes:
 
 class _Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        # A pass through the model cannot be interrupted, Python would free the model under it on the way
-        # out, and there is nothing to save.
+        # Ctrl-C must not wait for a pass, which cannot be interrupted. `_exit` runs no destructors, so
+        # nothing frees the model under that pass, and Metal does not check that it was freed.
         if sig == signal.SIGINT:
             os._exit(0)
         super().handle_exit(sig, frame)
@@ -238,6 +223,8 @@ class _Server(uvicorn.Server):
 def run(settings: Settings, models: list[ModelSettings], options: Options) -> None:
     """Serve until a signal comes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for the model to load
-    routes = Routes(settings, Models(models, settings.parallel), options)
     listening = settings.model_dump(include={"host", "port", "ssl_keyfile", "ssl_certfile"})
-    _Server(uvicorn.Config(routes.application(), **listening)).run()
+    with contextlib.closing(Models(models, settings.parallel)) as served:
+        # Once uvicorn has shut down, it raises SIGTERM again, which would end the process on the spot.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        _Server(uvicorn.Config(Routes(settings, served, options).application(), **listening)).run()

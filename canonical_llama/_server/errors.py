@@ -6,6 +6,7 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from canonical_llama._cache.context import FailedPass
 from canonical_llama._formats.messages import describe
 from canonical_llama._native.library import BadLogits
 from canonical_llama._requests.request import PromptTooLong, Refusal
@@ -33,6 +34,7 @@ def answer_to(error: Exception, prompt_field: str = "prompt") -> tuple[int, dict
         if code == "max_tokens_exceeded":  # where TypeSafe's clients look
             extra = {"detail": {"error_type": code, "message": str(error)}}
     else:
-        logging.getLogger("uvicorn.error").error("A request failed", exc_info=error)
+        traceback = None if isinstance(error, FailedPass) else error  # that one's message is all there is
+        logging.getLogger("uvicorn.error").error("A request failed: %s", error, exc_info=traceback)
         status, kind, param, code = 500, "internal_server_error", None, None
     return status, {"error": {"message": str(error), "type": kind, "param": param, "code": code}, **extra}

@@ -48,7 +48,7 @@ def serving_in_a_thread(*models):
     loaded = Models([ModelSettings(**sizes | model) for model in models], 4)
     application = Routes(Settings(), loaded, Options()).application()
     server = uvicorn.Server(uvicorn.Config(application, log_level="warning"))
-    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.closing(loaded._loaded):
+    with socket.create_server(("127.0.0.1", 0)) as listener, contextlib.closing(loaded):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
         try:
