@@ -20,7 +20,7 @@ from support.architectures import opened
 import canonical_llama as cl
 from canonical_llama._answers import tree, walk
 from canonical_llama._answers.choosing import Chooser
-from canonical_llama._answers.context import Prompt
+from canonical_llama._answers.prefix import FewShotPrompt
 from canonical_llama._answers.quotations import Candidate, Source, decide
 from canonical_llama._cache.pool import Pool
 from canonical_llama._generation.driver import Plan
@@ -66,7 +66,11 @@ def test_without_pruning_each_value_weighs_what_score_gives(architecture, slots,
     monkeypatch.setattr(tree, "REACH", math.inf)
     values = [" blue cheese.", " blue.", " Blue.", " blue cheese dip.", " 青い空。", " 青。"]
     with opened(architecture) as llm:
-        context = Prompt(Model(llm), [("Name a colour.", [])]).context("The sky is blue. " * 8).writing("It:")
+        context = (
+            FewShotPrompt(Model(llm), [("Name a colour.", [])])
+            .context("The sky is blue. " * 8)
+            .writing("It:")
+        )
         scores = finished(llm, Plan(tree.Tree(context, values, ends_line=False).weigh(context)), slots)
         assert len(context.ids) > files.WINDOW
         expected = [cl.score(llm, value, context=context.ids).logprob for value in values]
@@ -76,7 +80,7 @@ def test_without_pruning_each_value_weighs_what_score_gives(architecture, slots,
 def test_a_quotation_weighs_what_score_gives_with_its_end(tiny, monkeypatch):
     monkeypatch.setattr(walk, "_LIKELY", math.inf)
     monkeypatch.setattr(walk, "_SEEN", math.inf)
-    context = Prompt(Model(tiny), [("Quote.", [])]).context("Anything").writing("It:")
+    context = FewShotPrompt(Model(tiny), [("Quote.", [])]).context("Anything").writing("It:")
     form = walk.Form(lambda line: b"the sky".startswith(line), lambda line: line == b"the sky")
     found = finished(tiny, Plan(walk.walk(context, form, needed=True)))
 

@@ -13,7 +13,7 @@ from support import files
 from support.serving import serving
 
 import canonical_llama as cl
-from canonical_llama._answers.context import FewShotPrompt
+from canonical_llama._answers.prefix import FewShotPrompt
 from canonical_llama._requests.request import Refusal
 from canonical_llama._server.decisions import DecisionBody, decide
 from canonical_llama._server.models import Models

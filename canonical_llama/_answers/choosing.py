@@ -11,7 +11,7 @@ import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.context import Branch, Context, Prompt
+from canonical_llama._answers.prefix import Branch, FewShotPrompt, Prefix
 from canonical_llama._answers.shapes import names, shown
 from canonical_llama._answers.task import Task, run
 from canonical_llama._answers.tree import BLANK, Tree, shares
@@ -97,10 +97,10 @@ class Chooser(Task):
         task = instruction or "Classify the text."
         if self._is_few or any(meanings.values()):
             task += f"\nThe categories are: {', '.join(listed)}."
-        self.prompt = Prompt(model, [(task, turns)], capacity)
+        self.prompt = FewShotPrompt(model, [(task, turns)], capacity)
         self._tree = Tree(self._context(BLANK), [f" {name}" for name in quoted], ends_line=False)
 
-    def _context(self, text: str) -> Context:
+    def _context(self, text: str) -> Prefix:
         return self.prompt.context(text).writing(_KEY)
 
     def _prepare(self) -> Steps[None]:
@@ -124,7 +124,7 @@ class Chooser(Task):
     def _resemblance(self, logprobs: Logits) -> Any:
         return _RESEMBLANCE * self._typical @ (_directions(_sketch(logprobs) - self._centre) - self._offset)
 
-    def _answer(self, context: Context, text: str) -> Steps[Answer]:
+    def _answer(self, context: Prefix, text: str) -> Steps[Answer]:
         scores = yield from self._tree.weigh(
             context.writing(_KEY), self._resemblance if self._is_few else None
         )

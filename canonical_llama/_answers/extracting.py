@@ -10,8 +10,8 @@ from llama_cpp import Llama
 from canonical_llama._answers import lessons, shapes
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.choosing import Examples, paired
-from canonical_llama._answers.context import Context, Lesson, Prompt
 from canonical_llama._answers.leaves import Leaf, permits
+from canonical_llama._answers.prefix import FewShotPrompt, Lesson, Prefix
 from canonical_llama._answers.record import Record
 from canonical_llama._answers.shapes import ABSENT, Shape
 from canonical_llama._answers.task import Task, run
@@ -63,7 +63,7 @@ class Extractor(Task):
             for at, (task, fields, pairs) in enumerate(samples)
         ]
         instruction = instruction or shape.description or "Extract the details."
-        self.prompt = Prompt(model, [*taught, _lesson(instruction, shape, examples, 0, is_real=True)])
+        self.prompt = FewShotPrompt(model, [*taught, _lesson(instruction, shape, examples, 0, is_real=True)])
         blank = self.prompt.context(BLANK)
         self._leaves = {path: Leaf(leaf, blank.writing(shapes.key_of(path))) for path, leaf in leaves.items()}
         self.slots_a_text = 3 * len(leaves)
@@ -71,7 +71,7 @@ class Extractor(Task):
     def _prepare(self) -> Steps[None]:
         yield [Plan(leaf.prepare()) for leaf in self._leaves.values()]
 
-    def _answer(self, context: Context, text: str) -> Steps[Answer]:
+    def _answer(self, context: Prefix, text: str) -> Steps[Answer]:
         record = Record(self._leaves, context, text)
         value = yield from record.fill(self._shape, ())
         if self._adapter:

@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from canonical_llama._answers.context import Context
+from canonical_llama._answers.prefix import Prefix
 from canonical_llama._answers.quotations import Candidate, Source
 from canonical_llama._answers.shapes import ABSENT, Shape, names
 from canonical_llama._answers.tree import Tree
@@ -34,7 +34,7 @@ class Unconverted(str):
 
 
 class Leaf:
-    def __init__(self, shape: Shape, blank: Context) -> None:
+    def __init__(self, shape: Shape, blank: Prefix) -> None:
         """`blank` ends with the field's key, after a text that says nothing."""
         self.shape, self._blank = shape, blank
         if shape.kind == "closed":
@@ -46,7 +46,7 @@ class Leaf:
         if self.shape.kind == "closed":
             yield from self._tree.learn_prior(self._blank)
 
-    def candidates(self, context: Context, source: Source, *, needed: bool) -> Steps[list[Candidate]]:
+    def candidates(self, context: Prefix, source: Source, *, needed: bool) -> Steps[list[Candidate]]:
         """The last is None, which is allowed unless a value is `needed`."""
         if self.shape.kind == "closed":
             *scores, absent = (yield from self._tree.weigh(context)).tolist()
@@ -70,7 +70,7 @@ class Leaf:
             found = [Candidate(Unconverted(), math.log(_RARE), [(0, 0)])]
         return [*found, Candidate(None, absent, is_allowed=not (needed or (is_free and found)))]
 
-    def convert(self, context: Context) -> Steps[tuple[Any, float]]:
+    def convert(self, context: Prefix) -> Steps[tuple[Any, float]]:
         """The likeliest value in the schema's form, and its probability."""
         lines = yield from walk(context, Form(self._may_begin, self._is_value), needed=True)
         if not lines:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from canonical_llama._answers.answer import Field
-from canonical_llama._answers.context import Context
 from canonical_llama._answers.leaves import Leaf, Unconverted
+from canonical_llama._answers.prefix import Prefix
 from canonical_llama._answers.quotations import Candidate, Source, decide, overlaps
 from canonical_llama._answers.shapes import Path, Shape, dotted, key_of, shown
 from canonical_llama._generation.driver import Plan, Steps
@@ -35,7 +35,7 @@ def _new(candidates: list[Candidate], earlier: Sequence[Field]) -> list[Candidat
 
 
 class Record:
-    def __init__(self, leaves: Mapping[Path, Leaf], context: Context, text: str) -> None:
+    def __init__(self, leaves: Mapping[Path, Leaf], context: Prefix, text: str) -> None:
         self._leaves, self._context, self._source = leaves, context, Source(text)
         self._fields: dict[Path, Field] = {}
         self._ended = 1.0  # the probability that the lists end where they do
@@ -123,7 +123,7 @@ class Record:
     def _leaf(self, path: Path) -> Leaf:
         return self._leaves[tuple(0 if isinstance(step, int) else step for step in path)]
 
-    def _asking(self, path: Path) -> Context:
+    def _asking(self, path: Path) -> Prefix:
         """A field's key, after what is known of the list that it is in."""
         depth = next((at for at, step in enumerate(path) if isinstance(step, int)), len(path))
         known = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.context import Context, Prompt
+from canonical_llama._answers.prefix import FewShotPrompt, Prefix
 from canonical_llama._cache.pool import Pool
 from canonical_llama._generation.driver import Job, Plan, Steps
 from canonical_llama._generation.side_by_side import as_finished, in_order
@@ -23,7 +23,7 @@ _BRANCH_CELLS = 3
 
 
 class Task(ABC):
-    prompt: Prompt
+    prompt: FewShotPrompt
     slots_a_text = 5  # about as many branches as one text keeps
     is_prepared = False
 
@@ -49,7 +49,7 @@ class Task(ABC):
         """Learn what holds for all texts. Several jobs may do so at once."""
 
     @abstractmethod
-    def _answer(self, context: Context, text: str) -> Steps[Answer]: ...
+    def _answer(self, context: Prefix, text: str) -> Steps[Answer]: ...
 
 
 class _Kept(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 
 from canonical_llama._answers.calibration import BLANK as BLANK
 from canonical_llama._answers.calibration import PRIOR_WEIGHT, Scores, softmax
-from canonical_llama._answers.context import Branch, Context
+from canonical_llama._answers.prefix import Branch, Prefix
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits
@@ -22,7 +22,7 @@ shares = softmax
 
 
 class Tree:
-    def __init__(self, context: Context, values: Sequence[str], *, ends_line: bool) -> None:
+    def __init__(self, context: Prefix, values: Sequence[str], *, ends_line: bool) -> None:
         """For contexts that end as this one does. Unless it `ends_line`, a value has its own closing mark."""
         end = [_END] if ends_line else []
         spellings = [context.spell(value) + end for value in values]
@@ -34,13 +34,13 @@ class Tree:
                 self._children.setdefault(leaf[:depth], set()).add(token)
         self._prior: dict[Node, float] = {}
 
-    def learn_prior(self, blank: Context) -> Steps[None]:
+    def learn_prior(self, blank: Prefix) -> Steps[None]:
         """A small model has favourites, which it names whatever the text. They are marked down."""
         logprobs: dict[Node, float] = {}
         yield from self._explore(blank, logprobs, {}, math.inf, None)
         self._prior = {node: PRIOR_WEIGHT * logprob for node, logprob in logprobs.items()}
 
-    def weigh(self, context: Context, hint: Callable[[Logits], Scores] | None = None) -> Steps[Scores]:
+    def weigh(self, context: Prefix, hint: Callable[[Logits], Scores] | None = None) -> Steps[Scores]:
         """Each value's logprob after the stem, less its prior, plus what `hint` makes of the first logprobs.
 
         A value that is left unfinished keeps the score that it had.
@@ -49,7 +49,7 @@ class Tree:
 
     def _explore(
         self,
-        context: Context,
+        context: Prefix,
         known: dict[Node, float],
         prior: dict[Node, float],
         reach: float,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from canonical_llama._answers.context import Branch, Context
+from canonical_llama._answers.prefix import Branch, Prefix
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits
 
@@ -29,7 +29,7 @@ class Form(NamedTuple):
 class _Line(NamedTuple):
     logprob: float
     written: bytes
-    context: Context
+    context: Prefix
     token: int | None = None  # which follows the context
 
 
@@ -43,7 +43,7 @@ def _likeliest(logprobs: Logits, wants_more: Callable[[], bool]) -> Iterator[int
         yield from takewhile(lambda _: wants_more(), ranked(unlikely))
 
 
-def walk(context: Context, form: Form, *, needed: bool, greedy: bool = False) -> Steps[dict[bytes, float]]:
+def walk(context: Prefix, form: Form, *, needed: bool, greedy: bool = False) -> Steps[dict[bytes, float]]:
     """The logprob of each whole line that was found. If one is `needed`, unlikely ones are tried too.
 
     A `greedy` walk takes the likeliest token each time, and so finds one line, however long.
@@ -51,7 +51,7 @@ def walk(context: Context, form: Form, *, needed: bool, greedy: bool = False) ->
     tables, found = context.prompt.tables, dict[bytes, float]()
     longer: dict[bytes, list[_Line]] = {}
 
-    def take(line: _Line, here: Context, _count: int, logprobs: Logits) -> None:
+    def take(line: _Line, here: Prefix, _count: int, logprobs: Logits) -> None:
         fits = 0
 
         def wants_more() -> bool:

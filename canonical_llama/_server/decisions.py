@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.choosing import MOST_LABELS, Chooser, choose
-from canonical_llama._answers.context import TooLong
+from canonical_llama._answers.prefix import TooLong
 from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Json, Refusal

@@ -67,10 +67,10 @@ class FewShotPrompt:
     def _ids(self, text: str) -> list[int]:
         return chat_ids(self.model, [*self._messages, self._turn(text)])
 
-    def context(self, text: str) -> "Context":
+    def context(self, text: str) -> "Prefix":
         """Up to where the model's answer begins."""
         # With this flag, text that spells a marker stays text.
-        start = Context(self, [], Position(self.tables, flags_for("viable", "allow")))
+        start = Prefix(self, [], Position(self.tables, flags_for("viable", "allow")))
         return start.after(self._ids(text))
 
     @cached_property
@@ -81,19 +81,18 @@ class FewShotPrompt:
         return sorted(breaks.union(self.tables.enders.tolist()))
 
 
-Prompt = FewShotPrompt
-
-
 @dataclass(frozen=True)
-class Context:
+class Prefix:
+    """The tokens that the model has read when it is asked what comes next."""
+
     prompt: FewShotPrompt
     ids: list[int]
     position: Position
 
-    def after(self, ids: Sequence[int]) -> "Context":
+    def after(self, ids: Sequence[int]) -> "Prefix":
         position = self.position.copy()
         position.feed(ids)
-        return Context(self.prompt, [*self.ids, *ids], position)
+        return Prefix(self.prompt, [*self.ids, *ids], position)
 
     def spell(self, text: str) -> list[int]:
         if (ids := self.position.spell(text.encode())) is None:
@@ -104,7 +103,7 @@ class Context:
             raise ValueError(f"the model's tokenizer cannot write {text!r}")
         return ids
 
-    def writing(self, text: str) -> "Context":
+    def writing(self, text: str) -> "Prefix":
         return self.after(self.spell(text))
 
 
@@ -113,7 +112,7 @@ class Branch(Job):
 
     is_branch = True
 
-    def __init__(self, context: Context, ids: Sequence[int], take: Callable[[int, Logits], None]) -> None:
+    def __init__(self, context: Prefix, ids: Sequence[int], take: Callable[[int, Logits], None]) -> None:
         self.longest, capacity = len(context.ids) + len(ids), context.prompt.capacity
         if self.longest > capacity:
             raise TooLong(
