@@ -62,9 +62,10 @@ def test_ordinary_messages_get_the_hosts_ids_and_markers_stay_text(name):
 
     with model_with(ALL[name]) as llm:
         ordinary = chat("1 < 2, [see] \u2e31 <b>")
+        thinking = {} if "Apertus" in name else {"enable_thinking": True}  # Its thoughts have no tags.
         try:
             hosts = llm.tokenize(
-                templates.by_the_host(llm, ordinary, opens_reply=True).encode(), special=True
+                templates.by_the_host(llm, ordinary, opens_reply=True, **thinking).encode(), special=True
             )
         except Exception as error:
             pytest.skip(f"the host cannot render it: {error}")
@@ -194,7 +195,7 @@ def test_names_and_the_generation_prompt_reach_the_template():
         "ibm-granite-granite-4.0": "right",
         "openai-gpt-oss-120b": "right",
         "HuggingFaceTB-SmolLM3-3B": "plain",
-        "Qwen3.5-4B": "refused",
+        "Qwen3.5-4B": "right",
     }.items(),
 )
 def test_thoughts_and_calls_come_back(name, expected):
@@ -272,7 +273,7 @@ def test_a_call_that_is_cut_off_ends_as_length(thinker, stream):
 
 
 def test_a_call_can_be_forced_where_calls_are_not_recognized():
-    with model_with(ALL["Qwen3-Coder"]) as llm, cl.attach(llm):
+    with model_with(ALL["GigaChat3-10B-A1.8B"]) as llm, cl.attach(llm):
         text = f'{{"name": "time", "arguments": {ANSWER}}}'
         assert reply_to(llm, text, tools=TOOLS, tool_choice="required")[0] == (None, "", [("time", ANSWER)])
 

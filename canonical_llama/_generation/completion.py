@@ -4,7 +4,6 @@ import codecs
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from canonical_llama._cache.cache import Cache, Rows
 from canonical_llama._checking.position import Position
@@ -13,12 +12,12 @@ from canonical_llama._generation.driver import Need
 from canonical_llama._generation.limits import Limits
 from canonical_llama._generation.logprobs import Logprobs
 from canonical_llama._generation.output import Ending, Output, Token
-from canonical_llama._generation.reading import Reader
-from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING, Text
+from canonical_llama._generation.reading import OutputBuilder, ReplyText, ShapedText
+from canonical_llama._generation.text import HIDDEN_CONTROL, STOP_STRING
 from canonical_llama._grammars.grammar import Constraint
-from canonical_llama._native.callbacks import Grammar
 from canonical_llama._native.library import Pointer
 from canonical_llama._prompts.prompt import Prompt
+from canonical_llama._replies.walk import ReplyShape, Walk
 from canonical_llama._requests.request import Json, Request, stop_strings
 
 _Decoder = codecs.getincrementaldecoder("utf-8")
@@ -27,21 +26,20 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 class Completion(Drawing):
     def __init__(self, cache: Cache, request: Request, prompt: Prompt) -> None:
         super().__init__(cache, request, prompt, cache.model.next_seed(request.seed))
-        self._limits, self._reader = Limits(request), Reader(prompt.shape)
+        self._limits, self._output = Limits(request), OutputBuilder()
+        self._constraint = prompt.grammar if isinstance(prompt.grammar, Constraint) else None  # of the answer
         self._began, self._first_drawn = time.perf_counter(), 0.0
         self._is_limited = self._has_told_prompt = False
         self._overhang = 0  # bytes of the last token that belong to a stop string
         self._stop_string = ""
         self._ready = 0  # ids that may be released
         self._searched = 0  # ids among which no stop token ends the text
-        self._fitted: tuple[int, Grammar] | None = None  # the constraint, after so many ids
         self._unsent: list[Token] = []
         self._decoder = _Decoder("ignore")
         self._scores_prompt = request.echo and request.logprobs is not None and not request.stream
         self._begin()
         self._prompt_text = self._given_text(prompt.ids)
         self._offset = len(self._prompt_text)
-        self._reader.read(self._decoder.getstate()[0])
         self._review()
         if self.is_done:  # The whole reply was forced, so no cache is asked for the prompt.
             self.log.reused = 0
@@ -60,18 +58,33 @@ class Completion(Drawing):
             self.log.note(len(prompt.ids) - 1, "noncanonical_prompt", detail)
         most = min(request.max_tokens or 0, capacity)
         self.longest = min(len(prompt.ids) + (most or capacity), capacity)
+        stops = stop_strings(request.stop) + prompt.stops
+        stop_pieces = [tables.piece(token) for token in request.stop_ids if 0 <= token < tables.size]
+        walk = self._walk_for(stops + stop_pieces)
+        if walk and prompt.shape and prompt.shape.is_binding:
+            self.prompt = replace(prompt, grammar=Constraint(walk))
         self.begin(prompt.ids, heals=heals, max_tokens=most, max_length=capacity, **settings)
-        self._text = Text(
-            self.sequence,
-            tables,
-            stop_strings(request.stop) + prompt.stops,
-            detokenize=self.model.llm.detokenize if self.model.has_own_detokenizer else None,
-            keeps_spaces=fills_gap or options.mode == "observe",
-        )
+        self._text = self._text_for(stops, walk, keeps_spaces=fills_gap or options.mode == "observe")
         # Healing may yet move the start back to the floor, and forced text may have raised the floor past it.
         earliest = min(self.step.floor or self.step.start, self.step.start)
         first, top = max(0 if self._scores_prompt else earliest, prompt.fixed, 1), request.logprobs
         self.logprobs = None if top is None else Logprobs(self.cache, tables, self.step, top, first)
+
+    def _walk_for(self, stops: list[bytes]) -> Walk | None:
+        if self.prompt.shape:
+            return Walk(self.prompt.shape, stops)
+        if self._constraint and stops:  # A cached matcher may be in use in another thread, so it is cloned.
+            return Walk(ReplyShape.of_answer(self._constraint.matcher.clone()), stops)
+        return None
+
+    def _text_for(self, stops: list[bytes], walk: Walk | None, *, keeps_spaces: bool) -> ReplyText:
+        sequence, model = self.sequence, self.model
+        if walk and self.prompt.shape:
+            # The engine has a clone of a walk that is its grammar.
+            walk = sequence.grammar if isinstance(sequence.grammar, Walk) else walk
+            return ShapedText(sequence, self.tables, stops, walk, keeps_spaces=keeps_spaces)
+        detokenize = model.llm.detokenize if model.has_own_detokenizer else None
+        return ReplyText(sequence, self.tables, stops, walk, detokenize=detokenize, keeps_spaces=keeps_spaces)
 
     def _given_text(self, ids: list[int]) -> str:
         tables = self.tables
@@ -123,8 +136,6 @@ class Completion(Drawing):
     def _follow(self) -> None:
         self._text.follow()
         self._searched = min(self._searched, self.step.unchanged)
-        if self._fitted and self._fitted[0] > self.step.unchanged:
-            self._fitted = None
         if self.logprobs:
             self.logprobs.follow()
 
@@ -132,7 +143,7 @@ class Completion(Drawing):
         text = self._text
         text.update()
         end = self._limits.end_of(text.data)
-        if end is None or ((stop := text.find_stop(self._may_stop)) and stop[0] <= text.place_of(end)[0]):
+        if end is None or ((stop := self._find_stop()) and stop[0] <= text.place_of(end)[0]):
             return
         if end < len(text.data):
             self._is_limited = True
@@ -147,12 +158,12 @@ class Completion(Drawing):
             return
         text.update()
         for index in range(max(self._searched, step.start), step.count) if stop_ids else ():
-            if step.ids[index] in stop_ids and self._may_stop(index, 0):
+            if step.ids[index] in stop_ids and self._may_stop_before(index):
                 self._stop_at(index, 0)
                 break
         self._searched = step.count
-        if text.stops and (found := text.find_stop(self._may_stop)):
-            offset = len(text.between(step.start, *found))
+        if found := self._find_stop():
+            offset = text.offset_of(*found)
             met = (stop for stop in stop_strings(self.request.stop) if text.data.startswith(stop, offset))
             self._stop_string = min(met, default=b"").decode()
             self._stop_at(*found)
@@ -165,41 +176,20 @@ class Completion(Drawing):
                 final = min(final, self.logprobs.count)
             self._ready = final if self.is_done else sequence.last_ending(final)
 
+    def _find_stop(self) -> tuple[int, int] | None:
+        """The search waits while it is not known whether the last of the text is part of the answer."""
+        return self._text.find_stop(self._may_stop) if self._text.stops and self._text.is_decided else None
+
     def _may_stop(self, length: int, overhang: int) -> bool:
-        """A stop string does not cut short what a constraint demands."""
-        start, grammar = self.step.start, self.prompt.grammar
-        if length - start < self._sampling.min_tokens:
-            return False
-        if not isinstance(grammar, Constraint):
-            return True
-        whole = length - bool(overhang)
-        since, matcher = (
-            self._fitted if self._fitted and self._fitted[0] <= whole else (start, grammar.matcher)
-        )
-        if not (fitted := self._advanced(matcher, range(since, whole), 0)):
-            return False
-        self._fitted = (whole, fitted) if whole > start else None  # respelling can move the start
-        ended = self._advanced(fitted, range(whole, length), overhang)
-        return bool(ended and ended.check([b""])[0])
+        """A stop string applies to the answer, and does not cut short what a constraint demands."""
+        is_long_enough = length - self.step.start >= self._sampling.min_tokens
+        return is_long_enough and self._text.may_stop_at(self._text.offset_of(length, overhang))
 
-    def _advanced(self, matcher: Grammar, indices: range, overhang: int) -> Grammar | None:
-        """A matcher that has also read these ids, if they fit."""
-        markers = self.prompt.shape.markers if self.prompt.shape else {}
-        written = b"".join(
-            markers.get(text, text) for text in (self._as_shaped(at, overhang) for at in indices)
-        )
-        if not written:
-            return matcher
-        if not matcher.check([written])[0]:
-            return None
-        (advanced := matcher.clone()).accept(written)
-        return advanced
-
-    def _as_shaped(self, index: int, overhang: int) -> bytes:
-        """An id's text as a grammar reads it: with markers, and without the space that is added after one."""
-        step = self.step
-        text = self.tables.text_after(step.ids[index - 1], step.ids[index])
-        return text[step.skip * (index == step.start) : len(text) - overhang]
+    def _may_stop_before(self, index: int) -> bool:
+        """A stop token ends a thought too, unless the reply is held to a constraint."""
+        if isinstance(self.prompt.grammar, Constraint):
+            return self._may_stop(index, 0)
+        return bool(index - self.step.start >= self._sampling.min_tokens)
 
     def _stop_at(self, length: int, overhang: int) -> None:
         length = max(length, self.step.start + len(self.log.ids))
@@ -218,24 +208,24 @@ class Completion(Drawing):
         for index in range(step.start + len(log.ids), min(self._ready, step.count)):
             token, data = step.ids[index], self._text.between(index, index + 1)
             log.ids.append(token)
-            shown = data[: len(data) - self._overhang] if index + 1 == step.count else data
-            is_hidden = not data and self.tables.is_hidden(token)
-            read = self._as_shaped(index, len(data) - len(shown)) if self.prompt.shape else shown
-            if not self._reader.read(read, hidden=is_hidden):
+            overhang = self._overhang if index + 1 == step.count else 0
+            text = self._decoder.decode(data[: len(data) - overhang])
+            self._text.release(text, self._text.offset_of(index + 1, overhang), self._output)
+            if not data and self._text.is_lost(index):
                 log.note(index, "hidden_control", HIDDEN_CONTROL, [token], breaks=True)
             scored = self.logprobs.scored.get(index) if self.logprobs else None
-            yield Token(token, text := self._decoder.decode(shown), data, self._offset, scored)
+            yield Token(token, text, data, self._offset, scored)
             self._offset += len(text)
 
     def outputs(self) -> Iterator[Output]:
-        """The parts of a stream that are ready. Once the job is done, its last part, or the whole reply."""
+        """Yields the parts of a stream that are ready, or else the whole reply once the job is done."""
         if self.error:
             raise self.error
         if not (self.request.stream or self.is_done):
             return
         for token in self._release():
             self._unsent.append(token)
-            if self.request.stream and (self._reader.has_news or self.logprobs):
+            if self.request.stream and (self._output.has_news or self.logprobs):
                 yield self._news()
         if self.is_done:
             yield self._last()
@@ -244,27 +234,27 @@ class Completion(Drawing):
         tokens, self._unsent = self._unsent, []
         prompt_ids = None if self._has_told_prompt else self.sequence.ids(0, self.step.start)
         self._has_told_prompt = True
-        return replace(self._reader.take(), tokens=tokens, prompt_ids=prompt_ids)
+        return replace(self._output.take(), tokens=tokens, prompt_ids=prompt_ids)
 
-    def _last(self) -> Output:
-        step, is_cut = self.step, self.is_out_of_room or self._is_limited
-        self._reader.finish()
-        grammar, text = self.prompt.grammar, self._reader.content
-        is_answer = not (is_cut or self._reader.calls)
-        if is_answer and isinstance(grammar, Constraint) and (objection := grammar.objection(text)):
-            raise ValueError(f"the model wrote {text[:2000]!r}, which is not acceptable: {objection}")
+    def _ending(self) -> Ending:
         now = time.perf_counter()
         middle = self._first_drawn or now
-        reason: Any = "length" if is_cut else "tool_calls" if self._reader.calls else "stop"
-        output, ending = (
-            self._news(),
-            Ending(
-                reason,
-                self.log.report(0),
-                (middle - self._began, now - middle),
-                stop_string=self._stop_string,
-            ),
-        )
+        seconds = (middle - self._began, now - middle)
+        ending = Ending("stop", self.log.report(0), seconds, stop_string=self._stop_string)
+        if self.is_out_of_room or self._is_limited:
+            return ending._replace(reason="length")
+        if self._output.call_count:
+            return ending._replace(reason="tool_calls")
+        if self._constraint and (objection := self._constraint.objection(text := self._output.content)):
+            raise ValueError(f"the model wrote {text[:2000]!r}, which is not acceptable: {objection}")
+        return ending
+
+    def _last(self) -> Output:
+        step = self.step
+        # Segments that were decided only after their tokens had been released come out now.
+        self._text.release("", self._text.offset_of(step.count, self._overhang), self._output)
+        self._output.finish()
+        output, ending = self._news(), self._ending()
         if not self.request.echo or self.request.stream:
             return replace(output, ending=ending)
         if self.logprobs and step.count == step.start and self.request.max_tokens != 0:

@@ -27,7 +27,7 @@ class Token(NamedTuple):
 
 
 class ToolCall(NamedTuple):
-    """Or a part of one. Only the first part has the name."""
+    """A call, or in a stream a part of one. Only the first part has the name."""
 
     number: int
     name: str | None
@@ -50,6 +50,6 @@ class Output:
     reasoning: str = ""
     calls: Sequence[ToolCall] = ()
     tokens: Sequence[Token] = ()
-    echoed: Sequence[Token] = ()  # a scored prompt's
-    prompt_ids: Sequence[int] | None = None  # in the first part
-    ending: Ending | None = None  # in the last
+    echoed: Sequence[Token] = ()  # the prompt's tokens, if they were scored
+    prompt_ids: Sequence[int] | None = None  # only in the first part
+    ending: Ending | None = None  # only in the last part

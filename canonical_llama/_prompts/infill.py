@@ -10,9 +10,9 @@ from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._requests.request import Editing
 
 _SUFFIX_IGNORED = "this model has no fill-in-the-middle tokens, so it saw the prefix alone"
-_STRIDE = 64  # tokens are dropped so many at a time, so that most keystrokes leave the cached start alone
-_MARKERS = 16  # room for them, and for the current file's name
-_MOST_CHARACTERS = 16  # a token; text beyond that could not fit, and is not tokenized
+_STRIDE = 64  # So many tokens are dropped at a time, so that most keystrokes leave the cached start alone.
+_MARKERS = 16  # tokens that are kept free for the markers and the current file's name
+_MOST_CHARACTERS = 16  # for each token of room. Text beyond that could not fit, and is not tokenized.
 
 
 def _ending(ids: list[int], room: int) -> list[int]:

@@ -27,7 +27,7 @@ def admitted(tables: Tables, options: Options, ids: Sequence[int], earlier: Sequ
 
 
 def checked(model: Model, ids: list[int], cached: Ids | Sequence[int] = ()) -> tuple[list[int], int]:
-    """The prompt, and its length up to the last id that only an image position in the cache can hold."""
+    """Returns the valid ids, and how many leading ones are fixed because a cached image is among them."""
     tables = Tables.of(model)
     if not ids and model.llm.token_bos() < 0:
         raise ValueError("the prompt is empty, and this model has no BOS token to start from")
@@ -43,13 +43,13 @@ def opening(model: Model) -> list[int]:
 
 
 def opened(model: Model, ids: list[int]) -> list[int]:
-    """With one BOS, if the model needs it."""
+    """Puts a BOS first, if the model needs one and it is not there."""
     bos = opening(model)
     return ids if ids[:1] == bos else bos + ids
 
 
 def check_length(tables: Tables, text: str, window: int) -> None:
-    """Megabytes take minutes to tokenize."""
+    """Refuses a text that cannot fit before it is tokenized, since megabytes would take minutes."""
     if len(text) > 16 * window and len(text) > window * (longest := max(map(len, tables.pieces))):
         raise PromptTooLong(f"over {len(text) // longest}", window)
 
@@ -70,14 +70,14 @@ def can_fill_in(model: Model) -> bool:
 
 
 def suffix_ids(model: Model, suffix: str) -> list[int]:
-    """Without the space that SentencePiece would add, since the suffix goes on from the gap."""
+    """Tokenizes without the space that SentencePiece would add, since the suffix goes on from the gap."""
     lead = plain(model, "\n") if Tables.of(model).adds_space else []
     ids = plain(model, f"\n{suffix}" if lead else suffix)
     return ids[len(lead) :] if ids[: len(lead)] == lead else plain(model, suffix)
 
 
 def around_gap(model: Model, prefix: list[int], suffix: list[int], before: Sequence[int] = ()) -> Prompt:
-    """In the vocabulary's own markers. Where it has none for the middle, the prefix comes last."""
+    """Makes a fill-in-the-middle prompt. If there is no token for the middle, the prefix comes last."""
     vocab = model.vocab
     prefix, suffix = [api.llama_vocab_fim_pre(vocab), *prefix], [api.llama_vocab_fim_suf(vocab), *suffix]
     middle, start = api.llama_vocab_fim_mid(vocab), [*opening(model), *before]

@@ -39,7 +39,7 @@ def relaxed_notes(grammar: LlamaGrammar | None) -> list[tuple[str, str]]:
 
 
 def render(model: Model, request: Request, window: int, cached: Ids | Sequence[int] = ()) -> Prompt:
-    """`window` is the size of the context, and `cached` what it holds, if that may be images."""
+    """`window` is the size of the context. `cached` is its ids, which matter if they stand for images."""
     if isinstance(request.source, Chat):
         prompt = chat.prompt_for(model, request.source, request.grammar, window)
     else:
@@ -47,4 +47,5 @@ def render(model: Model, request: Request, window: int, cached: Ids | Sequence[i
     ids, fixed = raw.checked(model, prompt.ids, cached)
     if len(ids) >= window:
         raise PromptTooLong(len(ids), window)
-    return replace(prompt, ids=ids, fixed=fixed, notes=prompt.notes + relaxed_notes(prompt.grammar))
+    relaxed = [note for grammar in (prompt.grammar, *prompt.tool_grammars) for note in relaxed_notes(grammar)]
+    return replace(prompt, ids=ids, fixed=fixed, notes=prompt.notes + relaxed)

@@ -24,7 +24,7 @@ def _parsed(tokenize: Tokenize, text: str) -> list[int]:
 
 class Shield:
     def __init__(self, tables: Tables, template: str) -> None:
-        """Markers are control tokens, and the added ones that the template uses, as Gemma's `<b>` is not."""
+        """Markers are control tokens, and added tokens that the template uses. Gemma's `<b>` is neither."""
         self._tables = tables
         texts = {token: tables.piece(token).decode(errors="replace").strip() for token in tables.specials}
         self.markers = {
@@ -37,13 +37,13 @@ class Shield:
             or text in template
         }
         leads = {
-            re.escape(text[0]) + f"(?={re.escape(text[1:])})" * text[0].isalnum()
+            f"{text[0]}(?={re.escape(text[1:])})" if text[0].isalnum() else re.escape(text[0])
             for text in self.markers.values()
         }
         self._leads = re.compile("|".join([DOT, *leads]))
 
     def over(self, value: Any, wanted: Callable[[str], bool] = bool) -> Any:
-        """A copy of a JSON value in which no string that is `wanted` holds a marker."""
+        """Copies a JSON value, with dots that break up any marker in the strings that are `wanted`."""
         if isinstance(value, dict):
             return {self.over(key, wanted): self.over(each, wanted) for key, each in value.items()}
         if isinstance(value, list | tuple):
@@ -56,7 +56,7 @@ class Shield:
         return [token for token in ids if token in self.markers]
 
     def ids(self, tokenize: Tokenize, text: str) -> list[int]:
-        """Of a text that holds shielded ones, with no BOS added."""
+        """Tokenizes a prompt without its dots, so that markers in messages stay text. It adds no BOS."""
         ids = _parsed(tokenize, bare := _DOTS.sub(r"\1", text))
         if bare == text or self.among(ids) == self.among(shielded := _parsed(tokenize, text)):
             return ids

@@ -14,18 +14,19 @@ from llama_cpp import llama_chat_format
 
 from canonical_llama._checking.tables import Tables
 from canonical_llama._native.host import Model
-from canonical_llama._prompts.dialect import Dialect, discover
-from canonical_llama._prompts.shape import marked
 from canonical_llama._prompts.shield import DOT, Shield
+from canonical_llama._replies.dialect import Dialect
+from canonical_llama._replies.markers import Markers
+from canonical_llama._replies.probe import Probe
 from canonical_llama._requests.request import Refusal, stop_strings
 
-# The host's formats that are functions, by the letters of their names. Vicuna's has none.
+# llama-cpp-python's chat formats that are functions, by name. Vicuna's function is called just `format`.
 _FORMATTERS = {
     re.sub("format|_", "", name) or "vicuna": function
     for name, function in vars(llama_chat_format).items()
     if name.startswith("format")
 }
-# The host's own format of this name loses tools' results. It is ChatML, in which we write calls our own way.
+# llama-cpp-python's format of this name loses tools' results. So we use ChatML, with our plain form of calls.
 _SOURCES = {"chatml-function-calling": llama_chat_format.CHATML_CHAT_TEMPLATE}
 _OUR_MARKERS = "<tool_call></tool_call>"
 _BY_MODEL: "weakref.WeakKeyDictionary[Any, dict[str, Template]]" = weakref.WeakKeyDictionary()
@@ -59,7 +60,7 @@ _JINJA.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: date
 
 class Template:
     def __init__(self, model: Model, source: str, formatter: Callable[..., Any] | None = None) -> None:
-        """It is the Jinja `source`, unless it is one of the host's formatters."""
+        """The Jinja `source` writes the prompt, unless one of llama-cpp-python's formatters is given."""
         tables, llm = Tables.of(model), model.llm
         self.source, self._formatter, self.shield = source, formatter, Shield(tables, source + _OUR_MARKERS)
         ends = {"bos_token": llm.token_bos(), "eos_token": llm.token_eos()}
@@ -68,26 +69,29 @@ class Template:
         }
         self._compiled = _JINJA.from_string("" if formatter else source)
         self.stops = stop_strings(formatter(messages=[]).stop if formatter else self._ends["eos_token"])
-        self.stops += [b"<|im_end|>"] * (source in _SOURCES.values())
+        if source in _SOURCES.values():
+            self.stops.append(b"<|im_end|>")
         self._turn_ends = [tables.piece(token).decode(errors="replace") for token in tables.enders.tolist()]
-        pieces = {tables.piece(token): tables.is_hidden(token) for token in self.shield.markers}
-        self.markers = {piece: marked(piece, hidden=hidden) for piece, hidden in pieces.items()}
+        self._markers = Markers(
+            {tables.piece(token): tables.is_hidden(token) for token in self.shield.markers}
+        )
 
     @cached_property
     def dialect(self) -> Dialect:
         ends = [*self._turn_ends, *map(bytes.decode, self.stops)]
-        return discover(self.write, "" if self._formatter else self.source, list(filter(None, ends)))
+        source = "" if self._formatter else self.source
+        return Dialect(Probe(self.write, source, self._markers, list(filter(None, ends))))
 
     @classmethod
     def of(cls, model: Model, *, with_tools: bool = False) -> "Template | None":
-        """None if the `Llama` has a handler that does more than write text."""
+        """Returns the `Llama`'s template, or None if it has a handler that does more than write text."""
         name = (model.llm.chat_format or "").removesuffix(".default")
         for_tools = with_tools and name == "chat_template" and cls.named(model, "chat_template.tool_use")
         return None if model.llm.chat_handler else for_tools or cls.named(model, name)
 
     @classmethod
     def named(cls, model: Model, name: str) -> "Template | None":
-        """One of the host's formats, or of the file's templates."""
+        """Finds a name among llama-cpp-python's formats and the file's templates."""
         metadata, formatter = model.llm.metadata, _FORMATTERS.get(re.sub("[-_]", "", name))
         source = _SOURCES.get(name) or metadata.get(f"tokenizer.{name}")
         known = _BY_MODEL.setdefault(model.key, {})
@@ -102,6 +106,6 @@ class Template:
             if self._formatter:
                 return str(self._formatter(messages=messages).prompt)
             return self._compiled.render(variables)
-        except Exception as error:  # a template is a program, and may fail in any way
+        except Exception as error:  # A template is a program, and may fail in any way.
             message = f"the model's chat format cannot render these messages: {error}"
             raise Refusal(message.replace(DOT, ""), "messages") from None

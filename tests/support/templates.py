@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import inspect
+import itertools
 import json
 import os
 import re
@@ -31,6 +33,32 @@ TOOLS = [
 ]
 THOUGHT, ANSWER = "Two cities, then.", '{"city": "Rome"}'
 CALLS = [("weather", {"city": "Oslo"}), ("time", {"city": "Rome"})]
+
+# A value of each kind, with its schema. The keys are not in order, since some templates sort them.
+EVERY_KIND = {
+    "city": ('It\'s "<b>Ö</b>" & \\\nso on', {"type": "string"}),
+    "code": ("12", {"type": "string"}),
+    "days": (12, {"type": "integer"}),
+    "below": (-1.5, {"type": "number"}),
+    "is_warm": (True, {"type": "boolean"}),
+    "note": (None, {"anyOf": [{"type": "string"}, {"type": "null"}]}),
+    "tags": (["a b", "it's"], {"type": "array", "items": {"type": "string"}}),
+    "sources": ([], {"type": "array", "items": {"type": "string"}}),
+    "place": ({"near": [{"is_far": False, "name": "x"}], "at": 7}, {"type": "object"}),
+}
+
+
+def tool(name, parameters):
+    return {"type": "function", "function": {"name": name, "description": "A tool", "parameters": parameters}}
+
+
+_RICH = {
+    "type": "object",
+    "properties": {key: schema | {"description": "A key"} for key, (_, schema) in EVERY_KIND.items()},
+    "required": [key for key in EVERY_KIND if key != "note"],
+}
+RICH_TOOLS = [tool("weather", _RICH), tool("time", {"type": "object", "properties": {}})]
+RICH_CALLS = [("weather", {key: value for key, (value, _) in EVERY_KIND.items()}), ("time", {})]
 
 
 @functools.cache
@@ -67,14 +95,14 @@ def write_model(path, template, markers=None, **tokenizer):
     fields = {"tokens": _abridged()["tokens"] + markers, "token_type": [1] * 3000 + _types_of(markers)}
     fields |= {"bos_token_id": 3000, "eos_token_id": 3000 + markers.index(_eos_of(template))}
     fields = tokenizer if "tokens" in tokenizer else _abridged() | fields | tokenizer
-    return files.write_model(path, fields, chat_template=template)
+    return files.write_model(path, fields, chat_template=template, trained_length=8192)
 
 
 @contextlib.contextmanager
 def model_with(template, markers=None, **tokenizer):
     with tempfile.TemporaryDirectory() as folder:
         path = write_model(Path(folder, "model.gguf"), template, markers, **tokenizer)
-        with open_llama(path, n_ctx=4096, n_threads=1, n_threads_batch=1) as llm:
+        with open_llama(path, n_ctx=8192, n_threads=1, n_threads_batch=1) as llm:
             yield llm
 
 
@@ -101,6 +129,7 @@ def ends_turn(llm, token):
 def dictating(llm, text):
     """A logits processor that wants this text, with its markers as tokens, and then the end."""
     start, whole = [], llm.tokenize(text.encode(), False, True)
+    end = next(token for token in (llm.token_eos(), *range(3000, llm.n_vocab())) if ends_turn(llm, token))
 
     def process(ids, logits):
         start.append(len(ids))
@@ -109,17 +138,25 @@ def dictating(llm, text):
         if drawn == whole[: len(drawn)]:
             rest = whole[len(drawn) :]
         else:
-            rest = llm.tokenize(text[len(written) :].encode(), False, True) * text.startswith(written)
-        wanted = rest[0] if rest else llm.token_eos()
-        return logits + 90 * (np.arange(len(logits)) == wanted)
+            rest = (
+                llm.tokenize(text[len(written) :].encode(), False, True) if text.startswith(written) else []
+            )
+        wanted = rest[0] if rest else end
+        return np.where(np.arange(len(logits)) == wanted, logits + 90, logits)
 
     return [process]
+
+
+def _listing_generators(to_json, value, *arguments, **style):
+    return to_json(list(value) if inspect.isgenerator(value) else value, *arguments, **style)
 
 
 @functools.lru_cache(maxsize=4)
 def _formatter(template, eos, opens_reply):
     formatter = Jinja2ChatFormatter(template, eos, "<s>", opens_reply)
     formatter._environment.environment.is_safe_attribute = lambda *_: True  # Kimi's append to lists
+    filters = formatter._environment.environment.filters
+    filters["tojson"] = functools.partial(_listing_generators, filters["tojson"])
     return formatter
 
 
@@ -148,16 +185,20 @@ def _own_rendering(llm, message, variables):
     return prompt[size:], text_of_ids(llm, ids)
 
 
-def turn_of(llm, calls):
+def _as_json(arguments):
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def turn_of(llm, calls, tools=TOOLS):
     """The text that such a model writes, with a thought if it has any, and the thought."""
-    variables = {"enable_thinking": True, "thinking": True} | ({"tools": TOOLS} if calls else {})
+    variables = {"enable_thinking": True, "thinking": True} | ({"tools": tools} if calls else {})
     listed = [
         {"id": f"abcdefgh{at}", "type": "function", "function": {"name": name, "arguments": arguments}}
         for at, (name, arguments) in enumerate(calls)
     ]
     message = {"tool_calls": listed} if calls else {"content": ANSWER}
     failure = None
-    for content, encode in (("", dict), ("", json.dumps), (None, dict), (None, json.dumps)):
+    for content, encode in itertools.product(("", None), (dict, _as_json)):
         for each, (_, arguments) in zip(listed, calls, strict=True):
             each["function"]["arguments"] = encode(arguments)
         try:
@@ -180,7 +221,7 @@ def turn_of(llm, calls):
 
 def reply_to(llm, text, stream=False, messages=QUESTION, **settings):
     """The message and the finish reason."""
-    settings = {"max_tokens": 400, "temperature": 0, "logits_processor": dictating(llm, text)} | settings
+    settings = {"max_tokens": 900, "temperature": 0, "logits_processor": dictating(llm, text)} | settings
     result = llm.create_chat_completion(messages, stream=stream, **settings)
     choices = [each["choices"][0] for each in (result if stream else [result])]
     parts = [each.get("message") or each["delta"] for each in choices]
@@ -197,53 +238,82 @@ def reply_to(llm, text, stream=False, messages=QUESTION, **settings):
     return (thought or None, content, list(calls.values())), choices[-1]["finish_reason"]
 
 
+def calls_in(reply):
+    (_, _, calls), _ = reply
+    return [(name, json.loads(arguments)) for name, arguments in calls]
+
+
 def _gives_back(llm, text, thought, calls, **settings):
+    expected = (thought, "", calls, "tool_calls") if calls else (thought, ANSWER, [], "stop")
     for stream in (False, True):
-        (found_thought, content, found), reason = reply_to(
+        (found_thought, content, _), reason = reply = reply_to(
             llm, text, stream, reasoning_effort="high", **settings
         )
-        if reason != ("tool_calls" if calls else "stop") or (found_thought, content) != (
-            thought,
-            "" if calls else ANSWER,
-        ):
-            return False
-        if [(name, json.loads(arguments)) for name, arguments in found] != calls:
+        if (found_thought, content, calls_in(reply), reason) != expected:
             return False
     return True
 
 
-def verdict(template):
+def _keeps_its_ids(llm, handle, text):
+    """Whether a call that is sent back is shown in the ids that it was written in.
+
+    What follows its arguments is not compared, since some templates write that differently in a history.
+    """
+    (thought, _, calls), _ = reply_to(llm, text, tools=RICH_TOOLS, reasoning_effort="high")
+    written = list(handle.last.ids)
+    first = next(at for at in range(len(written)) if "weather" not in text_of_ids(llm, written[at + 1 :]))
+    listed = [
+        {"id": f"abcdefgh{at}", "function": {"name": name, "arguments": arguments}}
+        for at, (name, arguments) in enumerate(calls)
+    ]
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": "Done."} for call in listed]
+    asked = {"role": "assistant", "reasoning_content": thought, "tool_calls": listed}
+    llm.create_chat_completion([*QUESTION, asked, *results], tools=RICH_TOOLS, max_tokens=1)
+    shown = list(handle.last.prompt_ids)
+    runs = (os.path.commonprefix([written[first:], shown[at:]]) for at in range(len(shown)))  # noqa: RUF071
+    kept = text_of_ids(llm, max(runs, key=len))
+    return all(word in kept for word in [*json.loads(calls[0][1]), "it's", "is_far", "7"])
+
+
+def verdict(template, markers=None):
     """Whether its answer under a schema and its calls come back, with the thought before each."""
-    with model_with(template) as llm, cl.attach(llm):
+    with model_with(template, markers) as llm, cl.attach(llm) as handle:
         try:
-            assert "<asr_text>" not in template  # it is for speech
+            assert "<asr_text>" not in template  # It is for speech.
             by_the_host(llm, QUESTION, opens_reply=True, tools=TOOLS)
         except Exception:
             return "not a chat"
-        with contextlib.suppress(TypeError):  # it needs tools
+        with contextlib.suppress(TypeError):  # It needs tools.
             text, thought = turn_of(llm, [])
             if not _gives_back(
                 llm, text, thought, [], response_format={"type": "json_object", "schema": CITY}
             ):
                 return "wrong"
-        text = None
-        for calls in (CALLS, CALLS[:1]):
-            with contextlib.suppress(Exception):
-                text, thought = turn_of(llm, calls)
-            if text:
-                break
-        is_plain = not text
-        if is_plain:
-            listed = json.dumps([{"name": name, "arguments": arguments} for name, arguments in CALLS])
-            text, thought = turn_of(llm, [])
-            text, calls = f"{text.partition(ANSWER)[0]}<tool_call>{listed}</tool_call>", CALLS
         try:
-            return (
-                ("plain" if is_plain else "right")
-                if _gives_back(llm, text, thought, calls, tools=TOOLS)
-                else "wrong"
-            )
+            llm.create_chat_completion(QUESTION, tools=TOOLS, max_tokens=1)
         except ValueError as error:
             if "canonical-llama run" in str(error):
                 return "refused"
             raise
+        return _verdict_on_calls(llm, handle)
+
+
+def _verdict_on_calls(llm, handle):
+    for calls in (RICH_CALLS, RICH_CALLS[:1]):
+        text = None
+        with contextlib.suppress(Exception):  # Some templates take one call at most.
+            text, thought = turn_of(llm, calls, RICH_TOOLS)
+        if text:
+            if "None" not in text and "null" not in text:  # The template leaves nulls out.
+                calls = [(name, {key: each[key] for key in each if key != "note"}) for name, each in calls]
+            is_right = _gives_back(llm, text, thought, calls, tools=RICH_TOOLS) and _keeps_its_ids(
+                llm, handle, text
+            )
+            return "right" if is_right else "wrong"
+    listed = _as_json([{"name": name, "arguments": arguments} for name, arguments in RICH_CALLS])
+    text, thought = turn_of(llm, [])
+    text = f"{text.partition(ANSWER)[0]}<tool_call>{listed}</tool_call>"
+    is_right = _gives_back(llm, text, thought, RICH_CALLS, tools=RICH_TOOLS) and _keeps_its_ids(
+        llm, handle, text
+    )
+    return "plain" if is_right else "wrong"
