@@ -10,8 +10,8 @@ from canonical_llama._cache.pool import MOST_SLOTS, Pool
 from canonical_llama._cli import options, terminal
 from canonical_llama._files import exclusive, fingerprint
 from canonical_llama._formats import batch_lines
-from canonical_llama._formats.batch_lines import Line
-from canonical_llama._formats.batch_output import OutputFile
+from canonical_llama._formats.batch_lines import BatchLine
+from canonical_llama._formats.batch_output import BatchOutputFile
 from canonical_llama._generation.completion import Completion
 from canonical_llama._generation.output import Output
 from canonical_llama._generation.side_by_side import as_finished
@@ -26,7 +26,7 @@ _INTERRUPTED = 130
 _ERRORS_SHOWN = 10
 
 
-def _lines(file: Path) -> Iterator[Line]:
+def _lines(file: Path) -> Iterator[BatchLine]:
     with file.open("rb") as source:
         yield from batch_lines.read(lines_of(source, str(file)))
 
@@ -34,7 +34,7 @@ def _lines(file: Path) -> Iterator[Line]:
 class _PendingReply:
     """A line's reply, as its choices come in."""
 
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: BatchLine) -> None:
         self.line, self.size, self.outputs = line, 1, dict[int, Output]()
         self.error: Exception | None = None
 
@@ -52,8 +52,10 @@ class _PendingReply:
             yield 0, None
 
 
-def _replies(pool: Pool, lines: Iterable[Line], settings: Options, run: Json) -> Iterator[tuple[Line, Json]]:
-    """As they are done."""
+def _replies(
+    pool: Pool, lines: Iterable[BatchLine], settings: Options, run: Json
+) -> Iterator[tuple[BatchLine, Json]]:
+    """Yields each line with its reply, in the order in which they finish."""
     jobs = (
         ((answer, *each), each[1])
         for answer in map(_PendingReply, lines)
@@ -97,7 +99,7 @@ def batch(
     path = store.resolve(model)
     run = {"model": path.name, "fingerprint": fingerprint(path), "mode": mode.value}
     with exclusive(output):
-        written, failed = OutputFile(output, run), set[int]()
+        written, failed = BatchOutputFile(output, run), set[int]()
         answered = list(map(written.answers, _lines(file)))
         total, kept = len(answered), sum(answered)
         if not total:
@@ -113,7 +115,7 @@ def batch(
                 missing = (line for line in _lines(file) if not written.answers(line))
                 try:
                     for line, reply in _replies(pool, missing, Options(mode.value), run):
-                        if line.number in failed:  # another of its choices has
+                        if line.number in failed:  # Another of its choices has already failed.
                             continue
                         written.write(line, reply)
                         bar.advance(task)

@@ -24,10 +24,10 @@ _ROUTES: dict[str, tuple[type[Body], str]] = {
 
 
 @dataclass
-class Line:
+class BatchLine:
     number: int
-    # They follow from the content, so that a later run knows a reply to be this line's. The first is written.
-    # The second depends on the order of the keys, and is the one that files of format 1 have.
+    # These are hashes of the line, by which a later run recognizes its reply. The first is the one we write.
+    # The second depends on the order of the keys, and is found in output files of format 1.
     ids: tuple[str, ...] = ()
     custom_id: Any = None
     record: Any = None
@@ -62,7 +62,7 @@ class Line:
         return {"id": self.ids[0], "custom_id": self.custom_id, "response": None, "error": failure}
 
 
-def read(raw_lines: Iterable[bytes | None]) -> Iterator[Line]:
+def read(raw_lines: Iterable[bytes | None]) -> Iterator[BatchLine]:
     first_lines: dict[str | int, int] = {}
     repeats: Counter[tuple[int, bytes]] = Counter()
     split = (each for raw in raw_lines for each in (raw.splitlines() if raw else [None]))  # at bare CRs too
@@ -73,7 +73,7 @@ def read(raw_lines: Iterable[bytes | None]) -> Iterator[Line]:
         if not repeats and content.startswith(b"["):
             problem = "the input is a JSON array, and must have one request on each line"
             raise ValueError(f"{problem}; `jq -c '.[]'` converts it")
-        line, forms = Line(number), [content, content]
+        line, forms = BatchLine(number), [content, content]
         try:
             if raw is None:
                 raise ValueError(f"it is longer than {MAX_LINE >> 20} MiB")

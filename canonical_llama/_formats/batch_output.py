@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from canonical_llama._files import MAX_LINE
-from canonical_llama._formats.batch_lines import ID_PREFIX, Line
+from canonical_llama._formats.batch_lines import ID_PREFIX, BatchLine
 from canonical_llama._requests.request import Json
 
 _OPENING = f'{{"id": "{ID_PREFIX}'.encode()
 
 
-class OutputFile:
+class BatchOutputFile:
     def __init__(self, path: Path, run: Json) -> None:
         """Reads what is there, and changes nothing. Its replies must come from a `run` like this one."""
         self._path, self._run = path, run
-        self._causes: dict[str, str | None] = {}  # of the error in the last line with each id
+        self._causes: dict[str, str | None] = {}  # for each id, the cause of its last line's error
         self._answered: dict[str | int, str] = {}  # the id of each custom_id's reply
         self._size, self._ends_line = 0, True
         if path.is_file():
@@ -52,7 +52,7 @@ class OutputFile:
                         f"{self._run[name]}; give -o another file"
                     )
 
-    def answers(self, line: Line) -> bool:
+    def answers(self, line: BatchLine) -> bool:
         answered = None if line.problem else self._answered.get(line.custom_id)
         if answered and answered not in line.ids:
             raise FileExistsError(
@@ -69,7 +69,7 @@ class OutputFile:
             self._file.write(b"" if self._ends_line else b"\n")
             yield
 
-    def write(self, line: Line, reply: Json) -> None:
+    def write(self, line: BatchLine, reply: Json) -> None:
         """A line that failed is tried in every run, but the same error is written once."""
         if reply["error"] and _cause(reply) in map(self._causes.get, line.ids):
             return
@@ -80,5 +80,5 @@ class OutputFile:
 
 
 def _cause(reply: Json) -> str | None:
-    """Without the line's number, which changes as the input is edited."""
+    """Returns an error's message without the line's number, which changes as the input is edited."""
     return reply["error"]["message"].partition(": ")[2] if reply["error"] else None

@@ -61,7 +61,7 @@ class _StreamOptions(BaseModel):
 
 
 class _StructuredOutputs(BaseModel, extra="forbid"):
-    """vLLM's."""
+    """The field in which vLLM takes constraints."""
 
     definition: pydantic.Json[Any] | dict[str, Any] | bool | None = Field(default=None, alias="json")
     regex: str | None = None
@@ -131,7 +131,7 @@ class Body(PredictionField):
         return {"max_tokens": -1 if "max_tokens" in body else cls.default_max_tokens} | given
 
     def _variants(self, variables: Json) -> list[Json]:
-        """For each prompt, the fields of `Request` that depend on the route."""
+        """Returns, for each prompt, the fields of `Request` that depend on the route."""
         raise NotImplementedError
 
     def _bias(self, model: Model) -> dict[int, float]:

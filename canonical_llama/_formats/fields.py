@@ -17,7 +17,7 @@ IGNORED = """
     timings_per_token truncation_side user verbose xtc_threshold
 """.split()  # noqa: SIM905
 
-# With the values, besides null, at which each asks for nothing.
+# Each is refused unless it is null or has one of these values, which ask for nothing.
 REFUSED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(
         """allowed_token_ids audio bad_words cache_salt chat_template documents grammar_lazy grammar_triggers

@@ -46,7 +46,7 @@ def take_added(method: str, kwargs: Json) -> Json:
 
 
 def bound(method: str, args: Sequence[Any], kwargs: Json) -> Json:
-    """All the arguments of a method of `Llama`, with its defaults."""
+    """Returns all the arguments of a method of `Llama` by name, with its defaults."""
     signature, defaults = _signature(getattr(Llama, method))
     given = signature.bind(*args, **kwargs).arguments
     for name in given.keys() - _UNDERSTOOD:
@@ -56,7 +56,7 @@ def bound(method: str, args: Sequence[Any], kwargs: Json) -> Json:
 
 
 def request_from(arguments: Json, options: Options) -> Request:
-    """From those of any method that generates."""
+    """Makes a request from the arguments of any method that generates."""
     source, logprobs, suffix = arguments.get("prompt", ()), arguments.get("logprobs"), arguments.get("suffix")
     if not isinstance(suffix, str | None):
         raise TypeError(f"suffix must be a string, not {type(suffix).__name__}")

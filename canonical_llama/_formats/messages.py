@@ -18,7 +18,7 @@ Listed = Annotated[list[_Value], Field(fail_fast=True)]
 
 
 def describe(errors: Sequence[Mapping[str, Any]]) -> Refusal:
-    """For pydantic's errors. Values are left out: they may be secret, or huge."""
+    """Turns pydantic's errors into one refusal. Values are left out, since they may be secret or huge."""
     for each in errors:
         if isinstance(refusal := each.get("ctx", {}).get("error"), Refusal):
             return refusal
@@ -44,7 +44,7 @@ def without_nulls(fields: Mapping[str, Any]) -> Json:
 
 
 def known_as(*names: str, default: Any = None, **more: Any) -> Any:
-    """A field with several names. The first that is given wins."""
+    """Makes a field that has several names. The first that is given wins."""
     return Field(default, validation_alias=AliasChoices(*names), **more)
 
 
@@ -52,15 +52,15 @@ def _encoded(given: Any) -> Any:
     return json.dumps(given, ensure_ascii=False) if isinstance(given, dict) else given
 
 
-class _Called(BaseModel, from_attributes=True):
+class _CalledFunction(BaseModel, from_attributes=True):
     name: str
     arguments: Annotated[str, pydantic.BeforeValidator(_encoded)]
 
 
-class _Call(BaseModel, from_attributes=True):
+class _EarlierCall(BaseModel, from_attributes=True):
     id: str = "000000000"
     type: str = "function"
-    function: _Called
+    function: _CalledFunction
 
 
 def _refusal_as_text(part: Json) -> Json:
@@ -68,18 +68,18 @@ def _refusal_as_text(part: Json) -> Json:
 
 
 class Message(BaseModel, extra="allow", from_attributes=True):
-    """Other keys are for the template."""
+    """A chat's message. Keys that are not listed here are passed on to the template."""
 
     role: str
     content: str | Listed[dict[str, Any]] | None = None
     reasoning_content: str | None = known_as("reasoning_content", "reasoning")
     refusal: str | None = None
-    tool_calls: Listed[_Call] | None = None
+    tool_calls: Listed[_EarlierCall] | None = None
     tool_call_id: str | None = None
-    function_call: _Called | None = None
+    function_call: _CalledFunction | None = None
 
     def for_template(self) -> Json:
-        """With a role that templates know, and a string for content unless it has images."""
+        """Returns it with a role that templates know, and a string for content unless it has images."""
         message = without_nulls(self.model_dump(exclude={"refusal"}))
         content = self.content or self.refusal or ""
         if isinstance(content, list):
@@ -89,9 +89,9 @@ class Message(BaseModel, extra="allow", from_attributes=True):
         if not self.tool_calls:  # templates ask whether the key is there
             message.pop("tool_calls", None)
         if call := message.pop("function_call", None):
-            message.setdefault("tool_calls", [_Call(function=call).model_dump()])
+            message.setdefault("tool_calls", [_EarlierCall(function=call).model_dump()])
         if self.role == "function":
-            message.setdefault("tool_call_id", _Call.model_fields["id"].default)
+            message.setdefault("tool_call_id", _EarlierCall.model_fields["id"].default)
         role = {"developer": "system", "function": "tool"}.get(self.role, self.role)
         return message | {"role": role, "content": content}
 
@@ -198,7 +198,7 @@ class PredictionField(BaseModel):
 
 
 def _of_format(wanted: Any, field: str) -> LlamaGrammar | None:
-    """OpenAI's form, llama.cpp's, or a class."""
+    """Reads a `response_format` in OpenAI's form or llama.cpp's, or one that is a class."""
     if not isinstance(wanted, Mapping):
         return for_schema(wanted, field)
     kind, holder = wanted.get("type"), wanted.get("json_schema") or wanted

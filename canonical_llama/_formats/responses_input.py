@@ -25,7 +25,7 @@ def _only(field: str, *types: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-class _Text(BaseModel):
+class _InputText(BaseModel):
     type: Literal["input_text", "output_text", "text"]
     text: str
 
@@ -49,30 +49,30 @@ class _Image(BaseModel):
         return {"type": "image_url", "image_url": {"url": self.image_url}}
 
 
-_Part = Annotated[
-    _Text | _RefusalText | _Image,
+_ContentPart = Annotated[
+    _InputText | _RefusalText | _Image,
     Field(discriminator="type"),
     _only("input", "input_text", "output_text", "text", "refusal", "input_image"),
 ]
 
 
-def _chat_parts(content: str | list[_Part]) -> list[Json]:
+def _chat_parts(content: str | list[_ContentPart]) -> list[Json]:
     if isinstance(content, str):
         return [{"type": "text", "text": content}] if content else []
     return [part.for_chat() for part in content]
 
 
-class _Message(BaseModel):
+class _MessageItem(BaseModel):
     type: Literal["message"]
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | Listed[_Part]
+    content: str | Listed[_ContentPart]
 
     def for_chat(self) -> Json:
         role = "system" if self.role == "developer" else self.role
         return {"role": role, "content": _chat_parts(self.content)}
 
 
-class _Call(BaseModel):
+class _FunctionCallItem(BaseModel):
     type: Literal["function_call"]
     call_id: str
     name: str
@@ -83,23 +83,23 @@ class _Call(BaseModel):
         return {"role": "assistant", "tool_calls": [call]}
 
 
-class _Result(BaseModel):
+class _FunctionResultItem(BaseModel):
     type: Literal["function_call_output"]
     call_id: str
-    output: str | Listed[_Part]
+    output: str | Listed[_ContentPart]
 
     def for_chat(self) -> Json:
         return {"role": "tool", "tool_call_id": self.call_id, "content": _chat_parts(self.output)}
 
 
-class _Thought(BaseModel):
+class _ReasoningText(BaseModel):
     text: str
 
 
-class _Reasoning(BaseModel):
+class _ReasoningItem(BaseModel):
     type: Literal["reasoning"]
-    content: Listed[_Thought] = Field([])
-    summary: Listed[_Thought] = Field([], description="It stands in for content that is left out.")
+    content: Listed[_ReasoningText] = Field([])
+    summary: Listed[_ReasoningText] = Field([], description="It stands in for content that is left out.")
 
     def for_chat(self) -> Json | None:
         """None if there is no text, as in reasoning that OpenAI has encrypted."""
@@ -108,7 +108,7 @@ class _Reasoning(BaseModel):
 
 
 InputItem = Annotated[
-    _Message | _Call | _Result | _Reasoning,
+    _MessageItem | _FunctionCallItem | _FunctionResultItem | _ReasoningItem,
     Field(discriminator="type"),
     _only("input", "message", "function_call", "function_call_output", "reasoning"),
 ]
@@ -120,7 +120,7 @@ def chat_messages(instructions: str | None, items: str | list[InputItem]) -> lis
     Neighbouring system messages become one too, since many templates take only one.
     """
     if isinstance(items, str):
-        items = [_Message(type="message", role="user", content=items)]
+        items = [_MessageItem(type="message", role="user", content=items)]
     messages = [{"role": "system", "content": _chat_parts(instructions)}] if instructions else []
     for message in filter(None, (item.for_chat() for item in items)):
         if messages and message["role"] == messages[-1]["role"] in ("system", "assistant"):

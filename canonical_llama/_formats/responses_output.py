@@ -22,7 +22,7 @@ _TEXT_EVENTS = {
 
 
 @dataclass
-class _Item:
+class _OutputItem:
     """One of a reply's output items. Its text is a thought, an answer or a call's arguments."""
 
     kind: _Kind
@@ -63,7 +63,7 @@ class ResponsesWriter(ReplyWriter):
             **settings,
         }
         self._count_tokens, self._numbers = count_tokens, itertools.count()
-        self._items: list[_Item] = []  # only the last one can be open
+        self._items: list[_OutputItem] = []  # only the last one can be open
         self._has_begun = False
 
     def whole(self, outputs: Sequence[Output]) -> Json:
@@ -82,7 +82,7 @@ class ResponsesWriter(ReplyWriter):
         yield from self._write("message", output.text)
         for call in output.calls:
             if call.name is not None:
-                yield from self._open(_Item("function_call", call.name))
+                yield from self._open(_OutputItem("function_call", call.name))
                 yield from self._append(call.arguments)
         if output.ending:
             yield from self._end(output.ending)
@@ -112,10 +112,10 @@ class ResponsesWriter(ReplyWriter):
 
     def _write(self, kind: _Kind, text: str) -> Iterator[Json]:
         if text and not (self._items and self._items[-1].kind == kind):
-            yield from self._open(_Item(kind))
+            yield from self._open(_OutputItem(kind))
         yield from self._append(text)
 
-    def _open(self, item: _Item) -> Iterator[Json]:
+    def _open(self, item: _OutputItem) -> Iterator[Json]:
         yield from self._close("completed")
         self._items.append(item)
         yield self._item_event("response.output_item.added")
@@ -143,7 +143,9 @@ class ResponsesWriter(ReplyWriter):
     def _end(self, ending: Ending) -> Iterator[Json]:
         is_cut = ending.reason == "length"
         if not is_cut and all(item.kind == "reasoning" for item in self._items):
-            yield from self._open(_Item("message"))  # an agent would ask again for an answer that is missing
+            yield from self._open(
+                _OutputItem("message")
+            )  # an agent would ask again for an answer that is missing
         status = "incomplete" if is_cut else "completed"
         yield from self._close(status)
         response = self._response | {

@@ -43,7 +43,7 @@ def _parse(number: int, text: str) -> Iterator[Found]:
 
 
 def _nesting(text: str) -> int:
-    """How many more brackets a line opens than it closes."""
+    """Counts how many more brackets a line opens than it closes."""
     bare = _STRING.sub("", text)
     return bare.count("[") + bare.count("{") - bare.count("]") - bare.count("}")
 
@@ -66,7 +66,7 @@ class _Document:
 
     def values(self) -> Iterator[Found]:
         found = list(_parse(self._number, "\n".join(self._lines).lstrip()))
-        # Such a line is a record, where an element of a longer array would have a comma after it.
+        # A line that is a whole object or array is a record, since an element of an array ends in a comma.
         whole_lines = (line for line in self._lines[1:] if line[:1] + line[-1:] in ("{}", "[]"))
         if isinstance(found[0][1], Unreadable) and len(self._lines[0]) > 1 and any(whole_lines):
             for number, line in enumerate(self._lines, self._number):
@@ -88,7 +88,7 @@ def _payload(line: bytes | None, limit: int) -> str | Unreadable:
 
 
 def values_in(lines: Iterable[bytes | None], limit: int) -> Iterator[Found]:
-    """None stands for a line of more than `limit` bytes. A longer document ends the reading."""
+    """A line that is None had more than `limit` bytes. A document that is longer ends the reading."""
     document = None
     for number, line in enumerate(lines, 1):
         text = _payload(line, limit)

@@ -11,7 +11,7 @@ from canonical_llama._files import MAX_LINE
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes | None]:
-    """None stands for a line that is too long."""
+    """Yields each line, or None in the place of one that is too long."""
     while line := file.readline(MAX_LINE + 1):
         if len(line) <= MAX_LINE:
             yield line

@@ -9,9 +9,9 @@ from itertools import pairwise
 
 from canonical_llama import audit
 from canonical_llama._logs.pieces import Pieces
-from canonical_llama._logs.replies import Entry, Reply, Tokens, Unrecoverable
+from canonical_llama._logs.replies import ListedToken, LoggedReply, RecoveredTokens, Unrecoverable
 
-Gap = list[list[int]]  # the ways in which the missing bytes may have been written, shortest first
+Fillings = list[list[int]]  # the ways in which the missing bytes may have been written, shortest first
 
 _AMBIGUOUS = "the tokens that the server left out could be split in several ways"
 _INSIDE_CHARACTER = re.compile(rb"(?:[\xc0-\xdf]|[\xe0-\xef].?|[\xf0-\xf7].{0,2})\Z", re.DOTALL)
@@ -20,7 +20,9 @@ _LONGEST_GAP = 128  # bytes
 _NEIGHBOURS = 4  # tokens on each side that may refute a way to fill a gap
 
 
-def with_omissions(pieces: Pieces, reply: Reply, entries: list[Entry], count: int | None) -> Tokens:
+def with_omissions(
+    pieces: Pieces, reply: LoggedReply, entries: list[ListedToken], count: int | None
+) -> RecoveredTokens:
     listed = pieces.tables.ids(entry.id or 0 for entry in entries)
     gaps = _gaps(pieces, listed, entries)
     # A chat's stream loses the token that ends it, which adds nothing to the message.
@@ -40,16 +42,19 @@ def with_omissions(pieces: Pieces, reply: Reply, entries: list[Entry], count: in
         ids += way or gaps[at][0]
     ids += listed[edges[-2] :]
     if all(len(ways) == 1 for ways in gaps.values()):
-        return Tokens(ids)
+        return RecoveredTokens(ids)
     runs = (listed[start:end] for start, end in pairwise(edges))
     if not is_refuted and all(audit(pieces.vocab, run).first_divergence is None for run in runs):
         raise Unrecoverable(_AMBIGUOUS)
-    return Tokens(ids, _AMBIGUOUS)
+    return RecoveredTokens(ids, _AMBIGUOUS)
 
 
-def _gaps(pieces: Pieces, listed: list[int], entries: list[Entry]) -> dict[int, Gap]:
-    """By the index of the token that follows each. There are none if the ids do not match their bytes."""
-    gaps, owed = {}, b""  # text is held back while it may be the start of a stop string
+def _gaps(pieces: Pieces, listed: list[int], entries: list[ListedToken]) -> dict[int, Fillings]:
+    """Finds where tokens are missing, by the index of the token that follows each such gap.
+
+    It finds none if the ids do not match their bytes.
+    """
+    gaps, owed = {}, b""  # The server holds text back while it may be the start of a stop string.
     for at, (token, (data, _, _)) in enumerate(zip(listed, entries, strict=True)):
         piece = pieces.tables.piece(token)
         if pieces.tables.is_hidden(token) and not data.endswith(piece):
@@ -67,11 +72,11 @@ def _gaps(pieces: Pieces, listed: list[int], entries: list[Entry]) -> dict[int, 
     return gaps
 
 
-def _ways(pieces: Pieces, gap: bytes) -> Gap:
+def _ways(pieces: Pieces, gap: bytes) -> Fillings:
     if len(gap) > _LONGEST_GAP or not _INSIDE_CHARACTER.search(gap):
         return []
     ends = [end for end in range(1, len(gap) + 1) if _INSIDE_CHARACTER.search(gap, max(end - 3, 0), end)]
-    onward: dict[int, Gap] = {len(gap): [[]]}
+    onward: dict[int, Fillings] = {len(gap): [[]]}
     for start in reversed([0, *ends[:-1]]):
         firsts = ((end, token) for end in ends for token in pieces.sharing_piece.get(gap[start:end], ()))
         onward[start] = [[token, *rest] for end, token in firsts for rest in onward[end]]

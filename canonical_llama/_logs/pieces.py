@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 from canonical_llama import Vocabulary, audit
 from canonical_llama._checking.vocabulary import tables_of
-from canonical_llama._logs.replies import Entry, Reply, Tokens, Unrecoverable
+from canonical_llama._logs.replies import ListedToken, LoggedReply, RecoveredTokens, Unrecoverable
 
 _LOST_BYTES = "a token may be part of a character, and its bytes are not given"
 _MOST_HEALINGS = 2000
@@ -19,17 +19,17 @@ class Pieces:
 
     @cached_property
     def sharing_piece(self) -> dict[bytes, list[int]]:
-        """The tokenizer prefers special to ordinary to byte tokens, and they come in that order."""
+        """Maps a text to its tokens as the tokenizer prefers them: special, then ordinary, then byte."""
         tables, tokens = self.tables, defaultdict(list)
         for token in sorted(range(tables.size), key=lambda t: (tables.is_byte(t) - tables.is_special(t), -t)):
             if piece := tables.pieces[token]:
                 tokens[piece].append(token)
         return dict(tokens)
 
-    def tokens(self, reply: Reply, entries: list[Entry]) -> Tokens:
+    def tokens(self, reply: LoggedReply, entries: list[ListedToken]) -> RecoveredTokens:
         has_blank_end = not entries[-1].data and reply.finish != "length"
-        listed = [entry.data for entry in entries[: len(entries) - has_blank_end]]
-        # Some servers make the bytes from the text. Only bytes that are no text show that this one does not.
+        listed = [entry.data for entry in (entries[:-1] if has_blank_end else entries)]
+        # Some servers derive the bytes from the text, with loss. Bytes that are not UTF-8 must be real.
         is_exact = all(entry.as_bytes for entry in entries) and any(
             piece.decode(errors="ignore").encode() != piece for piece in listed
         )
@@ -44,10 +44,10 @@ class Pieces:
             divergence, doubt = audit(self.vocab, first + rest).first_divergence, _LOST_BYTES
             if divergence is None or any(abs(at - divergence) < _REACH for at in unsure):
                 raise Unrecoverable(doubt)
-        return Tokens(first + rest, doubt, has_blank_end)
+        return RecoveredTokens(first + rest, doubt, has_blank_end)
 
     def _may_lag(self, before: bytes, after: bytes) -> bool:
-        """Whether a character that is listed with its last token may have begun in the one before."""
+        """Says whether the first character of `after` may really have begun in the token before it."""
         size = len(after.decode(errors="ignore")[:1].encode())
         return any(before + after[:part] in self.sharing_piece for part in range(1, size))
 
@@ -60,10 +60,11 @@ class Pieces:
             raise Unrecoverable(f"the token {piece!r} is not in this vocabulary")
         return tokens[0]
 
-    def _opening(self, reply: Reply, piece: bytes, rest: list[int]) -> tuple[list[int], str | None]:
-        """The first token, and any doubt of it: it may have begun in the prompt, if that was healed."""
+    def _opening(self, reply: LoggedReply, piece: bytes, rest: list[int]) -> tuple[list[int], str | None]:
+        """Returns the first token, and why it is in doubt, if it is: it may have begun in a healed prompt."""
         known, context = self.sharing_piece, reply.prompt_ids
-        literal = (known.get(piece) or known.get(b" " * self.tables.adds_space + piece, []))[:1]
+        spaced = b" " + piece if self.tables.adds_space else piece
+        literal = (known.get(piece) or known.get(spaced, []))[:1]
         if literal and audit(self.vocab, literal + rest, context=context).first_divergence != 0:
             return literal, None
         longer = (

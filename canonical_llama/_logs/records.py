@@ -10,7 +10,13 @@ from canonical_llama._checking.position import Position
 from canonical_llama._checking.vocabulary import tables_of
 from canonical_llama._logs.omissions import with_omissions
 from canonical_llama._logs.pieces import Pieces
-from canonical_llama._logs.replies import Reply, Response, Tokens, Unrecoverable, checked_ids
+from canonical_llama._logs.replies import (
+    LoggedReply,
+    LoggedResponse,
+    RecoveredTokens,
+    Unrecoverable,
+    checked_ids,
+)
 
 _LONGEST_OPEN_END = 8  # tokens in a row that end inside characters
 _DECODER = json.JSONDecoder()
@@ -22,7 +28,7 @@ class Verdict(NamedTuple):
     billed: int | None = None
 
 
-class _Choice(NamedTuple):
+class _ChoiceVerdict(NamedTuple):
     audit: Audit
     checked: int = 0
     billable: int = 0
@@ -43,7 +49,7 @@ def _legible(data: bytes) -> str:
 
 
 def _respelled(arguments: str, written: str) -> str:
-    """The arguments as the model wrote them, since servers parse them and write them out again."""
+    """Finds the arguments as the model wrote them, since servers parse them and write them out again."""
     for opening in re.finditer(r"\{", "" if arguments in written else written):
         try:
             value, end = _DECODER.raw_decode(written, opening.start())
@@ -54,8 +60,11 @@ def _respelled(arguments: str, written: str) -> str:
     return arguments
 
 
-def _holds(written: str, reply: Reply) -> bool:
-    """Tokens may write more: a stop string, marks around reasoning and calls, the end of a healed prompt."""
+def _holds(written: str, reply: LoggedReply) -> bool:
+    """Says whether the tokens' text contains the reply's reasoning, content and arguments.
+
+    It may contain more: a stop string, tags around reasoning and calls, or the end of a healed prompt.
+    """
     parts = [
         _legible(part.encode(errors="ignore")).removeprefix(" ") for part in (reply.reasoning, reply.text)
     ]
@@ -78,7 +87,7 @@ class Judge:
         context = None if prompt is None else checked_ids(prompt, "prompt_ids")
         return Verdict(audit(self._vocab, ids, context=context), len(ids))
 
-    def judge_response(self, response: Response) -> Verdict:
+    def judge_response(self, response: LoggedResponse) -> Verdict:
         def unknown(reason: object) -> Audit:
             return Audit(None, cause=f"{reason}; ask the server for {response.ids_option}")
 
@@ -87,26 +96,26 @@ class Judge:
             try:
                 choices.append(self._judge_reply(reply, billed if len(response.replies) == 1 else None))
             except Unrecoverable as reason:
-                choices.append(_Choice(unknown(reason)))
+                choices.append(_ChoiceVerdict(unknown(reason)))
         audits = [each.audit for each in choices] or [Audit(None, cause="the response has no choices")]
         worst = replace(max(audits, key=_gravity), excess_tokens=sum(each.excess_tokens for each in audits))
         checked = sum(each.checked for each in choices)
         all_known = all(each.canonical is not None for each in audits)
         if all_known and (billed or 0) > sum(each.billable for each in choices):
-            # Not even a split stands then, for it may be where a chunk was lost.
+            # A split is no proof then either, since a chunk may have been lost at that place.
             worst = unknown(f"the server counts {billed:,} tokens, but lists only {checked:,}")
         return Verdict(worst, checked, billed)
 
-    def _tokens(self, reply: Reply, count: int | None) -> Tokens:
+    def _tokens(self, reply: LoggedReply, count: int | None) -> RecoveredTokens:
         if reply.ids is None and reply.entries is None:
             raise Unrecoverable("the response does not list its tokens")
         if reply.ids or not reply.entries:
-            return Tokens(self._tables.ids(reply.ids or ()))
+            return RecoveredTokens(self._tables.ids(reply.ids or ()))
         if all(entry.id is not None for entry in reply.entries):
             return with_omissions(self._pieces, reply, reply.entries, count)
         return self._pieces.tokens(reply, reply.entries)
 
-    def _judge_reply(self, reply: Reply, count: int | None) -> _Choice:
+    def _judge_reply(self, reply: LoggedReply, count: int | None) -> _ChoiceVerdict:
         tokens = self._tokens(reply, count)
         ids, verdict = tokens.ids, audit(self._vocab, tokens.ids, context=reply.prompt_ids)
         checked, billable = len(ids) + tokens.has_blank_end, self._billable(reply, tokens, verdict)
@@ -124,15 +133,15 @@ class Judge:
                 raise Unrecoverable("the first tokens are a split, unless the prompt's end explains them")
             if reply.streamed and not reply.finish:
                 verdict = Audit(None, cause="the stream is cut off before its finish reason; save all of it")
-        return _Choice(verdict, checked, billable)
+        return _ChoiceVerdict(verdict, checked, billable)
 
     def _opens_cleanly(self, ids: list[int]) -> bool:
         start = Position(self._tables)
         start.forget()
         return start.follow(ids) == len(ids)
 
-    def _billable(self, reply: Reply, tokens: Tokens, verdict: Audit) -> int:
-        """The token that ends generation is the only one that may be counted and not listed."""
+    def _billable(self, reply: LoggedReply, tokens: RecoveredTokens, verdict: Audit) -> int:
+        """Returns the most tokens that the server may count. Only the end token may go unlisted."""
         ends = any(map(self._tables.ends_generation, tokens.ids[-1:]))
         if not reply.counts_end:
             return len(tokens.ids) - ends
@@ -140,8 +149,8 @@ class Judge:
         may_hide_end = not ends and reply.finish not in (None, "length") and verdict.cause != "cut_short"
         return len(tokens.ids) + (tokens.has_blank_end or may_hide_end)
 
-    def _account_for(self, ids: list[int], reply: Reply) -> bool:
-        """Servers differ in whether the text shows control tokens, added spaces and stray bytes."""
+    def _account_for(self, ids: list[int], reply: LoggedReply) -> bool:
+        """Says whether the ids write the reply, give or take control tokens, added spaces and stray bytes."""
         tables = self._tables
         prompt = tables.ids(reply.prompt_ids or ())
         if prompt and not reply.is_chat and self._is_echoed(prompt, reply):
@@ -152,7 +161,7 @@ class Judge:
             _holds(_legible(data), reply) or _holds(data.decode(errors="ignore"), reply) for data in texts
         )
 
-    def _is_echoed(self, prompt: list[int], reply: Reply) -> bool:
+    def _is_echoed(self, prompt: list[int], reply: LoggedReply) -> bool:
         shown = [token for token in prompt if not self._tables.is_hidden(token)]
         starts = (b"".join(self._tables.texts(ids)).decode(errors="ignore") for ids in (prompt, shown))
         return any(start and reply.text.startswith(start) for start in starts)

@@ -15,7 +15,7 @@ class Unrecoverable(Exception):
     """The record is well formed, but does not tell which tokens were generated."""
 
 
-class Entry(NamedTuple):
+class ListedToken(NamedTuple):
     """One item of a list of logprobs."""
 
     data: bytes
@@ -24,18 +24,18 @@ class Entry(NamedTuple):
     id: int | None = None
 
 
-class Tokens(NamedTuple):
+class RecoveredTokens(NamedTuple):
     """A reply's ids, as far as its list tells them."""
 
     ids: list[int]
     doubt: str | None = None
-    """Why others may be meant. These diverge from the tokenizer's only if all of those do."""
+    """Why the list may stand for other ids. These are a split only if all the alternatives are."""
     has_blank_end: bool = False
     """Whether a token that ended generation follows them, listed as nothing."""
 
 
 @dataclass
-class Reply:
+class LoggedReply:
     """One choice of a response, or of a chunk."""
 
     is_chat: bool
@@ -43,7 +43,7 @@ class Reply:
     reasoning: str = ""
     calls: dict[int, str] = field(default_factory=dict)
     """The arguments of each tool call, by its index."""
-    entries: list[Entry] | None = None
+    entries: list[ListedToken] | None = None
     ids: list[int] | None = None
     prompt_ids: list[int] | None = None
     finish: str | None = None
@@ -53,9 +53,9 @@ class Reply:
 
 
 @dataclass
-class Response:
-    replies: list[tuple[int, Reply]]
-    """Each with its choice's index."""
+class LoggedResponse:
+    replies: list[tuple[int, LoggedReply]]
+    """The index of each choice, with its reply."""
     count: int | None = None
     """How many tokens the server says that it has generated."""
     stream: Hashable = None
@@ -67,7 +67,7 @@ class Response:
     restates: bool = False
     """Whether this chunk repeats all that came before it."""
     prompt_ids: list[int] | None = None
-    """Of every choice that has none of its own."""
+    """The prompt of every choice that lists none of its own."""
     ids_option: str = "token ids (return_token_ids, or return_tokens on llama-server's /completion)"
 
 
@@ -93,17 +93,17 @@ def _number(value: object) -> int | None:
     return value if type(value) is int else None
 
 
-def _entry(text: object, data: object = None, token: object = None) -> Entry:
+def _entry(text: object, data: object = None, token: object = None) -> ListedToken:
     if data is not None:
-        return Entry(bytes(checked_ids(data, "bytes")), True, _number(token))
+        return ListedToken(bytes(checked_ids(data, "bytes")), True, _number(token))
     if not isinstance(text, str):
         raise ValueError("a token in the logprobs is not a string")
     if text.startswith("bytes:") and "\\x" in text:  # OpenAI's way to write part of a character
-        return Entry(codecs.decode(text[6:], "unicode_escape").encode("latin-1"), True, _number(token))
-    return Entry(text.encode(errors="surrogatepass"), False, _number(token))
+        return ListedToken(codecs.decode(text[6:], "unicode_escape").encode("latin-1"), True, _number(token))
+    return ListedToken(text.encode(errors="surrogatepass"), False, _number(token))
 
 
-def _list_tokens(reply: Reply, items: list[Any] | None) -> Reply:
+def _list_tokens(reply: LoggedReply, items: list[Any] | None) -> LoggedReply:
     if items is not None:
         reply.entries = [_entry(item.get("token"), item.get("bytes"), item.get("id")) for item in items]
         named = [_ID_AS_TEXT.fullmatch(item.get("token") or "") for item in items]
@@ -112,9 +112,9 @@ def _list_tokens(reply: Reply, items: list[Any] | None) -> Reply:
     return reply
 
 
-def _from_message(message: dict[str, Any]) -> Reply:
+def _from_message(message: dict[str, Any]) -> LoggedReply:
     reasoning = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
-    reply = Reply(True, _text(message.get("content")), _text(reasoning))
+    reply = LoggedReply(True, _text(message.get("content")), _text(reasoning))
     lone = [{"function": message["function_call"]}] if message.get("function_call") else []
     for at, call in enumerate(message.get("tool_calls") or lone):
         arguments = (call.get("function") or {}).get("arguments") or ""
@@ -124,9 +124,9 @@ def _from_message(message: dict[str, Any]) -> Reply:
     return reply
 
 
-def _from_choice(choice: dict[str, Any]) -> Reply:
+def _from_choice(choice: dict[str, Any]) -> LoggedReply:
     message = choice.get("message") or choice.get("delta") or {}
-    reply = Reply(False, _text(choice["text"])) if "text" in choice else _from_message(message)
+    reply = LoggedReply(False, _text(choice["text"])) if "text" in choice else _from_message(message)
     reply.finish = choice.get("finish_reason") or None
     reply.ids = _ids_at(choice, "token_ids")
     reply.prompt_ids = _ids_at(choice, "prompt_token_ids") or None
@@ -138,7 +138,7 @@ def _from_choice(choice: dict[str, Any]) -> Reply:
     return _list_tokens(reply, items)
 
 
-def _from_openai(record: dict[str, Any]) -> Response:
+def _from_openai(record: dict[str, Any]) -> LoggedResponse:
     choices = record["choices"]
     replies = [(int(choice.get("index") or 0), _from_choice(choice)) for choice in choices]
     count = _number((record.get("usage") or {}).get("completion_tokens"))
@@ -158,18 +158,18 @@ def _from_openai(record: dict[str, Any]) -> Response:
     shared = None if any(reply.prompt_ids for _, reply in replies) else _ids_at(record, "prompt_token_ids")
     for _, reply in replies:
         reply.prompt_ids = reply.prompt_ids or shared
-    return Response(replies, count, str(record.get("id")), is_chunk, prompt_ids=shared)
+    return LoggedResponse(replies, count, str(record.get("id")), is_chunk, prompt_ids=shared)
 
 
-def _from_llama_server(record: dict[str, Any]) -> Response:
-    """Its own `/completion`. A chunk names only the last of the tokens that wrote its text."""
-    reply = Reply(False, _text(record["content"]))
+def _from_llama_server(record: dict[str, Any]) -> LoggedResponse:
+    """Reads llama-server's `/completion`. A chunk names only the last of the tokens that wrote its text."""
+    reply = LoggedReply(False, _text(record["content"]))
     is_chunk, count = record.get("stop") is False, _number(record.get("tokens_predicted"))
     if is_chunk and (count == 0 or "prompt_progress" in record):
-        return Response([], is_chunk=True)
+        return LoggedResponse([], is_chunk=True)
     ids, items = _ids_at(record, "tokens"), record.get("completion_probabilities")
     if items:
-        _list_tokens(reply, [{"token": item.get("content"), **item} for item in items])  # its former name
+        _list_tokens(reply, [{"token": item.get("content"), **item} for item in items])  # the older key
     if is_chunk and ids and len(ids) == 1:
         reply.entries = reply.entries or [_entry(reply.text, token=ids[0])]
     elif ids:
@@ -178,24 +178,24 @@ def _from_llama_server(record: dict[str, Any]) -> Response:
         reply.finish = _LLAMA_SERVER_FINISH.get(record.get("stop_type", ""), "unstated")
     could_be_chunk = None if not reply.text else False
     stream = ("llama-server", _number(record.get("index")))
-    return Response([(0, reply)], count, stream, is_chunk or could_be_chunk, counts_up=is_chunk)
+    return LoggedResponse([(0, reply)], count, stream, is_chunk or could_be_chunk, counts_up=is_chunk)
 
 
-def _from_ollama(record: dict[str, Any]) -> Response:
+def _from_ollama(record: dict[str, Any]) -> LoggedResponse:
     reply = _from_message(record.get("message") or {**record, "content": record["response"]})
     reply.is_chat = "message" in record
     reply.finish = record.get("done_reason") or ("unstated" if record["done"] else None)
     replies = [(0, _list_tokens(reply, record.get("logprobs")))]
     stream = ("ollama", str(record.get("model")))
     count, is_chunk = _number(record.get("eval_count")), None if record["done"] else True
-    return Response(replies, count, stream, is_chunk, ids_option="logprobs")
+    return LoggedResponse(replies, count, stream, is_chunk, ids_option="logprobs")
 
 
-def _from_sglang(record: dict[str, Any]) -> Response:
-    """Its own `/generate`. A chunk holds everything so far or, by a server's option, only what is new."""
+def _from_sglang(record: dict[str, Any]) -> LoggedResponse:
+    """Reads SGLang's `/generate`. A chunk holds all so far or, by a server's option, only what is new."""
     meta = record["meta_info"]
     count, finish = _number(meta.get("completion_tokens")), meta.get("finish_reason")
-    reply = Reply(False, _text(record.get("text")), finish=finish["type"] if finish else None)
+    reply = LoggedReply(False, _text(record.get("text")), finish=finish["type"] if finish else None)
     reply.ids = _ids_at(record, "output_ids")
     if reply.ids is None and meta.get("output_token_logprobs"):
         reply.ids = checked_ids([entry[1] for entry in meta["output_token_logprobs"]], "the logprobs' ids")
@@ -204,11 +204,13 @@ def _from_sglang(record: dict[str, Any]) -> Response:
         reply.ids = reply.ids[-count:]
     stream = ("sglang", str(meta.get("id")))
     is_chunk = None if finish else True
-    return Response([(0, reply)], count, stream, is_chunk, restates=restates, ids_option="return_logprob")
+    return LoggedResponse(
+        [(0, reply)], count, stream, is_chunk, restates=restates, ids_option="return_logprob"
+    )
 
 
-def read_response(record: object) -> Response:
-    """Raises ValueError if it is none, or malformed."""
+def read_response(record: object) -> LoggedResponse:
+    """Raises ValueError if the record is not a server's response, or is malformed."""
     if isinstance(record, dict) and "custom_id" in record and isinstance(record.get("response"), dict):
         record = record["response"].get("body")  # a line of a batch's output
     if isinstance(record, dict):

@@ -4,19 +4,19 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from canonical_llama._logs.replies import Reply, Response
+from canonical_llama._logs.replies import LoggedReply, LoggedResponse
 
 MOST_OPEN = 4096
-LINGER = 256  # values for which a finished stream waits for its usage, or for another choice
+LINGER = 256  # A finished stream waits for so many more values, in case its usage or another choice comes.
 
 
-def _joined(parts: list[Reply], prompt_ids: list[int] | None) -> Reply:
+def _joined(parts: list[LoggedReply], prompt_ids: list[int] | None) -> LoggedReply:
     listed = [part.entries for part in parts if part.entries is not None]
     named = [part.ids for part in parts if part.ids is not None]
     calls: defaultdict[int, list[str]] = defaultdict(list)
     for index, arguments in (call for part in parts for call in part.calls.items()):
         calls[index].append(arguments)
-    return Reply(
+    return LoggedReply(
         is_chat=any(part.is_chat for part in parts),
         text="".join(part.text for part in parts),
         reasoning="".join(part.reasoning for part in parts),
@@ -36,11 +36,11 @@ class Place(NamedTuple):
 
 
 class Stream:
-    def __init__(self, place: Place, first: Response) -> None:
+    def __init__(self, place: Place, first: LoggedResponse) -> None:
         self.place, self._first = place, first
         self.doubt: str | None = None
         """Why its chunks may not be those of one whole reply."""
-        self._parts: defaultdict[int, list[Reply]] = defaultdict(list)
+        self._parts: defaultdict[int, list[LoggedReply]] = defaultdict(list)
         self._finished: set[int] = set()
         self._count: int | None = None
 
@@ -48,14 +48,14 @@ class Stream:
     def is_finished(self) -> bool:
         return len(self._finished) == len(self._parts)
 
-    def is_restarted_by(self, chunk: Response) -> bool:
-        """Streams need not have distinct ids."""
+    def is_restarted_by(self, chunk: LoggedResponse) -> bool:
+        """Says whether the chunk begins a new stream that happens to have the same id."""
         return any(
             index in self._finished and (reply.text or reply.entries or reply.ids or reply.prompt_ids)
             for index, reply in chunk.replies
         )
 
-    def add(self, chunk: Response) -> None:
+    def add(self, chunk: LoggedResponse) -> None:
         if chunk.counts_up and chunk.count and chunk.count <= (self._count or 0):
             self.doubt = "the chunks of several streams are mixed, and have no id to tell them apart"
         self._count = self._count if chunk.count is None else chunk.count
@@ -66,24 +66,24 @@ class Stream:
             if reply.finish:
                 self._finished.add(index)
 
-    def whole(self) -> Response:
+    def whole(self) -> LoggedResponse:
         replies = [(at, _joined(parts, self._first.prompt_ids)) for at, parts in sorted(self._parts.items())]
-        return Response(replies, self._count, ids_option=self._first.ids_option)
+        return LoggedResponse(replies, self._count, ids_option=self._first.ids_option)
 
 
 class Streams:
-    """Those that may get more chunks. Each method yields the ones that will not."""
+    """The streams that may get more chunks. A method that closes some of them yields those."""
 
     def __init__(self) -> None:
         self._open: dict[Hashable, Stream] = {}
         self._finished_at: OrderedDict[Hashable, int] = OrderedDict()
         self._clock = 0
 
-    def continues(self, chunk: Response) -> bool:
+    def continues(self, chunk: LoggedResponse) -> bool:
         stream = self._open.get(chunk.stream)
         return stream is not None and chunk.is_chunk is not False and not stream.is_restarted_by(chunk)
 
-    def begin(self, chunk: Response, place: Place) -> Iterator[Stream]:
+    def begin(self, chunk: LoggedResponse, place: Place) -> Iterator[Stream]:
         if chunk.stream in self._open:
             yield self._close(chunk.stream)
         if len(self._open) == MOST_OPEN:
@@ -93,13 +93,14 @@ class Streams:
         self._open[chunk.stream] = Stream(place, chunk)
         yield from self.add(chunk)
 
-    def add(self, chunk: Response) -> Iterator[Stream]:
+    def add(self, chunk: LoggedResponse) -> Iterator[Stream]:
         stream = self._open[chunk.stream]
         stream.add(chunk)
         self._finished_at.pop(chunk.stream, None)
         if stream.is_finished:
             self._finished_at[chunk.stream] = self._clock
-            if not chunk.replies or not isinstance(chunk.stream, str):  # its usage, or it has one choice
+            # Nothing follows the usage, and only OpenAI's format, whose ids are strings, has more choices.
+            if not chunk.replies or not isinstance(chunk.stream, str):
                 yield self._close(chunk.stream)
 
     def tick(self) -> Iterator[Stream]:
@@ -108,7 +109,7 @@ class Streams:
             yield self._close(next(iter(self._finished_at)))
 
     def end_one(self) -> Iterator[Stream]:
-        """`[DONE]` does not say which stream it ends."""
+        """Handles `[DONE]`. It does not say which stream it ends, so it counts only if just one is open."""
         if len(self._open) == 1 and self._finished_at:
             yield from self.end_all()
 

@@ -10,9 +10,9 @@ from canonical_llama._logs.records import Judge, Verdict, holds_ids
 from canonical_llama._logs.replies import read_response
 from canonical_llama._logs.streams import Place, Stream, Streams
 
-Result = tuple[Place, Verdict | Unreadable]
+PlacedVerdict = tuple[Place, Verdict | Unreadable]
 
-_MOST_WAITING = 10_000  # results, behind a stream that has not ended
+_MOST_WAITING = 10_000  # results that may wait for an earlier stream to end
 
 
 def _records(values: Iterable[Found]) -> Iterator[Found]:
@@ -29,11 +29,11 @@ def _attempt(judge: Callable[[], Verdict]) -> Verdict | Unreadable:
         return Unreadable(str(error))
 
 
-class _Reader:
+class _LogReader:
     def __init__(self, judge: Judge) -> None:
         self._judge, self._streams, self._count = judge, Streams(), 0
 
-    def results(self, values: Iterable[Found]) -> Iterator[Result]:
+    def results(self, values: Iterable[Found]) -> Iterator[PlacedVerdict]:
         for line, record in _records(values):
             yield from self._of_streams(self._streams.tick())
             if record is END_OF_STREAM:
@@ -50,7 +50,7 @@ class _Reader:
         self._count += 1
         return Place(self._count, line)
 
-    def _of_response(self, line: int, record: object) -> Iterator[Result]:
+    def _of_response(self, line: int, record: object) -> Iterator[PlacedVerdict]:
         try:
             response = read_response(record)
         except ValueError as error:
@@ -63,7 +63,7 @@ class _Reader:
         elif response.replies:
             yield from self._of_streams(self._streams.begin(response, self._new_place(line)))
 
-    def _of_streams(self, streams: Iterable[Stream]) -> Iterator[Result]:
+    def _of_streams(self, streams: Iterable[Stream]) -> Iterator[PlacedVerdict]:
         for stream in streams:
             if stream.doubt:
                 yield stream.place, Verdict(Audit(None, cause=stream.doubt))
@@ -71,11 +71,11 @@ class _Reader:
                 yield stream.place, _attempt(partial(self._judge.judge_response, stream.whole()))
 
 
-def verdicts(judge: Judge, values: Iterable[Found]) -> Iterator[Result]:
-    """In the order in which the records begin, except that a stream far behind the rest comes late."""
-    waiting: list[Result] = []
+def verdicts(judge: Judge, values: Iterable[Found]) -> Iterator[PlacedVerdict]:
+    """Yields in the order in which the records begin, except that a stream far behind the rest comes late."""
+    waiting: list[PlacedVerdict] = []
     due = 1
-    for result in _Reader(judge).results(values):
+    for result in _LogReader(judge).results(values):
         heapq.heappush(waiting, result)
         while waiting and (waiting[0][0].record <= due or len(waiting) > _MOST_WAITING):
             due = max(due, waiting[0][0].record + 1)

@@ -16,17 +16,17 @@ from canonical_llama._native.library import Pointer
 
 @dataclass(frozen=True)
 class Rollout:
-    """Logarithms are natural."""
+    """One continuation of a prompt, with its probabilities. Logarithms are natural."""
 
     prompt_ids: tuple[int, ...]
     ids: tuple[int, ...]
-    """With the tokens of a stop string, which were drawn too."""
+    """The tokens that were drawn, which include those of a stop string."""
     end_token: int | None
     text: str
-    """Up to any stop string."""
+    """The text before any stop string."""
     finish_reason: Literal["stop", "length"]
     logprobs: tuple[float, ...]
-    """Of the distribution drawn from: one for each id, and one for `end_token` if there is one."""
+    """The logprob of each id, and of `end_token` if there is one, in the distribution it was drawn from."""
     model_logprobs: tuple[float, ...]
     """The same under the model as it is, at temperature 1."""
     log_weight: float
@@ -39,13 +39,13 @@ class Particle(Job):
     def __init__(
         self, model: Model, sequence: Sequence, stops: list[bytes], longest: int, waits: bool
     ) -> None:
-        """If it `waits`, it keeps each row until its whole population has one."""
+        """If it `waits`, it keeps each row of logits, and draws only when its whole population has theirs."""
         self.sequence, self.longest, self._model, self._waits = sequence, longest, model, waits
         self.log_weight = 0.0
         self.row: Pointer | None = None
         self._tables = Tables.of(model)
         self._text = Text(sequence, self._tables, stops)
-        self._draws: list[tuple[float, float]] = []  # both logprobs
+        self._draws: list[tuple[float, float]] = []  # each draw's logprob, and the model's own
         self._stop: tuple[int, int] | None = None
 
     def clone(self) -> "Particle":
@@ -69,13 +69,13 @@ class Particle(Job):
             self.log_weight += self.draw(rows[self.sequence.step.row])
 
     def draw(self, row: Pointer) -> float:
-        """Returns the step's log Z."""
+        """Draws one token. Returns log Z, where Z is the probability of all that the mask allows."""
         sequence, step, text = self.sequence, self.sequence.step, self._text
         sequence.read(row)
         self.row = None
         self._draws.append((step.logprob, step.model_logprob))
         text.follow()
-        # Only where the ids can end, so that they are canonical with the stop string too.
+        # A stop string is looked for only where the ids can end, so that they stay canonical with it.
         if text.stops and sequence.last_ending(step.count) == step.drawn_count:
             text.update()
             self._stop = text.find_stop()
@@ -84,7 +84,7 @@ class Particle(Job):
         return float(step.log_z)
 
     def _exceptions(self) -> list[tuple[Event, bool]]:
-        """With whether each is worth a warning. A stop between tokens is what the caller asked for."""
+        """Lists each exception, and whether to warn of it. A stop between two tokens needs no warning."""
         sequence, step = self.sequence, self.sequence.step
         found = [(engine_entry(event)[0], True) for event in sequence.events() if event.breaks]
         shown = self._stop[0] if self._stop else step.count
@@ -94,16 +94,15 @@ class Particle(Job):
         if self._stop:
             breaks = self._text.breaks_at(*self._stop)
             detail = STOP_STRING if breaks else "the ids go on with a stop string, which the text leaves out"
-            found.append(
-                (Event(shown - breaks, "stop_string", detail, tuple(sequence.ids(shown - breaks))), breaks)
-            )
+            index = shown - 1 if breaks else shown
+            found.append((Event(index, "stop_string", detail, tuple(sequence.ids(index))), breaks))
         return [(replace(event, index=event.index - step.start), warns) for event, warns in found]
 
     def rollout(self, prompt: tuple[int, ...]) -> tuple[Rollout, Event | None]:
-        """With the first exception to warn of."""
+        """Returns the finished rollout, and the first of its exceptions that is worth a warning."""
         step, ids, exceptions = self.sequence.step, self.sequence.ids(len(prompt)), self._exceptions()
         ended = step.end_token >= 0
-        draws = self._draws[: len(ids)] + self._draws[-1:] * ended
+        draws = self._draws[: len(ids)] + (self._draws[-1:] if ended else [])
         self._text.update()
         rollout = Rollout(
             prompt,

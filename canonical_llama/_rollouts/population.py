@@ -9,11 +9,11 @@ from canonical_llama._generation.logprobs import log_sum
 from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._rollouts.particle import Particle
 
-Fork = Callable[[Particle], Particle]  # a copy with noise of its own
+Fork = Callable[[Particle], Particle]  # makes a copy that has random numbers of its own
 
 
 def replacements(log_weights: npt.NDArray[np.float64], rng: np.random.Generator) -> dict[int, int]:
-    """Systematic resampling, as the places to overwrite and their sources. Equal weights change nothing."""
+    """Resamples systematically. Maps each place to overwrite to its source; equal weights change nothing."""
     size = len(log_weights)
     edges = np.cumsum(np.exp(log_weights - log_weights.max()))
     counts = np.diff(np.floor(edges / edges[-1] * size + rng.random()), prepend=0).astype(int)
@@ -42,7 +42,7 @@ def _draw_and_resample(
 def draw_all(
     scheduler: Scheduler, populations: list[list[Particle]], fork: Fork, rng: np.random.Generator | None
 ) -> None:
-    """Without `rng` there is no resampling."""
+    """Draws until every particle is done. Without `rng` there is no resampling."""
     for particles in populations:
         for particle in particles:
             scheduler.add(particle)

@@ -25,7 +25,7 @@ from canonical_llama._rollouts.particle import Particle, Rollout
 from canonical_llama._rollouts.population import draw_all
 
 MOST_ROLLOUTS = 2**20
-_WAVE_CELLS = 8192  # each token's attention goes over the whole of a wave
+_WAVE_CELLS = 8192  # A wave is kept small, since each token's attention goes over all its cells.
 
 PromptLike = str | Iterable[int] | Iterable[Mapping[str, Any]]
 
@@ -43,7 +43,7 @@ class _Population(NamedTuple):
 
 
 def _prompt_and_stops(model: Model, prompt: PromptLike) -> tuple[list[int], list[bytes]]:
-    """A chat format has stop strings of its own."""
+    """Returns the prompt's ids, and the stop strings of its chat format if it is a chat."""
     given: Any = prompt if isinstance(prompt, str) else list(prompt)
     source = chat_of(given) if given and isinstance(given[0], Mapping) else given
     with model.in_use():
@@ -136,8 +136,8 @@ def rollout_groups(
                     groups[each.group].append(rollout)
     if faults:
         group, number, fault = faults[0]
-        place = f"rollout {number}{f' of prompt {group}' * (len(groups) > 1)}"
-        more = f"; see the exceptions of this and {len(faults) - 1} more" * (len(faults) > 1)
+        place = f"rollout {number} of prompt {group}" if len(groups) > 1 else f"rollout {number}"
+        more = f"; see the exceptions of this and {len(faults) - 1} more" if len(faults) > 1 else ""
         warnings.warn(
             f"{place} may not be canonical at index {fault.index}: {fault.detail}{more}",
             RuntimeWarning,

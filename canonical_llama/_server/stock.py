@@ -53,7 +53,7 @@ def load(settings: ModelSettings) -> Model:
 
 
 def handled(model: Model, request: Request, chat: Chat) -> Iterator[Output]:
-    """The text and the calls are the handler's, and the tokens are those of its completions."""
+    """Has a chat handler answer. It gives the text and calls, and its completions give the tokens."""
     has_images = any(isinstance(each["content"], list) for each in chat.messages)
     if has_images and not hasattr(model.llm.chat_handler, "load_image"):
         raise Refusal(TEXT_ONLY, "messages")
@@ -70,7 +70,7 @@ def handled(model: Model, request: Request, chat: Chat) -> Iterator[Output]:
             message = choice.get("message") or choice["delta"]
             for at, each in enumerate(message.get("tool_calls") or ()):
                 number, function = each.get("index", at), each["function"]
-                name = None if number in named else function["name"]  # the host has it in every chunk
+                name = None if number in named else function["name"]  # A handler repeats it in every chunk.
                 calls.append(ToolCall(number, name, function["arguments"] or ""))
                 named.add(number)
             tokens, told = [token for each in call.outputs[told:] for token in each.tokens], len(call.outputs)

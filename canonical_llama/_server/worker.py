@@ -57,7 +57,7 @@ class Worker:
 
 
 def _hand_over(ticket: Ticket, job: Any) -> bool:
-    """Whether that was the last."""
+    """Delivers a job's new outputs, and says whether the job is over."""
     try:
         for output in job.outputs():
             ticket.deliver(output)
