@@ -1,7 +1,8 @@
 /* Continues a prompt with the sequence engine, which heals the prompt's end and respells split words. Then
- * asks llama.cpp's own tokenizer whether it would have written the same tokens.
+ * asks llama.cpp's own tokenizer whether it would have written the same tokens. A smaller model with the same
+ * vocabulary may draft for it, which saves passes and leaves the text as it is.
  *
- *     generate MODEL.gguf PROMPT
+ *     generate MODEL.gguf PROMPT [DRAFT.gguf]
  */
 #include <canonical_llama.h>
 #include <gguf.h>
@@ -63,16 +64,55 @@ static int evaluate(struct llama_context *context, const cl_step *step) {
     return decode(context, step, first) ? first : -1;
 }
 
-static bool generate(struct llama_context *context, cl_sequence *sequence) {
+/* A model's context, and the tokens that it holds. */
+typedef struct {
+    struct llama_context *context;
+    llama_token held[CONTEXT];
+    size_t held_count;
+    int passes;
+} runner;
+
+static runner runner_for(struct llama_model *model) {
+    struct llama_context_params params = llama_context_default_params();
+    params.n_ctx = CONTEXT;
+    params.n_threads = params.n_threads_batch = 2;
+    return (runner){.context = model ? llama_init_from_model(model, params) : NULL};
+}
+
+static bool generate(runner *model, runner *drafter, cl_sequence *sequence);
+
+/* A draft is a sequence too, so the same loop drives it. */
+static bool add_draft(runner *drafter, cl_sequence *sequence) {
+    const cl_step *step = cl_sequence_step(sequence);
+    size_t held = 0;
+    while (held < drafter->held_count && held < step->context_count &&
+           drafter->held[held] == step->context[held]) {
+        held++;
+    }
+    cl_sequence *draft = cl_sequence_draft(sequence, held);
+    bool ok = !draft || (generate(drafter, NULL, draft) && cl_sequence_take_draft(sequence, draft) == CL_OK);
+    cl_sequence_free(draft);
+    return ok;
+}
+
+/* `drafter` may be NULL. */
+static bool generate(runner *model, runner *drafter, cl_sequence *sequence) {
     const cl_step *step = cl_sequence_step(sequence);
     int first = 0;
-    bool ok = true;
-    while (ok && !step->end) {
-        first = step->row_count ? evaluate(context, step) : first;
-        ok = first >= 0 &&
-             cl_sequence_read(sequence, llama_get_logits_ith(context, (int)step->row - first), NULL) == CL_OK;
+    while (!step->end) {
+        if (step->row_count) {
+            if ((drafter && !add_draft(drafter, sequence)) || (first = evaluate(model->context, step)) < 0) {
+                return false;
+            }
+            memcpy(model->held, step->context, step->context_count * sizeof *step->context);
+            model->held_count = step->context_count;
+            model->passes++;
+        }
+        if (cl_sequence_read(sequence, llama_get_logits_ith(model->context, (int)step->row - first), NULL)) {
+            return false;
+        }
     }
-    return ok;
+    return true;
 }
 
 static int count_events(const cl_sequence *sequence, cl_event_kind kind) {
@@ -110,7 +150,8 @@ static bool print_and_check(const struct llama_vocab *vocab, const char *prompt,
     return same;
 }
 
-static bool run(struct llama_model *model, const char *path, const char *prompt) {
+static bool run(struct llama_model *model, struct llama_model *draft_model, const char *path,
+                const char *prompt) {
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
     const cl_symbol host[] = {CL_HOST_SYMBOLS};
     cl_error error = {CL_OK, "the prompt is empty or too long, or the model failed"};
@@ -124,30 +165,42 @@ static bool run(struct llama_model *model, const char *path, const char *prompt)
     cl_sequence *sequence =
         tables && count > 0 ? cl_sequence_new(tables, ids, (size_t)count, &wanted, &error) : NULL;
 
-    struct llama_context_params params = llama_context_default_params();
-    params.n_ctx = CONTEXT;
-    params.n_threads = params.n_threads_batch = 2;
-    struct llama_context *context = llama_init_from_model(model, params);
-    bool generated = sequence && context && generate(context, sequence);
+    runner large = runner_for(model);
+    runner small = runner_for(draft_model);
+    bool generated = sequence && large.context && generate(&large, small.context ? &small : NULL, sequence);
     if (!generated) {
         fprintf(stderr, "%s\n", error.message);
     }
     bool canonical = generated && print_and_check(vocab, prompt, sequence);
-    llama_free(context);
+    printf("[%d passes]\n", large.passes);
+    llama_free(small.context);
+    llama_free(large.context);
     cl_sequence_free(sequence);
     cl_vocab_free(tables);
     return canonical;
 }
 
+static int vocabulary_size(const struct llama_model *model) {
+    return llama_vocab_n_tokens(llama_model_get_vocab(model));
+}
+
 int main(int argc, char **argv) {
-    if (argc != 3) {
-        fprintf(stderr, "usage: %s MODEL.gguf PROMPT\n", argv[0]);
+    if (argc != 3 && argc != 4) {
+        fprintf(stderr, "usage: %s MODEL.gguf PROMPT [DRAFT.gguf]\n", argv[0]);
         return 2;
     }
     llama_log_set(quiet, NULL);
     llama_backend_init();
     struct llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
-    bool canonical = model && run(model, argv[1], argv[2]);
+    struct llama_model *draft =
+        argc == 4 ? llama_model_load_from_file(argv[3], llama_model_default_params()) : NULL;
+    bool is_loaded = model && (argc == 3 || draft);
+    if (is_loaded && draft && vocabulary_size(draft) != vocabulary_size(model)) {
+        fputs("the draft has another vocabulary\n", stderr);
+        is_loaded = false;
+    }
+    bool canonical = is_loaded && run(model, draft, argv[1], argv[2]);
+    llama_model_free(draft);
     llama_model_free(model);
     llama_backend_free();
     return !canonical;

@@ -295,6 +295,22 @@ typedef struct cl_layout {
     uint8_t gaps[2][8][8][4], one_line_lately; /* private */
 } cl_layout;
 
+enum { CL_COSTED_TOKENS = 16 };
+
+/* What work costs with one model on one machine, in passes of one token. A sequence guesses as far as it
+ * expects that to save more than it costs. llama.cpp rounds differently in passes of different sizes, so keep
+ * these the same from run to run if a seed is to give the same tokens. */
+typedef struct cl_costs {
+    float passes[CL_COSTED_TOKENS]; /* of 1, 2, 3 and more tokens, each with its row */
+    float per_token;                /* each further token of a long pass */
+    float draft_step;               /* a draft model's pass of one token */
+    float draft_token;              /* each further token of its long pass */
+    float draft_agreement;          /* the share of its draws that are expected to be the model's own */
+} cl_costs;
+
+/* Costs by which each token after the first adds `per_token`, and a draft model is a tenth of the size. */
+CL_API cl_costs cl_costs_linear(float per_token);
+
 /* Start from cl_sequence_defaults(). Nothing that it points to is kept, except `layout`. */
 typedef struct cl_sequence_params {
     cl_sampler_params sampling;
@@ -316,9 +332,14 @@ typedef struct cl_sequence_params {
     bool forces;   /* default true: append what the grammar leaves no choice about, with no row read */
     bool guesses;  /* default true: ask for the rows after a likely choice in the same batch */
     bool measures; /* default false: fill in each draw's probabilities, at the cost of a whole mask */
-    bool crowded;  /* default false: other sequences share its passes, so only a safe guess pays */
+    bool crowded;  /* default false: it begins as if 8 sequences shared its passes; see cl_sequence_share */
     /* Default NULL, and the sequence learns the layout by itself. It must outlive the sequence's clones. */
     cl_layout *layout;
+    cl_costs costs; /* default cl_costs_linear(0.3), which suits a few cores of a CPU */
+    /* Default none. Tokens that the output is expected to resemble. It guesses from them, as from the prompt.
+     */
+    const int32_t *prediction;
+    size_t prediction_count;
 } cl_sequence_params;
 
 typedef enum cl_end {
@@ -416,9 +437,19 @@ CL_API const cl_step *cl_sequence_step(const cl_sequence *sequence);
  * respelling too, unless most are. After a failure the sequence can only be inspected and freed. */
 CL_API cl_status cl_sequence_read(cl_sequence *sequence, const float *logits, const float *adjusted);
 
-/* Adds a draft of what follows to a batch that has not been read from. Each token of it that is then
- * drawn saves a pass. The output is the same either way. */
-CL_API cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *draft, size_t count);
+/* The next four change only the guesses at the end of a batch, so the output is the same without them. Call
+ * them in this order, while step->row_count is not 0 and before the batch is evaluated. */
+
+/* Says how many sequences share a pass, from this one on. The more there are, the less a guess saves. */
+CL_API cl_status cl_sequence_share(cl_sequence *sequence, size_t sharers);
+/* Returns a draft, or NULL if that would not pay now. It is a sequence too: drive it to its end with a
+ * smaller model of the same vocabulary, which holds the first `held` tokens of step->context. It draws with
+ * this sequence's noise, and ends when a further draw would not pay. Free it after the next function. */
+CL_API cl_sequence *cl_sequence_draft(const cl_sequence *sequence, size_t held);
+/* Guesses as many of a draft's tokens as pay, in place of the sequence's own guesses. */
+CL_API cl_status cl_sequence_take_draft(cl_sequence *sequence, const cl_sequence *draft);
+/* Adds guesses of your own, whatever they cost. Each that is then drawn saves a pass. */
+CL_API cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *guesses, size_t count);
 
 /* For streaming: how many of `ids` will never be replaced. Those after the last ending may still be cut.
  * Asking changes nothing. */

@@ -20,6 +20,9 @@ static cl_status validate(const cl_vocab *vocab, const int32_t *prompt, size_t c
         (grammar->size < sizeof *grammar || !grammar->clone || !grammar->check || !grammar->accept)) {
         return cl_fail(error, CL_BAD_ARGUMENT, "a grammar needs its size, and clone, check and accept");
     }
+    if (!cl_costs_are_valid(&params->costs)) {
+        return cl_fail(error, CL_BAD_ARGUMENT, "params->costs has a value that is out of range");
+    }
     for (size_t i = 0; i < params->banned_count; i++) {
         if (!cl_is_token(vocab, params->banned[i])) {
             return cl_fail(error, CL_BAD_ARGUMENT, "banned token id %d is out of range", params->banned[i]);

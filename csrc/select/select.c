@@ -300,6 +300,18 @@ cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl
     return choice;
 }
 
+double cl_lead(const cl_selector *selector, const float *row, int32_t winner, int32_t rival) {
+    const cl_sampler_params *params = &selector->params;
+    uint64_t key = cl_noise_key(params->seed, selector->step);
+    double luck =
+        cl_noise_above(key, (uint32_t)winner, -INFINITY) - cl_noise_above(key, (uint32_t)rival, -INFINITY);
+    double gap = (double)row[winner] - row[rival];
+    double lead = gap + luck * (params->mirostat ? 1 : (double)params->temperature);
+    /* However lucky the rival is, it cannot win while min-p cuts it off. */
+    double to_be_kept = params->min_p > 0 ? gap + log((double)params->min_p) : 0;
+    return CL_MAX(CL_MAX(lead, to_be_kept), 0);
+}
+
 cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum) {
     cl_field field = {.kernels = selector->kernels,
                       .work = &selector->work,

@@ -55,5 +55,8 @@ cl_choice cl_select(cl_selector *selector, const cl_cursor *cursor, cl_candidate
 cl_choice cl_select_row(cl_selector *selector, const cl_cursor *cursor, const cl_gate *gate, const float *row,
                         cl_remainder *rest);
 
+/* How far the logit of `winner` could fall before `rival` is drawn in its place, at the current step. */
+double cl_lead(const cl_selector *selector, const float *row, int32_t winner, int32_t rival);
+
 /* The log of the sum of exp(logit) over a row. */
 cl_status cl_row_log_sum(cl_selector *selector, const float *row, double *sum);

@@ -20,6 +20,12 @@ size_t cl_batch_start(cl_batch *batch, const cl_ids *wanted, size_t from, size_t
     return keep;
 }
 
+void cl_batch_drop_guesses(cl_batch *batch, size_t count) {
+    batch->ids.count = count;
+    batch->rows[0] = count - 1;
+    batch->row_count = 1;
+}
+
 bool cl_batch_guess(cl_batch *batch, int32_t token, bool needs_draw, size_t limit) {
     if (batch->row_count == CL_MAX_ROWS || batch->ids.count + 1 >= limit ||
         !cl_add(batch->journal, &batch->ids, token)) {

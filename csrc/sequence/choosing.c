@@ -176,10 +176,29 @@ static cl_choice draw(const turn *u) {
     return keep_text(u);
 }
 
+/* The rival is what the same noise draws without the winner. */
+static double margin_of(const turn *u, int32_t winner) {
+    const float *logits = u->row->adjusted ? u->row->adjusted : u->row->logits;
+    cl_selector *selector = &u->chooser->selector;
+    float *others = cl_duplicate(u->journal, logits, (size_t)selector->vocabulary_size * sizeof *logits);
+    if (!others) {
+        return 0;
+    }
+    others[winner] = -INFINITY;
+    cl_gate gate = u->constraint ? cl_constraint_gate(u->constraint, false) : (cl_gate){0};
+    cl_choice rival = cl_select_row(selector, NULL, u->constraint ? &gate : NULL, others, NULL);
+    free(others);
+    return rival.status ? INFINITY : cl_lead(selector, logits, winner, (int32_t)rival.index);
+}
+
 cl_choice cl_choose(cl_chooser *chooser, const cl_mender *mender, cl_constraint *constraint,
                     const cl_row *row) {
     cl_journal *journal = mender->transcript->journal;
-    cl_choice choice = draw(&(turn){chooser, mender, constraint, row, mender->transcript, journal});
+    turn u = {chooser, mender, constraint, row, mender->transcript, journal};
+    cl_choice choice = draw(&u);
+    if (!journal->status && chooser->finds_margins) {
+        chooser->margin = margin_of(&u, (int32_t)choice.index);
+    }
     if (!journal->status) {
         cl_selector_learn(&chooser->selector, &choice);
         chooser->selector.step++;

@@ -20,6 +20,8 @@ typedef struct {
     cl_rules rules; /* for tokens that are drawn under a mask */
     cl_selector selector;
     uint64_t checks;
+    bool finds_margins;
+    double margin; /* If so, the last draw would have been the same had its logit been this much lower. */
 } cl_chooser;
 
 /* Draws a token, whose id is the choice's index, and has the mender add its text. `constraint` may be NULL,

@@ -1,52 +1,66 @@
 #include "sequence/copying.h"
 
-#define FIRST_GUESS 3 /* tokens, after the first of a quoted value */
-#define LONGEST_GUESS 15
-#define LONGEST_WORD 48 /* bytes */
-#define LONG_VALUE 2    /* words after its first */
-#define MOST_DOUBT 6
-#define CROWDED_MATCH 8 /* tokens, after which the next few are nearly certain */
-#define CROWDED_GUESS 3
+#define EVEN_MATCH 3.0   /* After about so many tokens, the next is as likely to match as not. */
+#define LONGEST_MATCH 96 /* A longer one is no better evidence. */
+#define LONG_MATCH 8     /* From this many tokens on, the text is being copied. */
+#define SMALL_CHANGE 12  /* An edit may drop or add this many tokens, and then go on with its copy. */
+#define RESUMED_MATCH 12 /* A match that does so counts as this much longer. */
 
 typedef struct {
-    size_t end, length;
-} echo;
+    cl_alignment alignment;
+    size_t length;   /* So many tokens match. */
+    size_t strength; /* This is the length, with what it counts for besides. */
+} match;
 
-/* The longest run in the prompt that the tokens end with, and of those the latest. */
-static echo find_echo(const cl_ids *tokens, size_t base) {
-    const int32_t *ids = tokens->ids;
-    size_t most = CL_MIN(tokens->count - base, LONGEST_GUESS + MOST_DOUBT);
-    echo best = {0, 0};
-    for (size_t end = base; end > 0 && best.length < most; end--) {
-        size_t length = 0;
-        while (length < CL_MIN(most, end) && ids[end - 1 - length] == ids[tokens->count - 1 - length]) {
-            length++;
+void cl_copier_open(cl_copier *copier, const cl_transcript *t, const int32_t *prediction, size_t count) {
+    cl_put(t->journal, &copier->prediction, 0, prediction, count);
+    copier->has_copied = count > 0;
+    copier->last_copy = (cl_alignment){.is_in_prediction = true, .count = t->ids.count};
+}
+
+static const cl_ids *source_of(const cl_copier *copier, const cl_ids *text, bool is_in_prediction) {
+    return is_in_prediction ? &copier->prediction : text;
+}
+
+/* Moves the last copy on to where the text has left its source. */
+static void follow_last_copy(cl_copier *copier, const cl_ids *text) {
+    cl_alignment *last = &copier->last_copy;
+    const cl_ids *source = source_of(copier, text, last->is_in_prediction);
+    while (last->count < text->count && last->end < source->count &&
+           text->ids[last->count] == source->ids[last->end]) {
+        last->count++;
+        last->end++;
+    }
+    copier->has_copied &= text->count <= last->count + SMALL_CHANGE;
+}
+
+static bool resumes_last_copy(const cl_copier *copier, const match *found) {
+    const cl_alignment *last = &copier->last_copy;
+    const cl_alignment *here = &found->alignment;
+    bool is_unbroken = here->end == last->end && here->count == last->count;
+    bool is_near =
+        found->length && here->end >= last->end + found->length && here->end <= last->end + SMALL_CHANGE;
+    return copier->has_copied && here->is_in_prediction == last->is_in_prediction && (is_unbroken || is_near);
+}
+
+/* Finds the strongest match for the output's last tokens. Of equals it takes the latest, unless they resume a
+ * copy. */
+static void find_match(const cl_copier *copier, const cl_ids *text, size_t base, bool is_in_prediction,
+                       match *best) {
+    const cl_ids *source = source_of(copier, text, is_in_prediction);
+    size_t most = CL_MIN(text->count - CL_MIN(base, text->count), LONGEST_MATCH);
+    for (size_t end = source->count; end-- > 0 && best->length < LONGEST_MATCH;) {
+        match found = {{is_in_prediction, end, text->count}, 0, 0};
+        while (found.length < CL_MIN(most, end) &&
+               source->ids[end - 1 - found.length] == text->ids[text->count - 1 - found.length]) {
+            found.length++;
         }
-        best = length > best.length ? (echo){end, length} : best;
+        bool resumes = resumes_last_copy(copier, &found);
+        found.strength = found.length + (resumes ? RESUMED_MATCH : 0);
+        if (found.strength > best->strength || (resumes && found.strength == best->strength)) {
+            *best = found;
+        }
     }
-    return best;
-}
-
-static bool ends_in_quote(const cl_vocab *vocab, int32_t token) {
-    cl_bytes piece = cl_piece(vocab, token);
-    return piece.size && piece.data[piece.size - 1] == '"';
-}
-
-static void judge_last_guess(cl_copier *copier, const cl_ids *tokens) {
-    if (copier->guessed_at && copier->guessed_at < tokens->count) {
-        bool was_right = tokens->ids[copier->guessed_at] == copier->guessed;
-        copier->doubt = was_right ? 0 : CL_MIN(copier->doubt + 1, MOST_DOUBT);
-    }
-    copier->guessed_at = 0;
-}
-
-static size_t length_to_guess(const cl_copier *copier, size_t matched, bool is_in_json, bool opens_string) {
-    if (copier->is_crowded) {
-        return matched >= CROWDED_MATCH + copier->doubt ? CROWDED_GUESS : 0;
-    }
-    /* Free text often echoes a few words, and then goes its own way. */
-    size_t length = matched >= (is_in_json ? 2 : 3 + copier->doubt) ? CL_MIN(matched, LONGEST_GUESS) : 0;
-    return matched && opens_string ? CL_MAX(length, FIRST_GUESS) : length;
 }
 
 static bool may_come_next(cl_constraint *constraint, cl_bytes piece) {
@@ -56,77 +70,37 @@ static bool may_come_next(cl_constraint *constraint, cl_bytes piece) {
            (outlook->next[piece.data[0]] && !(is_bare && cl_is_space(piece.data[0])));
 }
 
-static cl_bytes text_of(const cl_transcript *t, int32_t token) {
-    const cl_vocab *vocab = t->rules.vocab;
-    return cl_is_token(vocab, token) && !cl_is_barrier(vocab, token) ? cl_piece(vocab, token) : cl_string("");
+/* The odds grow with the length of a match. One token alone is often just a common word. */
+static double evidence_of_match(size_t strength) {
+    return log(((double)CL_MIN(strength, LONGEST_MATCH) - 0.5) / EVEN_MATCH);
 }
 
-static bool begins_word(const cl_transcript *t, int32_t token) {
-    return cl_starts_with(text_of(t, token), cl_string(" "));
-}
-
-void cl_guess_copy(cl_copier *copier, cl_batch *batch, const cl_transcript *t, cl_constraint *constraint,
-                   size_t limit) {
+void cl_guess_copy(cl_copier *copier, cl_guesser *guesser, const cl_ids *text, const cl_transcript *t,
+                   cl_constraint *constraint) {
     const cl_vocab *vocab = t->rules.vocab;
-    const cl_ids *tokens = &batch->ids;
-    size_t count = tokens->count;
-    judge_last_guess(copier, tokens);
-    echo found = find_echo(tokens, t->base);
-    size_t begin = count - found.length;
-    bool is_in_json = constraint && constraint->place.depth;
-    bool opens_string = is_in_json && begin > t->base && ends_in_quote(vocab, tokens->ids[begin - 1]);
-    size_t length = length_to_guess(copier, found.length, is_in_json, opens_string);
-    /* A short value is likely to end with its word. */
-    size_t words = 0;
-    for (size_t at = begin; at < count; at++) {
-        words += begins_word(t, tokens->ids[at]);
+    match found = {0};
+    follow_last_copy(copier, text);
+    find_match(copier, text, t->base, true, &found);
+    find_match(copier, text, t->base, false, &found);
+    if (found.length >= LONG_MATCH) {
+        copier->has_copied = true;
+        copier->last_copy = found.alignment;
     }
-    for (size_t at = found.end; at < CL_MIN(found.end + length, t->base); at++) {
-        int32_t token = tokens->ids[at];
+
+    const cl_ids *source = source_of(copier, text, found.alignment.is_in_prediction);
+    for (size_t at = found.alignment.end; found.strength; at++, found.strength++) {
+        if (at == source->count && found.alignment.is_in_prediction) {
+            break;
+        }
+        /* A text that repeats itself runs on into its own guesses. */
+        int32_t token = at < source->count ? source->ids[at] : guesser->guesses[at - source->count].token;
         if (!cl_is_token(vocab, token) || cl_is_barrier(vocab, token) ||
-            (is_in_json && words < LONG_VALUE && begins_word(t, token)) ||
-            (constraint && !may_come_next(constraint, cl_piece(vocab, token))) ||
-            !cl_batch_guess(batch, token, true, limit)) {
+            (constraint && !may_come_next(constraint, cl_piece(vocab, token)))) {
             break;
         }
-        copier->guessed_at = count;
-        copier->guessed = tokens->ids[count];
-    }
-}
-
-/* Reads the word that begins with a space in the token `at`. */
-static cl_bytes word_at(const cl_transcript *t, size_t at, uint8_t *word) {
-    size_t size = 0;
-    for (size_t skip = 1; at < t->base; at++, skip = 0) {
-        cl_bytes piece = text_of(t, t->ids.ids[at]);
-        if (piece.size <= skip || size + piece.size > LONGEST_WORD ||
-            (skip ? piece.data[0] != ' ' : piece.data[0] < '0')) {
+        if (!cl_add_guess(guesser,
+                          (cl_guess){token, CL_GUESS_COPY, evidence_of_match(found.strength), true})) {
             break;
         }
-        memcpy(word + size, piece.data + skip, piece.size - skip);
-        size += piece.size - skip;
     }
-    return (cl_bytes){word, size};
-}
-
-void cl_guess_first_word(cl_batch *batch, const cl_transcript *t, cl_constraint *constraint, size_t limit) {
-    size_t count = t->ids.count;
-    if (!constraint->place.is_quoted || cl_outlook_is_narrow(cl_constraint_outlook(constraint)) ||
-        count < t->start + 2 || !ends_in_quote(t->rules.vocab, t->ids.ids[count - 2])) {
-        return;
-    }
-    cl_bytes begun = text_of(t, t->ids.ids[count - 1]);
-    uint8_t buffer[LONGEST_WORD];
-    cl_bytes word = cl_string("");
-    for (size_t at = t->base; at-- > 0 && !cl_starts_with(word, begun);) {
-        word = word_at(t, at, buffer);
-    }
-    cl_respelling r = {0};
-    size_t tail = count - t->settled;
-    if (cl_starts_with(word, begun) && cl_respell_tail(t, cl_slice(word, begun.size, word.size), &r) &&
-        cl_count_standing(t, &r.ids) == tail) {
-        for (size_t i = tail; i < r.ids.count && cl_batch_guess(batch, r.ids.ids[i], true, limit); i++) {
-        }
-    }
-    cl_respelling_free(&r);
 }

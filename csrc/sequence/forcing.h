@@ -3,7 +3,6 @@
  * the draws then agree, their rows are at hand. */
 #pragma once
 
-#include "sequence/batch.h"
 #include "sequence/constraint.h"
 #include "sequence/steering.h"
 #include "sequence/transcript.h"
@@ -20,7 +19,9 @@ typedef struct {
 bool cl_force(const cl_forcer *f);
 /* A token that ends the text, if the grammar permits nothing else. Otherwise CL_NONE. */
 int32_t cl_forced_end(const cl_forcer *f);
-/* Extends a batch that ends with the transcript by the rest of the forced text, and by what is forced after
- * that if the model keeps to its layout. With `all_rows`, also the tokens that could be forced will be drawn.
- */
-void cl_guess_forced(const cl_forcer *f, cl_batch *batch, bool all_rows);
+
+/* Spells the tail and as much of `more` as can stand alone, and says how much that is. It is 0 if there is no
+ * spelling. Free the spelling in either case. */
+size_t cl_spell_more(const cl_transcript *t, cl_bytes more, cl_respelling *spelling);
+/* Whether some token is `text` and then a byte that may come next. */
+bool cl_runs_on(const cl_vocab *vocab, cl_bytes text, const cl_outlook *next);

@@ -1,18 +1,22 @@
 /* Making, copying and freeing a sequence. */
-#include "sequence/sequence.h"
+#include "sequence/drafting.h"
+
+#define CROWD 8 /* sequences */
+#define USUAL_COST_PER_TOKEN 0.3F
 
 cl_sequence_params cl_sequence_defaults(void) {
     return (cl_sequence_params){.sampling = cl_sampler_defaults(),
                                 .mode = CL_MODE_REWRITE,
                                 .heals = true,
                                 .forces = true,
-                                .guesses = true};
+                                .guesses = true,
+                                .costs = cl_costs_linear(USUAL_COST_PER_TOKEN)};
 }
 
 static cl_chooser chooser_for(const cl_vocab *vocab, const cl_sequence_params *params,
                               const cl_selector *selector, bool has_grammar) {
     cl_chooser chooser = {cl_policy_of(params->mode, has_grammar),
-                          cl_rules_from(vocab, params->sampling.flags), *selector, 0};
+                          cl_rules_from(vocab, params->sampling.flags), *selector, .checks = 0};
     chooser.rules.strict &= !has_grammar; /* it may demand a split character, which that rule cannot write */
     chooser.selector.watches_mass = true;
     chooser.selector.measures = params->measures;
@@ -39,6 +43,7 @@ static void open_runs(cl_sequence *s, const int32_t *prompt, size_t count, const
     cl_put(journal, &s->shown.ids, 0, prompt, count);
     s->shown.agreed = count;
     s->batch.journal = journal;
+    cl_copier_open(&s->copier, &s->transcript, params->prediction, params->prediction_count);
 }
 
 static bool opens_with_free_text(const cl_sequence *s) {
@@ -63,7 +68,7 @@ cl_status cl_sequence_make(cl_vocab *vocab, const int32_t *prompt, size_t count,
     s->max_length = params->max_length ? params->max_length : SIZE_MAX;
     s->forces = params->forces && s->chooser.policy.insists;
     s->guesses = params->guesses && s->chooser.policy.mends;
-    s->copier.is_crowded = params->crowded;
+    s->guesser = (cl_guesser){.costs = params->costs, .sharers = params->crowded ? CROWD : 1};
     s->step.end_token = CL_NONE;
     if (grammar) {
         s->constraint =
@@ -97,6 +102,8 @@ cl_sequence *cl_sequence_clone(const cl_sequence *sequence) {
     s->shown.ids = cl_ids_copy(journal, &sequence->shown.ids);
     s->batch.journal = journal;
     s->batch.ids = cl_ids_copy(journal, &sequence->batch.ids);
+    s->copier.prediction = cl_ids_copy(journal, &sequence->copier.prediction);
+    s->drafting = cl_duplicate(journal, sequence->drafting, sizeof *s->drafting);
     s->healing = cl_healing_copy(sequence->healing, journal);
     s->constraint = cl_constraint_copy(sequence->constraint, journal);
     if (cl_sequence_publish(s)) {
@@ -117,6 +124,8 @@ void cl_sequence_free(cl_sequence *sequence) {
     cl_transcript_free(&sequence->transcript);
     free(sequence->shown.ids.ids);
     free(sequence->batch.ids.ids);
+    free(sequence->copier.prediction.ids);
+    free(sequence->drafting);
     cl_healing_free(sequence->healing);
     cl_constraint_free(sequence->constraint);
     cl_vocab_free(sequence->vocab);

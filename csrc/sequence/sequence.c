@@ -1,12 +1,12 @@
 /* From one step to the next: reading a row, ending, and deciding which row is wanted. */
 #include "sequence/sequence.h"
 
-#include "sequence/forcing.h"
+#include "sequence/drafting.h"
+#include "sequence/foreseeing.h"
 
 #define SPARE_DRAWS 8
 
-/* The most ids that there may be. */
-static size_t limit_of(const cl_sequence *s) {
+size_t cl_sequence_limit(const cl_sequence *s) {
     return CL_MIN(s->max_length, s->transcript.start + s->max_tokens);
 }
 
@@ -24,7 +24,7 @@ static cl_mender mender_of(cl_sequence *s) {
 }
 
 static cl_forcer forcer_of(cl_sequence *s) {
-    return (cl_forcer){s->constraint, &s->transcript, &s->steering, limit_of(s)};
+    return (cl_forcer){s->constraint, &s->transcript, &s->steering, cl_sequence_limit(s)};
 }
 
 /* ---- Ending ---- */
@@ -57,13 +57,13 @@ static void end_here(cl_sequence *s, cl_end end) {
         cl_mender mender = mender_of(s);
         cl_mend_ending(&mender);
     }
-    end_at(s, limit_of(s), false, end);
+    end_at(s, cl_sequence_limit(s), false, end);
 }
 
 static void end_with(cl_sequence *s, int32_t token) {
-    bool fits = s->transcript.ids.count <= limit_of(s);
+    bool fits = s->transcript.ids.count <= cl_sequence_limit(s);
     s->step.end_token = fits ? token : CL_NONE;
-    end_at(s, limit_of(s), false, fits ? CL_END_TOKEN : CL_END_LENGTH);
+    end_at(s, cl_sequence_limit(s), false, fits ? CL_END_TOKEN : CL_END_LENGTH);
 }
 
 /* No pass is spent on an end that is certain, and needs no mending. */
@@ -80,7 +80,7 @@ static bool end_if_forced(cl_sequence *s) {
 }
 
 static bool is_at_limit(const cl_sequence *s) {
-    size_t limit = limit_of(s);
+    size_t limit = cl_sequence_limit(s);
     size_t room = limit - CL_MIN(limit, s->transcript.start);
     return s->transcript.ids.count >= limit || s->steering.draws >= 2 * room + SPARE_DRAWS;
 }
@@ -101,20 +101,20 @@ static void settle(cl_sequence *s) {
     cl_settle_out_of_reach(t);
 }
 
+/* The first kind of guess that has something to offer is taken. */
 static void guess(cl_sequence *s) {
     size_t count = s->shown.ids.count;
+    cl_guesser *guesser = &s->guesser;
     cl_constraint *c = s->constraint;
     bool is_as_written = s->shown.agreed == count && count == s->transcript.ids.count;
     if (c && is_as_written) {
         cl_forcer forcer = forcer_of(s);
-        cl_guess_forced(&forcer, &s->batch, !s->forces);
+        cl_guess_by_grammar(&forcer, guesser, !s->forces);
     }
-    if (s->batch.ids.count == count && c && is_as_written && !s->copier.is_crowded) {
-        cl_guess_first_word(&s->batch, &s->transcript, c, limit_of(s));
+    if (!guesser->count) {
+        cl_guess_copy(&s->copier, guesser, &s->shown.ids, &s->transcript, c);
     }
-    if (s->batch.ids.count == count && count > s->transcript.base) {
-        cl_guess_copy(&s->copier, &s->batch, &s->transcript, c, limit_of(s));
-    }
+    cl_place_guesses(guesser, &s->batch, s->step.keep, cl_sequence_limit(s));
 }
 
 static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
@@ -122,6 +122,7 @@ static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
     if (s->journal.status) {
         return;
     }
+    cl_judge_guesses(&s->guesser, wanted);
     step->row = wanted->count - 1;
     step->row_count = 0;
     step->keep = s->batch.ids.count;
@@ -130,7 +131,8 @@ static void ask_for_row_after(cl_sequence *s, const cl_ids *wanted) {
     }
     size_t first_row = s->healing && !s->batch.ids.count ? s->transcript.base - 1 : step->row;
     step->keep = cl_batch_start(&s->batch, wanted, step->floor, first_row);
-    if (s->guesses && !s->healing) {
+    cl_guesser_restart(&s->guesser, wanted->count);
+    if (s->guesses && !s->healing && !s->journal.status) {
         guess(s);
     }
     step->row_count = s->batch.row_count;
@@ -174,6 +176,9 @@ cl_status cl_sequence_next_step(cl_sequence *s) {
         } else if (s->journal.status || !end_if_forced(s)) {
             settle(s);
         }
+    }
+    if (s->drafting && !s->journal.status && !step->end && !cl_draft_goes_on(s)) {
+        end_at(s, t->ids.count, true, CL_END_CALLER);
     }
     if (step->end) {
         step->keep = cl_shared_prefix(&s->batch.ids, &t->ids, 0);
@@ -261,13 +266,30 @@ cl_status cl_sequence_read(cl_sequence *sequence, const float *logits, const flo
 
 /* ---- The caller's other moves ---- */
 
-cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *draft, size_t count) {
+bool cl_sequence_can_guess(const cl_sequence *s) {
+    return !s->journal.status && s->step.row_count && !s->healing;
+}
+
+cl_status cl_sequence_place_guesses(cl_sequence *s) {
+    cl_place_guesses(&s->guesser, &s->batch, s->step.keep, cl_sequence_limit(s));
+    s->step.row_count = s->batch.row_count;
+    return cl_sequence_publish(s);
+}
+
+cl_status cl_sequence_share(cl_sequence *sequence, size_t sharers) {
+    cl_sequence *s = sequence;
+    bool has_changed = sharers != s->guesser.sharers;
+    s->guesser.sharers = sharers;
+    return has_changed && cl_sequence_can_guess(s) ? cl_sequence_place_guesses(s) : s->journal.status;
+}
+
+cl_status cl_sequence_propose(cl_sequence *sequence, const int32_t *guesses, size_t count) {
     cl_sequence *s = sequence;
     if (s->journal.status || !s->step.row_count) {
         return s->journal.status ? s->journal.status : CL_BAD_ARGUMENT;
     }
-    for (size_t i = 0; i < count && cl_is_token(s->vocab, draft[i]) &&
-                       cl_batch_guess(&s->batch, draft[i], true, limit_of(s));
+    for (size_t i = 0; i < count && cl_is_token(s->vocab, guesses[i]) &&
+                       cl_batch_guess(&s->batch, guesses[i], true, cl_sequence_limit(s));
          i++) {
     }
     s->step.row_count = s->batch.row_count;

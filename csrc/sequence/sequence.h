@@ -43,6 +43,8 @@
 #include "sequence/healing.h"
 #include "sequence/shown.h"
 
+typedef struct cl_drafting cl_drafting;
+
 struct cl_sequence {
     cl_vocab *vocab;
     size_t max_tokens, max_length;
@@ -54,15 +56,23 @@ struct cl_sequence {
     cl_transcript transcript;
     cl_shown shown;
     cl_batch batch;
+    cl_guesser guesser;
     cl_copier copier;
     cl_healing *healing;       /* while it lasts */
     cl_constraint *constraint; /* under a grammar */
+    cl_drafting *drafting;     /* in a draft */
 
     cl_step step;
 };
 
 /* ---- sequence.c ---- */
 
+/* The most ids that there may be. */
+size_t cl_sequence_limit(const cl_sequence *s);
+/* Whether the step has a new batch, which may end with guesses. */
+bool cl_sequence_can_guess(const cl_sequence *s);
+/* Plans that batch anew. */
+cl_status cl_sequence_place_guesses(cl_sequence *s);
 /* Works out the step that follows a change. */
 cl_status cl_sequence_next_step(cl_sequence *s);
 /* Points the step at the parts. */

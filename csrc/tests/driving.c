@@ -53,6 +53,10 @@ request random_request(const toy *t, const cl_vocab *vocab, uint64_t seed) {
     e.params.max_length = pick(&seed, 6) ? 0 : e.prompt_count + 1 + pick(&seed, 8);
     e.follows_intent = e.over_bytes && pick(&seed, 2);
     e.params.crowded = !pick(&seed, 4);
+    e.params.costs = cl_costs_linear((float)pick(&seed, 4) / 10);
+    for (size_t size = 2; pick(&seed, 2) && size <= CL_COSTED_TOKENS; size += 1 + pick(&seed, 4)) {
+        e.params.costs.passes[size - 1] += 0.5F; /* A longer pass is then cheaper, so this one is padded. */
+    }
     return e;
 }
 
@@ -115,10 +119,46 @@ static cl_status read_in_parts(cl_sequence *sequence, size_t leading, const floa
     }
 }
 
-static cl_status take_step(const toy *t, const request *e, caller *c, cl_sequence *sequence) {
-    const cl_step *step = cl_sequence_step(sequence);
+/* Its failures, such as a dead end in a grammar, are no concern of the sequence. */
+static void drive_draft(const toy *t, const request *e, caller *drafter, cl_sequence *draft) {
+    const cl_step *step = cl_sequence_step(draft);
     cl_status status = CL_OK;
-    if (step->row_count && e->drafts) {
+    while (!status && !step->end) {
+        evaluate(drafter, step);
+        float logits[TOY_TOKENS];
+        logits_at(t, e, drafter, step->row, logits);
+        for (int32_t token = 0; token < t->token_count; token++) {
+            logits[token] += e->draft_error * (float)(cl_mix(drafter->passes + (uint64_t)token) % 100) / 100;
+        }
+        status = cl_sequence_read(draft, logits, NULL);
+    }
+}
+
+static cl_status add_draft(const toy *t, const request *e, caller *drafter, cl_sequence *sequence) {
+    const cl_step *step = cl_sequence_step(sequence);
+    size_t held = 0;
+    while (held < CL_MIN(drafter->cache.count, step->context_count) &&
+           drafter->cache.ids[held] == step->context[held]) {
+        held++;
+    }
+    cl_sequence *draft = cl_sequence_draft(sequence, held);
+    if (!draft) {
+        return CL_OK;
+    }
+    drive_draft(t, e, drafter, draft);
+    cl_status status = cl_sequence_take_draft(sequence, draft);
+    cl_sequence_free(draft);
+    return status;
+}
+
+static cl_status take_step(const toy *t, const request *e, caller *c, caller *drafter,
+                           cl_sequence *sequence) {
+    const cl_step *step = cl_sequence_step(sequence);
+    cl_status status = e->proposes ? cl_sequence_share(sequence, 1 + c->passes % 5 / 3) : CL_OK;
+    if (!status && e->drafts) {
+        status = add_draft(t, e, drafter, sequence);
+    }
+    if (!status && step->row_count && e->proposes) {
         status = cl_sequence_propose(sequence, (int32_t[]){(int32_t)(c->passes % 6), 0, -1}, 3);
     }
     if (step->row_count) {
@@ -189,6 +229,7 @@ outcome run_request(const toy *t, cl_vocab *vocab, const request *e) {
     toy_sampler_free(grammar);
     outcome result = {.status = sequence ? CL_OK : error.status};
     caller c = {0};
+    caller drafter = {0};
     history seen = {.prompt = tokens_of(e->prompt, e->prompt_count),
                     .pattern = e->over_bytes ? e->pattern : NULL};
     if (sequence) {
@@ -199,7 +240,7 @@ outcome run_request(const toy *t, cl_vocab *vocab, const request *e) {
     }
     for (size_t reads = 1; !result.status && !cl_sequence_step(sequence)->end; reads++) {
         EXPECT(reads < 2 * MOST_IDS);
-        result.status = take_step(t, e, &c, sequence);
+        result.status = take_step(t, e, &c, &drafter, sequence);
         if (!result.status && reads == e->cut_after) {
             expect_invariants(sequence, &seen);
             result.status = cl_sequence_cut(sequence, SIZE_MAX, false);
@@ -238,8 +279,12 @@ outcome run_request(const toy *t, cl_vocab *vocab, const request *e) {
 outcome check_request(const toy *t, cl_vocab *vocab, request e) {
     outcome first = run_request(t, vocab, &e);
     EXPECT(!first.status || (first.status == CL_NOT_ALLOWED && e.params.mode == CL_MODE_MASK));
-    e.params.guesses = false;
+    e.params.guesses = e.model % 3 == 0;
+    e.params.prediction = first.ids + e.prompt_count;
+    e.params.prediction_count = first.count - CL_MIN(first.count, e.prompt_count);
     e.drafts = true;
+    e.draft_error = (float)(e.model % 4);
+    e.proposes = e.model % 5 < 2;
     e.clones = !e.clones;
     e.streams = !e.streams;
     e.leading = e.dictates || e.model % 2 ? 0 : 1 + e.model % 24;

@@ -13,7 +13,8 @@ typedef struct {
     int32_t banned;      /* a token that a bias strikes, or CL_NONE */
     size_t leading;      /* if not 0, only so many logits are at hand at first, as with a device */
     size_t cut_after;    /* reads; 0 is never */
-    bool streams, drafts, clones;
+    float draft_error;   /* the most by which a draft model's logits differ from the model's */
+    bool streams, drafts, proposes, clones;
     bool over_bytes;     /* the pattern is a cl_grammar, and not llama.cpp's */
     bool follows_intent; /* which only that kind can */
     size_t failing_call; /* of that grammar */
