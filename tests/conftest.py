@@ -1,8 +1,13 @@
+import math
+from unittest import mock
+
 import pytest
 from common import assets
 from common.assets import open_llama
 from common.tokenizer import Tokenizer
 from support import files, platforms
+
+from canonical_llama._cache import costs
 
 
 def pytest_addoption(parser):
@@ -33,3 +38,11 @@ tiny = _model_fixture(lambda: files.tiny_model("gpt-2"))
 tiny_spm = _model_fixture(lambda: files.tiny_model("llama-spm"))
 recurrent = _model_fixture(lambda: files.tiny_model("gpt-2", "mamba"))
 hybrid = _model_fixture(lambda: files.tiny_model("gpt-2", "lfm2"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def untimed_models():
+    """Every model gets the engine's default costs, so that no test's passes depend on the machine."""
+    (assets.MODELS / "costs").touch()  # With a file in its folder's place, a command keeps no times either.
+    with mock.patch.object(costs, "_LEAST_BYTES", math.inf):
+        yield

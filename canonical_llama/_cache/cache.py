@@ -4,13 +4,16 @@ import contextlib
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from canonical_llama._cache.checkpoints import Checkpoint, Checkpoints
 from canonical_llama._cache.context import Context
 from canonical_llama._native.compat import api
 from canonical_llama._native.host import Ids, Logits, Model
 from canonical_llama._native.library import Pointer, ffi, lib, pointer_to
+
+if TYPE_CHECKING:
+    from canonical_llama._cache.draft import DraftPool
 
 Rows = dict[int, Pointer]  # logits by position, valid until the next batch
 
@@ -29,6 +32,9 @@ class Part(NamedTuple):
 
 
 class Cache(ABC):
+    draft: "DraftPool | None" = None
+    costs: Pointer | None = None  # This is the model's `cl_costs`, once a job has needed them.
+
     def __init__(self, model: Model, context: Context, slots: int, capacity: int, batch_size: int) -> None:
         """`capacity` is the most tokens that one slot can hold."""
         self.model, self.slots, self.capacity, self.batch_size = model, slots, capacity, batch_size
@@ -48,9 +54,13 @@ class Cache(ABC):
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
         """Make one pass through the model. After a `FailedPass` every slot is empty."""
 
+    def is_cheaper_singly(self, count: int) -> bool:
+        """On some processors, a pass of a few tokens takes longer than a pass for each of them."""
+        return bool(self.costs and count <= lib.CL_COSTED_TOKENS and self.costs.passes[count - 1] > count)
+
     def _threads_for(self, parts: Sequence[Part]) -> contextlib.AbstractContextManager[None]:
         """A few tokens of a lone reply are generation, however many the pass has."""
-        is_generation = self.slots == 1 and 1 < len(parts[0].ids) <= _SHORT_PASS and not parts[0].is_prompt
+        is_generation = len(parts) == 1 and 1 < len(parts[0].ids) <= _SHORT_PASS and not parts[0].is_prompt
         return self.context.on_generation_threads() if is_generation else contextlib.nullcontext()
 
     def _place_logits(self, part: Part) -> None:

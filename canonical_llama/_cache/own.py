@@ -9,7 +9,7 @@ from canonical_llama._cache.checkpoints import Checkpoints
 from canonical_llama._cache.context import Context, FailedPass, new_context
 from canonical_llama._cache.turns import Turns
 from canonical_llama._native.compat import api
-from canonical_llama._native.host import Ids, Logits, Model, listed
+from canonical_llama._native.host import Ids, Logits, Model, listed, replaced
 from canonical_llama._native.library import Pointer
 
 _SCORED_AT_ONCE = 64
@@ -25,6 +25,7 @@ class _Batches:
         self._batch, self._set = batch, batch.set_batch
         self.count = 0
         self.outputs: Sequence[int] | None = None  # while the batches are ours
+        self.skips_last_row = False
         self.context, self.turns = Context(context), Turns()
 
     @classmethod
@@ -38,6 +39,8 @@ class _Batches:
         self._set(*args, **kwargs)
         if self.outputs is None:
             self.context.device.remove(0)
+        if self.skips_last_row:
+            self._batch.batch.logits[self._batch.batch.n_tokens - 1] = False
         for offset in self.outputs or ():
             self._batch.batch.logits[offset] = True
 
@@ -154,8 +157,12 @@ class OwnCache(Cache):
     def evaluate(self, parts: Sequence[Part]) -> list[Rows]:
         (part,), start = parts, self._llm.n_tokens
         self._place_logits(part)
-        with self._threads_for(parts):
+        # A row can be a fifth of a small model's pass, and `Llama.eval` would always ask for one.
+        skips = not (part.rows or part.on_device or self.model.keeps_all_logits)
+        with self._threads_for(parts), replaced(self._batches, {"skips_last_row": skips}):
             self.extend(part.ids, [at - start for at in part.rows])
+        if skips:
+            self._mark_stale()
         self._last_rows = {at: self.row(at - start) for at in part.rows}
         return [self._last_rows]
 
@@ -185,5 +192,7 @@ class OwnCache(Cache):
         kept = self.rewind(0, shared)
         if kept < least:
             self.prepare(0, least)
-            self.extend(listed(ids, kept, least))
+            rest = listed(ids, kept, least)
+            for part in ([token] for token in rest) if self.is_cheaper_singly(len(rest)) else [rest]:
+                self.extend(part)
         return kept

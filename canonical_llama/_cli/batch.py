@@ -17,7 +17,6 @@ from canonical_llama._generation.output import Output
 from canonical_llama._generation.side_by_side import as_finished
 from canonical_llama._logs.lines import lines_of
 from canonical_llama._models import store
-from canonical_llama._native.host import Model
 from canonical_llama._prompts.rendering import render
 from canonical_llama._requests.request import Json
 from canonical_llama._requests.settings import Options
@@ -80,6 +79,7 @@ def batch(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="Where the replies go.", show_default=False)],
     model: options.ModelName = None,
+    draft: options.Draft = None,
     parallel: Annotated[
         int, typer.Option(min=1, max=MOST_SLOTS, help="Requests at a time, which share --ctx.")
     ] = 8,
@@ -107,10 +107,10 @@ def batch(
         if kept < total:
             with (
                 options.opened(model, gpu_layers, ctx, threads) as llm,
+                options.pool_of(llm, parallel, draft) as pool,
                 written.appending(),
                 terminal.progress_bar() as bar,
             ):
-                pool = Pool(Model(llm), parallel)
                 task = bar.add_task("Answering", total=total, completed=kept)
                 missing = (line for line in _lines(file) if not written.answers(line))
                 try:

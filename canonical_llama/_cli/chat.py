@@ -88,6 +88,7 @@ class _Turns:
 
 def chat(
     model: options.ModelName = None,
+    draft: options.Draft = None,
     system: Annotated[str | None, typer.Option(help="A system message, which is never dropped.")] = None,
     mode: options.Mode = options.DEFAULT_MODE,
     max_tokens: options.MaxTokens = None,
@@ -107,13 +108,12 @@ def chat(
     """
     opening = [{"role": "system", "content": system}] if system else []
     turns: list[_Message] = []
-    with options.opened(model, gpu_layers, ctx, threads) as llm:
+    with options.opened(model, gpu_layers, ctx, threads) as llm, options.pool_of(llm, 1, draft) as pool:
         shaping = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "repeat_penalty": repeat_penalty}
         sampling = options.sampling(llm, temperature=temperature, **shaping)
         if not options.has_chat_template(llm):
             terminal.note("[this model has no chat template, so Llama 2's is used]")
         shared = Request("", Options(mode.value), sampling, stream=True)
-        pool = Pool(Model(llm), 1)
         window, answering = pool.capacity, _Turns(pool)
         room = min(max_tokens or 512, window // 4)
         for number, question in enumerate(_questions()):

@@ -10,12 +10,10 @@ import typer
 from llama_cpp.llama_grammar import LlamaGrammar
 
 from canonical_llama import Report
-from canonical_llama._cache.pool import Pool
 from canonical_llama._cli import options, terminal
 from canonical_llama._formats.messages import grammar_among
 from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._grammars.grammar import MOST_BYTES, SchemaError, for_schema
-from canonical_llama._native.host import Model
 from canonical_llama._requests.request import Chat, Request
 from canonical_llama._requests.settings import Options
 
@@ -47,6 +45,7 @@ def _safe_json(text: str) -> str:
 def generate(
     prompt: Annotated[str, typer.Argument(help="What to ask or continue.")],
     model: options.ModelName = None,
+    draft: options.Draft = None,
     schema: Annotated[Path | None, typer.Option(help="A JSON schema file that the answer must fit.")] = None,
     regex: Annotated[
         str | None, typer.Option(help="A regular expression that the answer must match.")
@@ -76,13 +75,13 @@ def generate(
     """
     rules = _grammar_in(schema) if schema else None
     grammar = grammar_among({"grammar": rules, "regex": regex, "choices": choices or None})
-    with options.opened(model, gpu_layers, ctx, threads) as llm:
+    with options.opened(model, gpu_layers, ctx, threads) as llm, options.pool_of(llm, 1, draft) as pool:
         shaping = {"top_k": top_k, "top_p": top_p, "min_p": min_p, "typical_p": typical_p}
         sampling = options.sampling(llm, temperature=temperature, repeat_penalty=repeat_penalty, **shaping)
         is_chat = options.has_chat_template(llm) and not raw
         source = Chat([{"role": "user", "content": prompt}]) if is_chat else prompt
         request = Request(source, Options(mode.value), sampling, grammar, max_tokens, stop, seed=seed)
-        for output in options.answer(Scheduler(Pool(Model(llm), 1)), replace(request, stream=not as_json))[1]:
+        for output in options.answer(Scheduler(pool), replace(request, stream=not as_json))[1]:
             if (ending := output.ending) and as_json:
                 reply = {"text": output.text, "reasoning": output.reasoning, "finish_reason": ending.reason}
                 terminal.print_json(reply | asdict(ending.report))

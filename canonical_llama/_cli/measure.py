@@ -41,6 +41,8 @@ def _show(setup: dict[str, Any], results: list[Finding]) -> None:
     screen = terminal.console()
     threads = f"{setup['threads']} thread{'s' * (setup['threads'] != 1)}"
     screen.print(terminal.one_line(f"{setup['model']} on {setup['backend']}, {threads}"), style="bold")
+    if setup["draft"]:
+        screen.print(terminal.one_line(f"{setup['draft']} drafts for single replies and records."))
     side = "Stock again" if setup["control"] else "Attached"
     table = Table("", "Stock", side, "Change (95% interval)", "Verdict", box=None, pad_edge=False)
     table.padding = (0, 1, 0, 0)
@@ -50,8 +52,8 @@ def _show(setup: dict[str, Any], results: list[Finding]) -> None:
     sampling = ", ".join(f"{name} {value:g}" for name, value in setup["sampling"].items())
     source = "your prompts" if setup["own_prompts"] else "openings in six languages other than English"
     screen.print(
-        f"The mode is {setup['mode']}. Batches of {BATCH_SIZE} and splits use {source}, at {sampling}. "
-        "Everything else is at temperature 0."
+        f"The mode is {setup['mode']}. Batches of {BATCH_SIZE} and splits use {source}. They and single "
+        f"replies are drawn at {sampling}. Everything else is at temperature 0."
     )
     if setup["offloaded"]:
         screen.print("The device's lines compare the attached host path with device=True.")
@@ -61,6 +63,7 @@ def _show(setup: dict[str, Any], results: list[Finding]) -> None:
 
 def measure(
     model: options.ModelName = None,
+    draft: options.Draft = None,
     prompts: Annotated[
         Path | None,
         typer.Option(help="Your own, one a line: text, or JSON with prompt or messages.", dir_okay=False),
@@ -95,15 +98,23 @@ def measure(
         "min_p": min_p,
         "repeat_penalty": repeat_penalty,
     }
-    with options.opened_as_stock(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
+    threads = options.even_threads(threads)
+    with (
+        options.opened_as_stock(model, gpu_layers, ctx, threads) as llm,
+        options.opened_if_named(draft, gpu_layers, threads) as small,
+    ):
         if llm.n_ctx() < cases.LEAST_CONTEXT:
             raise ValueError(f"the cases need a context of {cases.LEAST_CONTEXT} tokens; see --ctx")
         sampling = {name: getattr(options.sampling(llm, **given), name) for name in given}
-        bench = Bench(llm, sampling, mode.value, max_tokens=max_tokens, is_control=control)
+        bench = Bench(llm, sampling, mode.value, max_tokens=max_tokens, draft=small, is_control=control)
         if prompts:
             bench = replace(bench, prompts=_own_prompts(llm, prompts, raw, max_tokens))
         setup = machine.describe(llm) | {"mode": mode.value, "control": control, "sampling": sampling}
-        setup |= {"max_tokens": max_tokens, "own_prompts": len(bench.prompts) if prompts else 0}
+        setup |= {
+            "max_tokens": max_tokens,
+            "own_prompts": len(bench.prompts),
+            "draft": small and Path(small.model_path).name,
+        }
         outcomes, start, trial = Outcomes(), time.monotonic(), None
         with terminal.progress_bar() as bar:
             task = bar.add_task("Warming up", total=seconds)

@@ -10,13 +10,15 @@ from typing import Annotated, Any
 import typer
 from llama_cpp import Llama
 
+from canonical_llama._cache.draft import drafting
+from canonical_llama._cache.pool import Pool
 from canonical_llama._formats.messages import without_nulls
 from canonical_llama._generation.completion import Completion
 from canonical_llama._generation.output import Output
 from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._models import store
 from canonical_llama._native import compat, loading, log
-from canonical_llama._native.host import UNUSED_CONTEXT, configure_pools
+from canonical_llama._native.host import UNUSED_CONTEXT, Model, configure_pools
 from canonical_llama._prompts.rendering import render
 from canonical_llama._requests.request import Request
 from canonical_llama._requests.settings import Options, Sampling, recommended
@@ -35,6 +37,10 @@ _MODEL_HELP = "A GGUF file, or owner/repository:QUANT or owner/repository/file.g
 
 ModelName = Annotated[
     str | None, typer.Option("--model", "-m", help=_MODEL_HELP, show_default="SmolLM2-135M-Instruct")
+]
+Draft = Annotated[
+    str | None,
+    typer.Option(help="A smaller model of the same family, named as for --model, to make replies sooner."),
 ]
 GpuLayers = Annotated[int, typer.Option(min=-1, help="Layers to offload; -1 is all, where the host can.")]
 Ctx = Annotated[
@@ -85,15 +91,8 @@ def even_threads(wanted: int | None) -> int:
 
 @contextlib.contextmanager
 def _loaded(path: Path, gpu_layers: int, threads: int | None, sizes: Mapping[str, Any]) -> Iterator[Llama]:
-    with loading.loading(path):
-        llm = Llama(
-            str(path),
-            n_gpu_layers=gpu_layers,
-            n_threads=threads,
-            n_threads_batch=threads,
-            verbose=False,
-            **sizes,
-        )
+    threading = {"n_threads": threads, "n_threads_batch": threads}
+    llm = loading.load(path, n_gpu_layers=gpu_layers, verbose=False, **threading, **sizes)
     log.silence()
     with contextlib.closing(llm):
         yield llm
@@ -106,6 +105,18 @@ def opened(model: str | None, gpu_layers: int, ctx: int | None, threads: int | N
     with _loaded(store.resolve(model), gpu_layers, threads, UNUSED_CONTEXT) as llm:
         configure_pools(llm, ctx)
         yield llm
+
+
+def opened_if_named(
+    model: str | None, gpu_layers: int, threads: int | None
+) -> contextlib.AbstractContextManager[Llama | None]:
+    return contextlib.nullcontext() if model is None else opened(model, gpu_layers, None, threads)
+
+
+@contextlib.contextmanager
+def pool_of(llm: Llama, slots: int, draft: str | None) -> Iterator[Pool]:
+    with drafting(pool := Pool(Model(llm), slots), draft):
+        yield pool
 
 
 @contextlib.contextmanager

@@ -31,6 +31,7 @@ def _rare(*names: str, help: str) -> Any:
 def serve(
     context: typer.Context,
     model: options.ModelName = None,
+    draft: options.Draft = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
     address: Annotated[
         str | None, typer.Option("--host", help="Where to listen.", show_default=_ADDRESS)
@@ -85,6 +86,7 @@ def serve(
         "--port": {"port": port},
         "--gpu-layers": {"n_gpu_layers": gpu_layers},
         "--parallel": {"parallel": parallel},
+        "--draft": {"draft": draft},
         "--api_key": {"api_key": api_key},
         "--allow-origin": {"allow_origin": allow_origin or None},
         "--allow-host": {"allow_host": allow_host or None},

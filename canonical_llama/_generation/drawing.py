@@ -6,12 +6,15 @@ from collections.abc import Sequence as Tokens
 from typing import Any
 
 import numpy as np
+from llama_cpp import Llama
 
 from canonical_llama._cache.cache import Cache, Rows
+from canonical_llama._cache.costs import costs_of
 from canonical_llama._cache.device import DeviceRow
 from canonical_llama._checking.position import Position
 from canonical_llama._checking.tables import Tables
 from canonical_llama._generation import device
+from canonical_llama._generation.drafting import add_draft
 from canonical_llama._generation.driver import Job, Need
 from canonical_llama._generation.report import Log
 from canonical_llama._generation.sequence import Sequence
@@ -23,6 +26,7 @@ from canonical_llama._prompts.prompt import Prompt
 from canonical_llama._requests.request import Request
 
 _RANDOM_SEED = 2**32 - 1
+_CHARACTERS_A_TOKEN = 8  # Ordinary text has fewer.
 
 
 def resolved_seed(seed: int | None) -> int:
@@ -40,9 +44,10 @@ class Drawing(Job):
         self.tables, self.log, self.options = Tables.of(cache.model), Log(), request.options
         self._sampling, self._seed, self.fixed = request.sampling, resolved_seed(seed), prompt.fixed
         self._early_rows = Rows()  # of a step that takes several batches
+        self._is_planned = False  # This says whether the step has its guesses for good.
         self._held_back = sys.maxsize  # the output may still be cut back to here
         self._on_device = self.options.device
-        if self._on_device and (obstacle := device.obstacle(self.model, request)):
+        if self._on_device and (obstacle := device.obstacle(cache, request)):
             self._leave_device(obstacle)
         for kind, detail in prompt.notes:
             self.log.note(None, kind, detail)
@@ -65,23 +70,34 @@ class Drawing(Job):
         self._steering = steering = Steering(model, self.tables, self._sampling, output)
         if options.boundary == "free" and not self.log.sequence:
             settings = {"position": Position(self.tables, options.flags), **settings}
+        mode = mode or options.mode
+        guesses = not (steering.needs_every_row or model.is_recurrent or self._on_device)
+        if guesses and mode in ("rewrite", "sample") and not self.cache.costs:
+            self.cache.costs = costs_of(model)
         self.sequence = Sequence.new(
             self.tables,
             prompt,
-            mode or options.mode,
+            mode,
             {**self._sampling.selection(), "flags": options.flags, "seed": self._seed},
             banned=steering.banned,
             grammar=grammars.started(grammar, self.tables, model.llm.model, output) if grammar else None,
             bias_only=not self._sampling.logits_processor,
             fixed=self.fixed,
             forces=not steering.needs_every_row and self.request.max_tokens != 0,
-            guesses=not (steering.needs_every_row or model.is_recurrent or self._on_device),
-            crowded=self.cache.slots > 1,
+            guesses=guesses,
+            prediction=self._predicted_ids() if guesses else (),
+            costs=self.cache.draft.costs_with_draft if self.cache.draft else self.cache.costs,
             **settings,
         )
         self.sequence.reseed(self._seed, stream)
         self.step, self.prompt_size = self.sequence.step, len(prompt)
         self.log.follow(self.sequence)
+        self._is_planned = False
+
+    def _predicted_ids(self) -> list[int]:
+        """No reply is longer than the context, so the end of a longer prediction is left out."""
+        text = (self.request.prediction or "")[: _CHARACTERS_A_TOKEN * self.cache.capacity]
+        return Llama.tokenize(self.model.llm, text.encode(errors="replace"), add_bos=False) if text else []
 
     @property
     def is_done(self) -> bool:
@@ -93,6 +109,16 @@ class Drawing(Job):
 
     def evaluates_from(self, position: int) -> None:
         self.log.reused = min(self.log.reused, position)
+
+    def before_pass(self, slot: int, sharers: int) -> None:
+        if self._is_planned or self.step.end:
+            return
+        self._is_planned = True
+        self.sequence.share(sharers)
+        if self.cache.draft and not self.fixed:  # A draft cannot see images.
+            add_draft(self.sequence, self.cache.draft, slot, self._adjusted_draft)
+        if self.has_read_prompt:
+            self._propose_hosts_guesses()
 
     def need(self) -> Need:
         step, rows = self.step, ffi.unpack(self.step.rows, self.step.row_count)
@@ -115,7 +141,7 @@ class Drawing(Job):
             self.draw(rows[step.row])
             if step.end or step.row_count:
                 break
-        self._propose_draft()
+        self._is_planned = False
 
     def draw(self, row: Pointer | DeviceRow) -> None:
         sequence, step, steering = self.sequence, self.step, self._steering
@@ -136,10 +162,16 @@ class Drawing(Job):
         self.model.check_open()
         return ffi.NULL if adjusted is None else ffi.from_buffer("float[]", adjusted)
 
-    def _propose_draft(self) -> None:
+    def _adjusted_draft(self, row: Pointer) -> Pointer:
+        if self._steering.is_idle:
+            return ffi.NULL
+        return ffi.from_buffer("float[]", self._steering.adjust_draft(self.step, self.model.as_array(row)))
+
+    def _propose_hosts_guesses(self) -> None:
+        """A `Llama` may have a `draft_model` of its own, such as a lookup in the prompt."""
         llm, step = self.model.llm, self.step
-        if llm.draft_model is None or step.end or lib.clpy_sequence_heals(self.sequence.pointer):
+        if llm.draft_model is None or lib.clpy_sequence_heals(self.sequence.pointer):
             return
         context = np.array(listed(step.context, 0, step.context_count), np.intc)
-        draft = np.asarray(llm.draft_model(context), int)
-        self.sequence.propose(draft[: max(self.cache.capacity - step.context_count, 0)].tolist())
+        guesses = np.asarray(llm.draft_model(context), int)
+        self.sequence.propose(guesses[: max(self.cache.capacity - step.context_count, 0)].tolist())

@@ -52,6 +52,9 @@ class Job(ABC):
     def read(self, rows: Rows, *, complete: bool) -> None:
         """Take rows, which do not outlast the call. Unless the need is `complete`, more batches follow."""
 
+    def before_pass(self, slot: int, sharers: int) -> None:  # noqa: B027
+        """It is about to be asked for its need, in a pass that so many jobs share."""
+
     def evaluates_from(self, position: int) -> None:  # noqa: B027
         """The tokens before this came from a cache."""
 
@@ -104,14 +107,14 @@ class Seat:
 
 
 class Driver:
-    """Jobs take turns in the cache's first slot. `Scheduler` gives each a slot of its own."""
+    """Jobs take turns in one slot. `Scheduler` gives each a slot of its own."""
 
-    def __init__(self, cache: Cache) -> None:
-        self.cache = cache
+    def __init__(self, cache: Cache, slot: int = 0) -> None:
+        self.cache, self._slot = cache, slot
         self._seats: list[Seat] = []
 
     def add(self, job: Job) -> None:
-        self._seats = [Seat(job, 0)]
+        self._seats = [Seat(job, self._slot)]
 
     def _next_in_turn(self) -> list[Seat]:
         """Who shares the next batch, in the order in which they get room."""
@@ -122,16 +125,33 @@ class Driver:
         return self.cache.evaluate([part for _, part, _ in planned]) if planned else []
 
     def advance(self) -> None:
-        """Make at most one pass. A job that raises gets the `error`, and the others go on."""
+        """Give each job at most one pass. A job that raises gets the `error`, and the others go on."""
         with self.cache.model.in_use():
             self._advance()
 
     def _advance(self) -> None:
+        seats = self._next_in_turn()
+        if len(seats) > 1 and self._are_quicker_apart(seats):
+            for seat in seats:
+                if seat in self._seats:  # An earlier one's pass may have preempted it.
+                    self._make_pass([seat])
+        else:
+            self._make_pass(seats)
+
+    def _are_quicker_apart(self, seats: list[Seat]) -> bool:
+        def lacks_one_token(seat: Seat) -> bool:
+            need = seat.job.need()
+            return bool(need and need.length == len(self.cache.held(seat.slot)) + 1)
+
+        return self.cache.is_cheaper_singly(len(seats)) and all(map(lacks_one_token, seats))
+
+    def _make_pass(self, seats: list[Seat]) -> None:
         cache, planned, room = self.cache, [], self.cache.batch_size
-        for seat in self._next_in_turn():
+        for seat in seats:
             try:
+                seat.job.before_pass(seat.slot, len(seats))
                 need = seat.job.need() if room else None
-                if need and (part := self._plan(seat, need, room)):
+                if need and (part := self._plan(seat, need, room, is_alone=len(seats) == 1)):
                     planned.append((seat, part, len(cache.held(seat.slot)) + len(part.ids) == need.length))
                     room -= len(part.ids)
             except Exception as error:
@@ -145,7 +165,7 @@ class Driver:
             except Exception as error:
                 seat.job.error = error
 
-    def _plan(self, seat: Seat, need: Need, room: int) -> Part | None:
+    def _plan(self, seat: Seat, need: Need, room: int, *, is_alone: bool) -> Part | None:
         """Take the slot back to where it agrees with the need, and say what it should evaluate next."""
         cache, slot, job = self.cache, seat.slot, seat.job
         shared = cache.shared(slot, need.ids, need.length)
@@ -160,6 +180,10 @@ class Driver:
             return None
         start = cache.rewind(slot, min(shared, need.reusable), need.fixed)
         job.evaluates_from(start)
+        if cache.draft and not job.has_read_prompt:  # After a reset, the draft too starts afresh.
+            cache.draft.forget(slot, start)
+        if is_alone and cache.is_cheaper_singly(need.length - start):
+            room = 1
         most_rows = 1 if need.on_device else _MOST_ROWS
         most = need.rows[most_rows] if len(need.rows) > most_rows else need.length
         end = cache.prepare(slot, min(most, start + room), need.floor, seat.shared)

@@ -42,6 +42,8 @@ class Sequence:
         banned: Iterable[int] = (),
         grammar: callbacks.Grammar | tuple[Chain, bytes] | None = None,
         bias_only: bool = False,
+        prediction: Iterable[int] = (),
+        costs: Pointer | None = None,
         **settings: int,
     ) -> "Sequence":
         """`sampling` and `settings` are fields of `cl_sampler_params` and `cl_sequence_params`.
@@ -51,7 +53,10 @@ class Sequence:
         params = ffi.new("cl_sequence_params *", lib.cl_sequence_defaults())
         for name, value in sampling.items():
             setattr(params.sampling, name, value)
-        arrays: dict[str, Any] = {"banned": ffi.new("int32_t[]", list(banned))}  # alive until the call
+        arrays: dict[str, Any] = {  # These must live until the call.
+            "banned": ffi.new("int32_t[]", list(banned)),
+            "prediction": ffi.new("int32_t[]", list(prediction)),
+        }
         if isinstance(grammar, tuple):
             params.grammar, arrays["grammar_text"] = (
                 pointer_to(grammar[0].pointer),
@@ -60,6 +65,9 @@ class Sequence:
         for name, value in {**settings, **arrays}.items():
             setattr(params, name, value)
         params.mode, params.banned_count = MODES[mode], len(arrays["banned"])
+        params.prediction_count = len(arrays["prediction"])
+        if costs:
+            params.costs = costs[0]
         params.cursor = position.pointer if position else ffi.NULL
         params.layout = layout = _LAYOUTS.setdefault(tables, ffi.new("cl_layout *"))
         tables.check_usable()
@@ -96,8 +104,21 @@ class Sequence:
         _check(status)
         return was_read
 
-    def propose(self, draft: list[int]) -> None:
-        _check(lib.cl_sequence_propose(self.pointer, draft, len(draft)))
+    def share(self, sharers: int) -> None:
+        _check(lib.cl_sequence_share(self.pointer, sharers))
+
+    def draft(self, held: int) -> "Sequence | None":
+        """Return None unless it would pay to drive a draft, with a model that holds so many of the tokens."""
+        if pointer := lib.cl_sequence_draft(self.pointer, held):
+            return Sequence(pointer, self._layout)
+        callbacks.raise_failure()
+        return None
+
+    def take_draft(self, draft: "Sequence") -> None:
+        _check(lib.cl_sequence_take_draft(self.pointer, draft.pointer))
+
+    def propose(self, guesses: list[int]) -> None:
+        _check(lib.cl_sequence_propose(self.pointer, guesses, len(guesses)))
 
     def commit(self) -> int:
         return int(lib.cl_sequence_commit(self.pointer))

@@ -67,6 +67,13 @@ class Steering:
                 adjusted[:] = processor(_drawn(step, length), adjusted)
         if self._processors:
             self._strike_unseen(adjusted)
+        return self._with_bias_and_penalties(adjusted, is_early)
+
+    def adjust_draft(self, step: Pointer, logits: Logits) -> Logits:
+        """A draft's row gets the bias and penalties as they stand. Processors never see it."""
+        return self._with_bias_and_penalties(logits.copy(), step.count - step.start < self._least)
+
+    def _with_bias_and_penalties(self, adjusted: Logits, is_early: bool) -> Logits:
         adjusted[self._biased] += self._bias
         if self._penalties and (counted := list(self._counted)):
             self._penalties.apply(candidates := Candidates(counted, adjusted[counted]))

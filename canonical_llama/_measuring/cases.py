@@ -19,6 +19,12 @@ OPENINGS = (
     *("Gestern Abend haben wir gemeinsam", "Dün akşam arkadaşlarımla birlikte"),
     *("Вчера вечером мы вместе", "Hier soir, nous avons", "Ayer por la tarde fuimos", "昨天晚上我们一起"),
 )
+QUESTIONS = (
+    "How does a bicycle stay upright?",
+    "Write a Python function that counts the words in a file.",
+    "Describe a walk through a market in the morning.",
+    "Write a SQL query for the five best customers, and explain it.",
+)
 LEAST_CONTEXT = 256  # tokens
 MOST_PROMPT_BYTES = 64 << 20
 

@@ -23,15 +23,17 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
+    "splits": Measure("Outputs that split", "faults"),
+    "names_rewrite": Measure("Names kept", "successes"),
+    "names_sample": Measure("Names kept", "successes"),
+    "names_observe": Measure("Names kept", "successes"),
     "cut_lines": Measure("Cut lines finished", "successes"),
+    "reply_seconds": Measure("Time a token", "cost", "ms"),
+    "batch_seconds": Measure("Time a token, batched", "cost", "ms"),
     "records_valid": Measure("JSON records valid", "successes"),
     "records_right": Measure("JSON records right", "successes"),
     "record_passes": Measure("Passes for a record", "cost"),
     "record_seconds": Measure("Time for a record", "cost", "ms"),
-    "batch_seconds": Measure("Time a token, batched", "cost", "ms"),
-    "splits": Measure("Outputs that split", "faults"),
-    "names_rewrite": Measure("Names kept, rewrite", "successes"),
-    "names_sample": Measure("Names kept, sample", "successes"),
     "device_used": Measure("Sampled on the device", "check"),
     "device_tokens": Measure("Same tokens on device", "check"),
     "device_seconds": Measure("Time a token on device", "cost", "ms"),

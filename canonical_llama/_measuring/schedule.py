@@ -9,7 +9,8 @@ from canonical_llama._measuring.trials import Bench, Outcomes, Trial
 _PLAN: dict[Callable[[Bench], Trial], tuple[str, int]] = {
     trials.device: ("Sampling on the device", 8),
     trials.cut_lines: ("Cut lines", 18),
-    trials.names: ("Names", 12),
+    trials.names: ("Names", 8),
+    trials.replies: ("Replies", 16),
     trials.records: ("JSON records", 12),
     trials.free_text: ("Batches", 18),
 }

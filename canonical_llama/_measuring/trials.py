@@ -24,6 +24,7 @@ _Result = TypeVar("_Result")
 
 BATCH_SIZE = 8
 _LONGEST_RECORD = 96  # tokens
+_REPLY_TOKENS = 48
 _DEVICE_TOKENS = 32
 
 
@@ -33,14 +34,19 @@ class Bench:
     sampling: Json
     """For free text. Cases that have one right answer are run at temperature 0."""
     mode: Mode = "rewrite"
-    prompts: Sequence[Json] = tuple({"prompt": opening} for opening in cases.OPENINGS)
+    prompts: Sequence[Json] = ()
+    """The user's own, if there are any."""
     max_tokens: int = 16
+    draft: Llama | None = None
     is_control: bool = False
     """Whether the attached side is stock too, to show what chance alone finds."""
     clock: Callable[[], float] = time.perf_counter
 
-    def attached(self, mode: Mode | None = None) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext() if self.is_control else attach(self.llm, mode=mode or self.mode)
+    def attached(self, *, drafts: bool = False) -> contextlib.AbstractContextManager[object]:
+        """Only trials that are timed take the draft, since it changes nothing else."""
+        if self.is_control:
+            return contextlib.nullcontext()
+        return attach(self.llm, mode=self.mode, draft=self.draft if drafts else None)
 
     def answer(self, request: Json) -> Any:
         create: Any = self.llm.create_chat_completion if "messages" in request else self.llm.create_completion
@@ -78,22 +84,20 @@ def _ends_line(llm: Llama, line: Line) -> bool:
     return text.partition("\n")[0] == line.rest
 
 
-def cut_lines(bench: Bench) -> Trial:
-    for line in cases.cut_lines():
+def _lines_ended(bench: Bench, measure: str, lines: Iterable[Line]) -> Trial:
+    for line in lines:
         stock = _ends_line(bench.llm, line)
         with bench.attached():
             ours = _ends_line(bench.llm, line)
-        yield [("cut_lines", stock, ours)]
+        yield [(measure, stock, ours)]
+
+
+def cut_lines(bench: Bench) -> Trial:
+    return _lines_ended(bench, "cut_lines", cases.cut_lines())
 
 
 def names(bench: Bench) -> Trial:
-    modes: list[Mode] = ["rewrite", "sample"]
-    for line in cases.names():
-        stock, outcomes = _ends_line(bench.llm, line), Outcomes()
-        for mode in modes:
-            with bench.attached(mode):
-                outcomes.append((f"names_{mode}", stock, _ends_line(bench.llm, line)))
-        yield outcomes
+    return _lines_ended(bench, f"names_{bench.mode}", cases.names())
 
 
 class Filled(NamedTuple):
@@ -121,7 +125,11 @@ def filled_in_both_ways(bench: Bench, order: cases.Order, number: int) -> tuple[
             found = json.loads(text)
         return Filled(text, cases.fits_order_schema(found), found == order.record, passes, seconds)
 
-    return in_turn(number, partial(fill_in, contextlib.nullcontext), partial(fill_in, bench.attached))
+    return in_turn(
+        number,
+        partial(fill_in, contextlib.nullcontext),
+        partial(fill_in, partial(bench.attached, drafts=True)),
+    )
 
 
 def records(bench: Bench, orders: Iterable[cases.Order] | None = None) -> Trial:
@@ -131,24 +139,53 @@ def records(bench: Bench, orders: Iterable[cases.Order] | None = None) -> Trial:
         yield list(zip(measures, stock[1:], ours[1:], strict=True))
 
 
+class Written(NamedTuple):
+    text: str
+    tokens: int
+    passes: int
+    seconds: float
+
+
+def written_in_both_ways(bench: Bench, request: Json, number: int) -> tuple[Written, Written]:
+    def write(side: Callable[[], Any]) -> Written:
+        with side():
+            reply, passes, seconds = bench.timed(partial(bench.answer, request))
+        [choice] = reply["choices"]
+        text = choice["text"] if "text" in choice else choice["message"]["content"] or ""
+        return Written(text, max(reply["usage"]["completion_tokens"], 1), passes, seconds)
+
+    sides = contextlib.nullcontext, partial(bench.attached, drafts=True)
+    return in_turn(number, *(partial(write, side) for side in sides))
+
+
+def replies(bench: Bench) -> Trial:
+    """A case is one reply in plain text, which is where a draft helps."""
+    as_chat = "tokenizer.chat_template" in bench.llm.metadata
+    questions = bench.prompts or [cases.request_for(text, as_chat=as_chat) for text in cases.QUESTIONS]
+    for number, question in enumerate(itertools.cycle(questions)):
+        request = {**question, **bench.sampling, "max_tokens": _REPLY_TOKENS, "seed": number}
+        stock, ours = written_in_both_ways(bench, request, number)
+        yield [("reply_seconds", stock.seconds / stock.tokens, ours.seconds / ours.tokens)]
+
+
 def free_text(bench: Bench) -> Trial:
     """A case is a batch of requests, which the stock side answers one after another."""
     llm, vocab = bench.llm, Vocabulary.from_llama(bench.llm)
-    Written = tuple[Sequence[int], Sequence[int], int]  # the ids of prompt and output, and the count in usage
+    Ids = tuple[Sequence[int], Sequence[int], int]  # the ids of prompt and output, and the count in usage
 
-    def one_by_one(requests: list[Json]) -> Iterator[Written]:
+    def one_by_one(requests: list[Json]) -> Iterator[Ids]:
         for request in requests:
             usage = bench.answer(request)["usage"]
             ids = llm.input_ids[: llm.n_tokens].tolist()  # all that were evaluated, so perhaps not the last
             yield ids[: usage["prompt_tokens"]], ids[usage["prompt_tokens"] :], usage["completion_tokens"]
 
-    def side_by_side(requests: list[Json]) -> Iterator[Written]:
+    def side_by_side(requests: list[Json]) -> Iterator[Ids]:
         for result in batch(llm, requests, parallel=BATCH_SIZE, mode=bench.mode):
             if result.error or not result.report:
                 raise result.error or ValueError("this chat format answers without generating")
             yield result.report.prompt_ids, result.report.ids, result.response["usage"]["completion_tokens"]
 
-    def run(way: Callable[[list[Json]], Iterator[Written]], requests: list[Json]) -> tuple[list[bool], float]:
+    def run(way: Callable[[list[Json]], Iterator[Ids]], requests: list[Json]) -> tuple[list[bool], float]:
         outputs, _, seconds = bench.timed(lambda: list(way(requests)))
         splits = [
             audit(vocab, ids, context=prompt).first_divergence is not None for prompt, ids, _ in outputs
@@ -156,9 +193,8 @@ def free_text(bench: Bench) -> Trial:
         return splits, seconds / sum(max(count, 1) for *_, count in outputs)
 
     settings = {**bench.sampling, "max_tokens": bench.max_tokens}
-    seeded = (
-        {**each, **settings, "seed": seed} for seed, each in enumerate(itertools.cycle(bench.prompts), 1)
-    )
+    prompts = bench.prompts or [{"prompt": opening} for opening in cases.OPENINGS]
+    seeded = ({**each, **settings, "seed": seed} for seed, each in enumerate(itertools.cycle(prompts), 1))
     for number in itertools.count():
         requests = list(itertools.islice(seeded, BATCH_SIZE))
         ways = (one_by_one, one_by_one if bench.is_control else side_by_side)
@@ -195,6 +231,6 @@ def device(bench: Bench) -> Trial:
 def warm_up(bench: Bench) -> None:
     """Reads the weights and builds the tables, so that no side's clock pays for them."""
     request = {"response_format": {"type": "json_object"}, "max_tokens": 2}
-    for side in (contextlib.nullcontext(), bench.attached()):
+    for side in (contextlib.nullcontext(), bench.attached(drafts=True)):
         with side:
             bench.answer({"messages": [{"role": "user", "content": "Hi"}], **request})

@@ -8,6 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from llama_cpp import Llama
+
 from canonical_llama._native.compat import api, check_supported, libraries
 from canonical_llama._native.library import HOST_SYMBOLS, Pointer, ffi, pointer_to
 from canonical_llama._native.log import captured_log
@@ -49,6 +51,11 @@ def loading(path: Path) -> Iterator[None]:
             cause = (errors[0] if errors else str(error)).split(": ", 1)[-1]
             message = f"cannot load {path}, which may be cut off, damaged or newer than llama.cpp: {cause}"
             raise ValueError(message) from None
+
+
+def load(path: Path, **settings: Any) -> Llama:
+    with loading(path):
+        return Llama(str(path), **settings)
 
 
 def load_without_weights(path: Path) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 
 from llama_cpp import Llama
 
+from canonical_llama._cache.costs import costs_of
+from canonical_llama._cache.draft import DraftModel, drafting
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import Rule, SpelledSpecials
 from canonical_llama._checking.tables import Tables
@@ -47,12 +49,14 @@ class _Calls(threading.local):
 class Handle:
     """The result of `attach`. As a context manager, it detaches on exit."""
 
-    def __init__(self, llm: Llama, options: Options) -> None:
+    def __init__(self, llm: Llama, options: Options, draft: DraftModel | None = None) -> None:
         model = host.Model(llm)
         Tables.of(model)  # a vocabulary that cannot be served is refused now
         _warn_of_overrides(llm)
         self._cache, self._options, self._calls = OwnCache(model), options, _Calls()
         self._last: Call | None = None
+        self._installed = contextlib.ExitStack()
+        self._installed.enter_context(drafting(self._cache, draft))
         tokenize, evaluate, set_seed, bare = llm.tokenize, llm.eval, llm.set_seed, BareSampler()
         create_completion, create_chat_completion = llm.create_completion, llm.create_chat_completion
 
@@ -99,7 +103,6 @@ class Handle:
         hooks = {name: self._calling(name, work) for name, work in calling.items()}
         hooks |= {"tokenize": watched_tokenize, "eval": watched_eval, "set_seed": set_seed_and_restart}
         wrapped = {name: functools.wraps(getattr(llm, name))(hook) for name, hook in hooks.items()}
-        self._installed = contextlib.ExitStack()
         self._installed.enter_context(host.replaced(llm, {_MARKER: self, **wrapped}))
 
     def _calling(self, name: str, work: Callable[..., Any]) -> Callable[..., Any]:
@@ -161,6 +164,7 @@ class Handle:
 def attach(
     llm: Llama,
     *,
+    draft: DraftModel | None = None,
     mode: Mode = Options.mode,
     rule: Rule = Options.rule,
     boundary: Boundary = Options.boundary,
@@ -170,6 +174,8 @@ def attach(
 ) -> Handle:
     """Make `llm` generate canonical token sequences, until it is detached or attached anew.
 
+    draft: a smaller model with the same vocabulary, as a `Llama` or as a name that `model_path` takes. It
+        guesses tokens ahead, so that the same text comes sooner.
     mode: "rewrite" keeps the model's text and mends its tokens. "sample" draws from allowed tokens only.
         "observe" changes nothing, and reports what would have been rejected.
     rule: "strict" allows a token only if the sequence is canonical right after it.
@@ -180,9 +186,11 @@ def attach(
     device: leave the logits on the GPU, and fetch only those that a draw needs.
     """
     options = Options(mode, rule, boundary, spelled_specials, prompts, device)
+    if mode != "observe":
+        costs_of(host.Model(llm))  # A new model is timed now, so that no call waits for that.
     if earlier := vars(llm).get(_MARKER) if isinstance(llm, Llama) else None:
         earlier.detach()
-    return Handle(llm, options)
+    return Handle(llm, options, draft)
 
 
 @contextlib.contextmanager

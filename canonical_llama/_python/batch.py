@@ -8,6 +8,7 @@ from typing import Any
 
 from llama_cpp import Llama
 
+from canonical_llama._cache.draft import DraftModel, drafting
 from canonical_llama._cache.pool import MOST_SLOTS, Pool
 from canonical_llama._checking.position import Rule, SpelledSpecials
 from canonical_llama._checking.tables import Tables
@@ -85,9 +86,11 @@ def results(pool: Pool, requests: Iterable[object], options: Options) -> Iterato
         yield result
 
 
-def _in_own_pool(model: Model, requests: Iterator[object], slots: int, options: Options) -> Iterator[Result]:
+def _in_own_pool(
+    model: Model, requests: Iterator[object], slots: int, options: Options, draft: DraftModel | None
+) -> Iterator[Result]:
     cells = max(model.capacity, min(slots * model.capacity, _LEAST_CELLS))
-    with contextlib.closing(Pool(model, slots, cells)) as pool:
+    with contextlib.closing(Pool(model, slots, cells)) as pool, drafting(pool, draft):
         yield from results(pool, requests, options)
 
 
@@ -96,6 +99,7 @@ def batch(
     requests: Iterable[Mapping[str, Any]],
     parallel: int = 8,
     *,
+    draft: DraftModel | None = None,
     mode: Mode = Options.mode,
     rule: Rule = Options.rule,
     boundary: Boundary = Options.boundary,
@@ -115,5 +119,5 @@ def batch(
     if isinstance(requests, Mapping | str):
         raise TypeError("requests must be an iterable of dicts; put a single one in a list")
     return _in_own_pool(
-        model, iter(requests), slots, Options(mode, rule, boundary, spelled_specials, prompts)
+        model, iter(requests), slots, Options(mode, rule, boundary, spelled_specials, prompts), draft
     )

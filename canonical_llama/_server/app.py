@@ -224,7 +224,7 @@ def run(settings: Settings, models: list[ModelSettings], options: Options) -> No
     """Serve until a signal comes."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for the model to load
     listening = settings.model_dump(include={"host", "port", "ssl_keyfile", "ssl_certfile"})
-    with contextlib.closing(Models(models, settings.parallel)) as served:
+    with contextlib.closing(Models(models, settings.parallel, settings.draft)) as served:
         # Once uvicorn has shut down, it raises SIGTERM again, which would end the process on the spot.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         _Server(uvicorn.Config(Routes(settings, served, options).application(), **listening)).run()

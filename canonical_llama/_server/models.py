@@ -10,6 +10,8 @@ from typing import Any
 
 from llama_cpp.server.settings import ModelSettings
 
+from canonical_llama._cache.costs import costs_of
+from canonical_llama._cache.draft import DraftPool
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._cache.pool import Pool
 from canonical_llama._checking.tables import Tables
@@ -26,17 +28,19 @@ from canonical_llama._server.worker import Ticket, Worker
 
 
 class Loaded:
-    def __init__(self, settings: ModelSettings, slots: int) -> None:
+    def __init__(self, settings: ModelSettings, slots: int, draft: str | None = None) -> None:
         self.model = model = stock.load(settings)
         self.llm, self.own = model.llm, OwnCache(model)
         self.variables = getattr(settings, "chat_template_kwargs", None)  # older hosts lack the setting
         try:
             self.tables = Tables.of(model)
             self.pool = None if stock.needs_own_context(settings) else Pool(model, slots)
+            self.cache = self.pool or self.own
+            self.cache.costs = costs_of(model)  # A new model is timed now, so that no request waits for that.
+            self.cache.draft = None if draft is None else DraftPool(self.cache, draft)
         except BaseException:
             self.llm.close()
             raise
-        self.cache = self.pool or self.own
         self.worker = self.pool and Worker(self.pool)
         self.own_thread = ThreadPoolExecutor(1)  # for all that uses the Llama's own context
         self._running: Ticket | None = None  # in that thread
@@ -125,10 +129,10 @@ class Loaded:
 
 
 class Models:
-    def __init__(self, settings: list[ModelSettings], slots: int) -> None:
+    def __init__(self, settings: list[ModelSettings], slots: int, draft: str | None = None) -> None:
         self.settings, self._slots = {each.model_alias or each.model: each for each in settings}, slots
-        self._alias = next(iter(self.settings))
-        self._loaded: Loaded | None = Loaded(self.settings[self._alias], slots)
+        self._alias, self._draft = next(iter(self.settings)), draft
+        self._loaded: Loaded | None = Loaded(self.settings[self._alias], slots, draft)
         self._users, self._unused = 0, asyncio.Event()
         self._door = asyncio.Lock()  # whoever needs another model holds it, so that newcomers queue
 
@@ -136,7 +140,7 @@ class Models:
         self.close()
         self._alias = alias
         try:
-            self._loaded = Loaded(self.settings[alias], self._slots)
+            self._loaded = Loaded(self.settings[alias], self._slots, self._draft)
         except ValueError as error:
             raise Refusal(f"cannot load the model: {error}", "model", "model_not_found") from None
         return self._loaded

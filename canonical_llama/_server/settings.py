@@ -21,6 +21,7 @@ Values = dict[str, Any]
 
 class Settings(ServerSettings):
     parallel: int = pydantic.Field(4, ge=1, le=MOST_SLOTS)
+    draft: str | None = None
     allow_origin: list[str] = pydantic.Field([])
     allow_host: list[str] = pydantic.Field([])
 
@@ -80,7 +81,7 @@ def overlay(flags: Values) -> tuple[Values, list[Values]]:
 
 def server(values: Values) -> Settings:
     # The environment has no say in these: shells and other programs set HOST and PARALLEL.
-    settings = validated(Settings, {"host": "localhost", "port": 8000, "parallel": 4} | values)
+    settings = validated(Settings, {"host": "localhost", "port": 8000, "parallel": 4, "draft": None} | values)
     if values.get("interrupt_requests"):
         raise ValueError("interrupt_requests cannot be honoured: requests run side by side")
     if settings.ssl_keyfile and not settings.ssl_certfile:

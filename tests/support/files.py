@@ -2,6 +2,7 @@
 
 import io
 import struct
+from pathlib import Path
 
 import gguf
 import llama_cpp
@@ -131,8 +132,10 @@ ARCHITECTURES = {
 }
 
 
-def write_model(path, tokenizer, architecture="llama", name="tiny", chat_template=None, trained_length=512):
-    """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values."""
+def write_model(
+    path, tokenizer, architecture="llama", name="tiny", chat_template=None, trained_length=512, noise=0
+):
+    """`tokenizer` maps the ends of `tokenizer.ggml.*` keys to their values. `noise` blurs the logits."""
     known_as, add_layers = ARCHITECTURES[architecture]
     writer = gguf.GGUFWriter(path, known_as)
     writer.add_name(name)
@@ -152,6 +155,7 @@ def write_model(path, tokenizer, architecture="llama", name="tiny", chat_templat
 
     tensors = add_layers(writer, size, random)
     tensors["token_embd.weight"] = random(size, WIDTH).astype(np.float16)
+    tensors["output.weight"] += (noise * random(size, WIDTH)).astype(np.float16)
     last_norm = "token_embd_norm" if architecture == "lfm2" else "output_norm"
     tensors[f"{last_norm}.weight"] = tensors["blk.0.attn_norm.weight"] = np.ones(WIDTH, np.float32)
     for tensor_name, tensor in tensors.items():
@@ -162,7 +166,8 @@ def write_model(path, tokenizer, architecture="llama", name="tiny", chat_templat
 
 def tokenizer_of(vocabulary):
     """`gguf.GGUFReader` takes up to a minute for the same."""
-    data, scalars = io.BytesIO(assets.vocabulary(vocabulary).read_bytes()), gguf.GGUFReader.gguf_scalar_to_np
+    path = vocabulary if isinstance(vocabulary, Path) else assets.vocabulary(vocabulary)
+    data, scalars = io.BytesIO(path.read_bytes()), gguf.GGUFReader.gguf_scalar_to_np
 
     def take(code):
         return struct.unpack(code, data.read(struct.calcsize(code)))
