@@ -107,19 +107,24 @@ def test_demo(tmp_path):
     assert "\x1b" not in result.stdout
     for shown in (result.stdout, page):
         assert "rejected" in shown
-        assert re.search(r"Unconstrained.*tokens, [1-9]\d* non-canonical", shown)
-        assert re.search(r"Canonical.*tokens, 0 non-canonical", shown)
+        stock, ours = map(int, re.findall(r"\d+ tokens, (\d+) split", shown))
+        assert stock > ours == 0
+        assert shown.index(" split") < shown.index("tokens/s") < shown.index("Finish a cut line")
         assert re.search(r"choose\W.*right", shown) and re.search(r"delivery \d+%", shown)
         assert re.search(r"sample\W.*changed", shown) and re.search(r"rewrite\W.*kept", shown)
         assert re.search(r"Stock\W.*wrong", shown)
         assert re.search(r"Attached\W.*right", shown)
-        stock, ours = map(int, re.findall(r"(\d+) passes", shown))
-        assert ours < stock / 2.5
+        for unit in ("tokens/s", "s"):
+            stock, ours = map(int, re.findall(rf"(\d+) passes, [\d.]+ {unit}\b", shown))
+            assert ours < stock / 2.5
         assert " s, wrong" not in shown
         assert shown.count("The seed was searched for a split") == 2
         stock, ours = map(int, re.findall(r"(\d+) tokens evaluated again", shown))
         assert stock > ours == 0
     assert "http" not in page
+    red = re.findall(r'<section class="wrong">\s*<h3>.*"figure">(.*?)<', page)
+    assert red
+    assert set(red) <= {"wrong", "changed"}
 
 
 def test_demo_heals_a_prompt_of_the_users_own():
@@ -139,7 +144,7 @@ def test_no_timing_decides_the_records_verdict(smollm, monkeypatch):
         return trials.Filled("{}", True, True, 40, 6.0), trials.Filled("{}", True, True, 6, 35.0)
 
     monkeypatch.setattr(trials, "filled_in_both_ways", slow_but_in_few_passes)
-    scene = scenes.record(smollm, "rewrite")
+    scene = scenes.record(trials.Bench(smollm, {}))
     assert scene.gain
     assert scene.ours.figure == "6 passes, 35.00 s"
 
@@ -152,7 +157,8 @@ def test_hostile_text_stays_text(capsys):
     )
     scene = scenes.Scene("", HOSTILE, True, scenes.Side(HOSTILE, ""), scenes.Side(HOSTILE, ""), None)
     demo._show_scene(scene)
-    demo._show(told)
+    demo._show_tokens(told)
+    demo._show_step(told)
     terminal.write(HOSTILE)
     shown = capsys.readouterr().out
     assert "\x1b" not in shown

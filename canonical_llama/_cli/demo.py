@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import jinja2
 import typer
@@ -15,6 +15,7 @@ from rich.text import Text
 from canonical_llama._cli import options, scenes, terminal
 from canonical_llama._cli.scenes import Scene
 from canonical_llama._cli.story import Story, Stretch, tell
+from canonical_llama._measuring import trials
 from canonical_llama._native.host import Model
 from canonical_llama._prompts.chat import chat_ids
 
@@ -22,20 +23,22 @@ DEFAULT_PROMPT = "Tell me about the village of THORNWICKHAM."
 
 _INTRODUCTION = (
     "A tokenizer writes each text in one way, and a model is trained on that way alone. But a model can "
-    "still generate other tokens for the same text; then the prompt cache misses and the count is off."
+    "still generate other tokens for the same text. Then the prompt cache misses, and the count is off."
 )
 _STEP = (
     "Each candidate gets random noise, and the highest wins. Here the winner was a token that the tokenizer "
-    "would never write at this point, so the next one was taken."
+    "would never write at this point. The mode sample takes the next one. The default, rewrite, keeps the "
+    "winner's text and spells it as the tokenizer does."
 )
 _NO_STEP = "No token was rejected in this run. Try another seed, prompt or length."
+_SIDE_STYLES = {True: "green", False: "red", None: "blue"}  # These go by whether the answer is right.
 _VERDICT_STYLES = {"rejected": "bold red", "not allowed": "red", "chosen": "bold green", "allowed": ""}
 
 
 def _tally(stretches: list[Stretch]) -> str:
     splits = sum(stretch.instead is not None for stretch in stretches)
     tokens = sum(len(stretch.pieces) for stretch in stretches)
-    return f"{tokens} tokens, {splits} non-canonical split{'s' * (splits != 1)}"
+    return f"{tokens} tokens, {splits} {'split' if splits == 1 else 'splits'}"
 
 
 def _painted(stretches: list[Stretch], screen: Console) -> Text:
@@ -58,9 +61,8 @@ def _show_scene(scene: Scene) -> None:
     if not scene.continues:
         screen.print(terminal.safe(scene.given))
     sides, cells = Table(expand=True), []
-    for title, side, style in zip(
-        scene.headings, (scene.stock, scene.ours), ("yellow", "green"), strict=True
-    ):
+    for title, side in zip(scene.headings, (scene.stock, scene.ours), strict=True):
+        style = _SIDE_STYLES[side.is_right]
         sides.add_column(f"{title}: {side.figure}", ratio=1, overflow="fold")
         text = terminal.safe(side.text)
         cells.append(
@@ -71,9 +73,9 @@ def _show_scene(scene: Scene) -> None:
     screen.print(f"{scene.verdict}\n{scene.caveat}".rstrip() + "\n")
 
 
-def _show(story: Story) -> None:
+def _show_tokens(story: Story) -> None:
     screen = terminal.console()
-    screen.print("How it works", style="bold")
+    screen.print("Only the tokenizer's own tokens", style="bold")
     screen.print(_INTRODUCTION)
     if story.example:
         written, proper = terminal.quoted(story.example.pieces), terminal.quoted(story.example.instead or ())
@@ -85,10 +87,15 @@ def _show(story: Story) -> None:
     if story.caveat:
         screen.print(story.caveat)
     sides = Table(expand=True)
-    for title, stretches in (("Unconstrained", story.unconstrained), ("Canonical", story.canonical)):
+    for title, stretches in (("Stock", story.unconstrained), ("Attached", story.canonical)):
         sides.add_column(f"{title}: {_tally(stretches)}", ratio=1, overflow="fold")
     sides.add_row(_painted(story.unconstrained, screen), _painted(story.canonical, screen))
     screen.print(sides, "[generated]→[what the tokenizer would have written]\n")
+
+
+def _show_step(story: Story) -> None:
+    screen = terminal.console()
+    screen.print("How it works", style="bold")
     if not story.candidates:
         screen.print(_NO_STEP)
         return
@@ -118,14 +125,12 @@ def page(story: Story, shown: Sequence[Scene] = ()) -> str:
 def demo(
     prompt: Annotated[str | None, typer.Argument(help="Your own, in place of the scenes.")] = None,
     model: options.ModelName = None,
-    mode: Annotated[
-        options.ModeChoice | None,
-        typer.Option(help="Of the attached side.", show_default="rewrite, but sample for how it works"),
-    ] = None,
+    draft: options.Draft = None,
+    mode: options.Mode = options.DEFAULT_MODE,
     seed: Annotated[
         int | None, typer.Option(min=0, max=2**32 - 2, show_default="the first with a rejection")
     ] = None,
-    max_tokens: Annotated[int, typer.Option("--max-tokens", "-n", min=1, help="For each side.")] = 80,
+    max_tokens: Annotated[int, typer.Option("--max-tokens", "-n", min=1, help="For each side.")] = 50,
     raw: options.Raw = False,
     html: Annotated[
         Path | None, typer.Option(help="Also write a self-contained page.", dir_okay=False)
@@ -134,36 +139,41 @@ def demo(
     ctx: options.StockCtx = None,
     threads: options.Threads = None,
 ) -> None:
-    """Show a stock model beside an attached one, live: a label, a cut line, a JSON record and a chat.
+    """Show a stock model beside an attached one, live: tokens, speed, a cut line, JSON and more.
 
     These are single cases; `measure` tells what to expect.
 
     Example: canonical-llama demo --raw --html demo.html "The capital of Germany is Berl"
     """
     shown: list[Scene] = []
-    asked: Any = mode and mode.value
-    scene_mode: Any = asked or "rewrite"
     question = DEFAULT_PROMPT if prompt is None else prompt
 
     def play(scene: Scene) -> None:
         shown.append(scene)
         _show_scene(scene)
 
-    with options.opened_as_stock(model, gpu_layers, ctx, options.even_threads(threads)) as llm:
-        if prompt is None:
-            play(scenes.label(llm))
-            play(scenes.cut_line(llm, scene_mode))
-            play(scenes.record(llm, scene_mode))
-            play(scenes.two_modes(llm))
-        else:
-            play(scenes.own_line(llm, scene_mode, prompt))
+    threads = options.even_threads(threads)
+    with (
+        options.opened_as_stock(model, gpu_layers, ctx, threads) as llm,
+        options.opened_if_named(draft, gpu_layers, threads) as small,
+    ):
         chats = options.has_chat_template(llm) and not raw
         given = chat_ids(Model(llm), [{"role": "user", "content": question}]) if chats else question
         with terminal.progress_bar() as bar:
             bar.add_task("Generating", total=None)
-            story = tell(llm, question, given, seed, max_tokens, asked or "sample")
-        if prompt is None and chats:
-            play(scenes.next_turn(llm, scene_mode, story, max_tokens))
-    _show(story)
+            story = tell(llm, question, given, seed, max_tokens, mode.value)
+        _show_tokens(story)
+        if prompt is None:
+            trials.warm_up(bench := trials.Bench(llm, {}, mode.value, draft=small))
+            play(scenes.speed(bench))
+            play(scenes.cut_line(llm, mode.value))
+            play(scenes.record(bench))
+            if chats:
+                play(scenes.next_turn(llm, mode.value, story, max_tokens))
+            play(scenes.label(llm))
+            play(scenes.two_modes(llm))
+        else:
+            play(scenes.own_line(llm, mode.value, prompt))
+    _show_step(story)
     if html:
         html.write_text(page(story, shown), encoding="utf-8")

@@ -4,15 +4,17 @@ import json
 import math
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from llama_cpp import Llama
 
 from canonical_llama import attach, choose
 from canonical_llama._cache.own import OwnCache
 from canonical_llama._checking.position import shared_prefix
+from canonical_llama._cli.options import has_chat_template
 from canonical_llama._cli.story import SAMPLING, Story
 from canonical_llama._generation.logprobs import log_softmax
 from canonical_llama._measuring import cases, trials
@@ -24,13 +26,26 @@ _ORDER = cases.order("John Smith", "Paris", "kettle", 3, "express")
 _MESSAGE, _TEAMS, _TEAM = "My parcel has still not arrived.", ["billing", "delivery", "returns"], "delivery"
 _MOST_NAMES = 8
 _TIMINGS = 3
+_TIMED = f"Each time is the median of {_TIMINGS} runs, taken in turns, and includes the prompt."
+_QUESTION = "Write a Python function that tells whether a year is a leap year."
+_EDIT = """Draft: Our libary is open from nine until six on weekdays, and from ten until two on Saturdays. \
+Members may borrow up to twelve books at a time, and keep them for three weeks. Books can be renewed twice, \
+at the desk or by telephone, unless another reader has asked for them. The reading room on the first floor \
+is kept quiet, and has desks with lamps and sockets.
+
+Corrected: Our library"""
+_LONGEST_TEXT = 96  # tokens
 _NO_GAIN = "No gain on this run."
+
+_Run = TypeVar("_Run", trials.Filled, trials.Written)
 
 
 @dataclass(frozen=True)
 class Side:
     text: str
     figure: str
+    is_right: bool | None = None
+    """Only a wrong answer is shown in red. It is None where no answer is the right one."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,10 @@ class Scene:
     @property
     def verdict(self) -> str:
         return self.gain or _NO_GAIN
+
+
+def _judged(text: str, is_right: bool) -> Side:
+    return Side(text, "right" if is_right else "wrong", is_right)
 
 
 def _empty_cache(llm: Llama) -> None:
@@ -78,11 +97,16 @@ def label(llm: Llama) -> Scene:
     )
     picked, answer = json.loads(reply["choices"][0]["message"]["content"]), choose(llm, _MESSAGE, _TEAMS)
     shares = "\n".join(f"{team} {share:.0%}" for team, share in answer.probabilities.items())
-    stock, ours = ("right" if value == _TEAM else "wrong" for value in (picked, answer.value))
     gain = "Each label is weighed whole, and its probability tells which answers to check."
-    sides = Side(picked, stock), Side(shares, ours)
+    sides = _judged(picked, picked == _TEAM), _judged(shares, answer.value == _TEAM)
     return Scene(
-        "Sort a message", _MESSAGE, False, *sides, gain if ours == "right" else None, "", ("Stock", "choose")
+        "Sort a message",
+        _MESSAGE,
+        False,
+        *sides,
+        gain if sides[1].is_right else None,
+        "",
+        ("Stock", "choose"),
     )
 
 
@@ -95,7 +119,7 @@ def two_modes(llm: Llama) -> Scene:
                 texts.append(_rest_of_line(llm, line.prompt, 10))
         if has_gain := texts[0] != line.rest == texts[1]:
             break
-    sides = [Side(text, "kept" if text == line.rest else "changed") for text in texts]
+    sides = [Side(text, "kept" if text == line.rest else "changed", text == line.rest) for text in texts]
     gain = (
         "sample forbids a wrong split, and so can change a word. rewrite, the default, mends only its tokens."
     )
@@ -115,7 +139,7 @@ def two_modes(llm: Llama) -> Scene:
 
 def cut_line(llm: Llama, mode: Mode) -> Scene:
     texts = [_rest_of_line(llm, _CODE, 8) for _ in _stock_then_ours(llm, mode)]
-    stock, ours = (Side(text, "right" if text == _REST else "wrong") for text in texts)
+    stock, ours = (_judged(text, text == _REST) for text in texts)
     gain = "The prompt stops inside a token. Healing backs up and writes that token whole."
     return Scene(
         "Finish a cut line", _CODE, True, stock, ours, gain if texts[0] != _REST == texts[1] else None
@@ -143,21 +167,41 @@ def own_line(llm: Llama, mode: Mode, prompt: str) -> Scene:
     return Scene("Go on from your text", prompt, True, stock, ours, gain if scores[1] > scores[0] else None)
 
 
-def record(llm: Llama, mode: Mode) -> Scene:
+def _race(runs: Callable[[int], tuple[_Run, _Run]]) -> list[tuple[_Run, float]]:
+    """Return each side's first run, with the median of its times."""
+    pairs = [runs(number) for number in range(_TIMINGS)]
+    return [(side[0], statistics.median(run.seconds for run in side)) for side in zip(*pairs, strict=True)]
+
+
+def speed(bench: trials.Bench) -> Scene:
     """Passes decide the verdict, since they do not depend on what else the machine is doing."""
-    bench = trials.Bench(llm, {}, mode)
-    trials.warm_up(bench)
-    pairs = [trials.filled_in_both_ways(bench, _ORDER, number) for number in range(_TIMINGS)]
-    times = [statistics.median(run.seconds for run in runs) for runs in zip(*pairs, strict=True)]
-    stock, ours = pairs[0]
-    sides = [
-        Side(run.text, f"{run.passes} passes, {seconds:.2f} s" + ", wrong" * (not run.is_right))
-        for run, seconds in zip((stock, ours), times, strict=True)
-    ]
-    has_gain = ours.passes < stock.passes and ours.is_right >= stock.is_right
-    gain = "Text that the schema dictates needs no pass through the model." if has_gain else None
-    caveat = f"Each time is the median of {_TIMINGS} runs, taken in turns."
-    return Scene("Fill in a JSON record", _ORDER.message, False, sides[0], sides[1], gain, caveat)
+    if bench.draft:
+        title, given, continues = "Write with a draft model", _QUESTION, False
+        request = cases.request_for(given, as_chat=has_chat_template(bench.llm))
+        gain = "A small model draws with the same noise, and one pass checks several of its tokens."
+    else:
+        title, given, continues = "Copy with a small change", _EDIT, True
+        request = {"prompt": given, "stop": ["\n\n"]}
+        gain = "Text that is being copied is guessed ahead, and one pass checks many of its tokens."
+    request |= {"temperature": 0, "max_tokens": _LONGEST_TEXT}
+    raced = _race(partial(trials.written_in_both_ways, bench, request))
+    stock, ours = (
+        Side(run.text, f"{run.passes} passes, {run.tokens / took:.0f} tokens/s") for run, took in raced
+    )
+    has_gain = raced[1][0].passes < raced[0][0].passes
+    return Scene(title, given, continues, stock, ours, gain if has_gain else None, _TIMED)
+
+
+def record(bench: trials.Bench) -> Scene:
+    """Passes decide the verdict here too."""
+    raced = _race(partial(trials.filled_in_both_ways, bench, _ORDER))
+    stock, ours = (
+        Side(run.text, f"{run.passes} passes, {took:.2f} s{'' if run.is_right else ', wrong'}", run.is_right)
+        for run, took in raced
+    )
+    has_gain = raced[1][0].passes < raced[0][0].passes and bool(ours.is_right or not stock.is_right)
+    gain = "Text that the schema dictates is not drawn, and can share a pass." if has_gain else None
+    return Scene("Fill in a JSON record", _ORDER.message, False, stock, ours, gain, _TIMED)
 
 
 def next_turn(llm: Llama, mode: Mode, story: Story, length: int) -> Scene:

@@ -1,4 +1,4 @@
-"""The demo's last scene: two outputs from the same noise, and the draw at which they part."""
+"""The demo's first and last scenes: two outputs from the same noise, and the draw at which they part."""
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
