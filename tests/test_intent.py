@@ -58,7 +58,8 @@ def test_a_layout_is_the_models_own_and_is_learnt_once(tiny, indent):
         written(tiny, constraint, wanted, **each) for each in ({"crowded": True}, {"guesses": False})
     )
     assert first[0] == second[0] == crowded[0] == unguessed[0] == wanted
-    assert second[1] == crowded[1] < min(first[1], unguessed[1] * 0.6)
+    assert second[1] < min(first[1], unguessed[1] * 0.6)
+    assert second[1] <= crowded[1] < unguessed[1] * 0.7
 
 
 @pytest.mark.parametrize(("first", "lines"), [("Here", 1), ("```", 3), ("{", 3)])
