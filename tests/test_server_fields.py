@@ -17,6 +17,7 @@ from support import templates
 from support.api import choices, on_both_routes, send, text_of
 from support.serving import post, serving
 
+import canonical_llama as cl
 from canonical_llama._formats import bodies, fields, llama_server
 from canonical_llama._formats.llama import request_from
 from canonical_llama._native.host import Model
@@ -254,6 +255,12 @@ def test_what_is_greedy_on_llama_server(client, given):
     assert texts(client, **given) == texts(client, temperature=0)
 
 
+def test_the_temperature_applies_before_mirostat(client):
+    unhealed = {"canonical": {"boundary": "joint"}}
+    cold = texts(client, temperature=1e-6, mirostat=2, mirostat_tau=12, **unhealed)
+    assert cold == texts(client, temperature=0, **unhealed)
+
+
 def test_what_is_not_greedy_on_llama_server(client):
     assert len(texts(client, temperature=0, samplers=["top_k"])) > 1
     assert len(texts(client, temperature=1, mirostat=2, mirostat_tau=12)) > 1
@@ -280,6 +287,23 @@ def test_a_prediction_reaches_the_request(tiny, content):
     assert request.prediction == "a b"
     for given in ("a b", {"type": "content", "content": content}):
         assert request_from({"prompt": "a", "prediction": given}, Options()).prediction == "a b"
+
+
+def test_python_callers_may_give_a_prediction(smollm):
+    request = {"max_tokens": 3, "temperature": 0}
+    sources = [{"prompt": "One, two,"}, {"messages": templates.QUESTION}]
+    plain, predicted = (
+        [each.report.ids for each in cl.batch(smollm, [source | request | more for source in sources])]
+        for more in ({}, {"prediction": " three, four"})
+    )
+    assert plain == predicted
+    with cl.attach(smollm) as handle:
+        smollm.create_completion(**sources[0], **request, prediction=" three, four")
+        assert handle.last.ids == plain[0]
+        smollm.create_chat_completion(**sources[1], **request, prediction={"content": "It is"})
+        assert handle.last.ids == plain[1]
+        with pytest.raises(ValueError, match="prediction"):
+            smollm.create_completion("a", prediction=1)
 
 
 def test_a_sampler_that_is_not_listed_is_off(client):

@@ -15,7 +15,7 @@ _BAN = -100  # the bias that OpenAI's API calls one
 class Steering:
     def __init__(self, model: Model, tables: Tables, sampling: Sampling, output: Sequence[int]) -> None:
         """`output` is what penalties have counted so far."""
-        self._criteria = sampling.stopping_criteria
+        self._criteria, self._scale = sampling.stopping_criteria, sampling.logit_scale
         self._least = np.inf if sampling.ignores_end else sampling.min_tokens
         self._processors = list(sampling.logits_processor or ())
         bias = {int(token): float(value) for token, value in (sampling.logit_bias or {}).items()}
@@ -32,7 +32,9 @@ class Steering:
         needs_all = self.needs_every_row or repeat < 1 or min(others) < 0 or len(bias) > tables.size / 2
         # The tokens whose logits must be known beside the highest ones; None is all.
         self.may_raise = None if needs_all else [token for token, value in bias.items() if value > 0]
-        self.is_idle = not (self.needs_every_row or bias or self._penalties or self._least)
+        self.is_idle = not (
+            self.needs_every_row or bias or self._penalties or self._least or self._scale != 1
+        )
 
     def _count(self, tokens: Sequence[int]) -> None:
         if self._penalties:
@@ -57,7 +59,7 @@ class Steering:
         seen, self._seen = self._seen or start - 1, step.drawn_count
         self._count(listed(step.drawn, max(seen, start), self._seen))
         is_early = step.count - step.start < self._least
-        if not (self._processors or self._biased or self._counted or is_early):
+        if not (self._processors or self._biased or self._counted or is_early or self._scale != 1):
             return None
         adjusted = logits.copy()
         # Healing can add several ids at once, and a processor expects one a call.
@@ -74,6 +76,8 @@ class Steering:
         return self._with_bias_and_penalties(logits.copy(), step.count - step.start < self._least)
 
     def _with_bias_and_penalties(self, adjusted: Logits, is_early: bool) -> Logits:
+        if self._scale != 1:
+            adjusted *= self._scale
         adjusted[self._biased] += self._bias
         if self._penalties and (counted := list(self._counted)):
             self._penalties.apply(candidates := Candidates(counted, adjusted[counted]))
