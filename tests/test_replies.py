@@ -19,6 +19,7 @@ from support.templates import (
 )
 
 import canonical_llama as cl
+from canonical_llama._formats.messages import ChatFields
 from canonical_llama._native.host import Model
 from canonical_llama._prompts.rendering import render
 from canonical_llama._replies.walk import Walk
@@ -187,7 +188,7 @@ def test_bytes_that_are_not_utf8_do_not_pass_for_a_marker(thinker):
     assert {segment.kind for segment in walk.take()} == {"reasoning"}
 
 
-# ---- No call ----
+# ---- Templates that have no place for calls ----
 
 
 def test_a_model_that_may_not_call_answers_from_the_result(smollm):
@@ -202,4 +203,39 @@ def test_a_model_that_may_not_call_answers_from_the_result(smollm):
             messages, tools=TOOLS, tool_choice="none", temperature=0, max_tokens=20
         )
         assert "tool_call" not in text_of_ids(smollm, [*handle.last.prompt_ids, *handle.last.ids])
-    assert "rain" in reply["choices"][0]["message"]["content"]
+    assert "Oslo" in reply["choices"][0]["message"]["content"]
+
+
+def test_a_call_in_the_plain_form_keeps_its_ids_when_a_client_drops_its_spaces():
+    text = f'<tool_call>[{{"name": "time", "arguments": {ANSWER}}}]</tool_call>'
+    call = {"id": "1", "function": {"name": "time", "arguments": ANSWER.replace(" ", "")}}
+    later = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "9"},
+    ]
+    with model_with(ALL["google-gemma-2-2b-it"]) as llm, cl.attach(llm) as handle:
+        reply_to(llm, text, tools=TOOLS)
+        first = handle.last.prompt_ids + handle.last.ids
+        reply_to(llm, "It is 9.", messages=[*QUESTION, *later], tools=TOOLS)
+        assert handle.last.prompt_ids[: len(first)] == first
+
+
+def test_a_model_without_calls_of_its_own_is_told_when_it_repeats_one():
+    def step(city, result):
+        call = {"id": "1", "function": {"name": "weather", "arguments": {"city": city}}}
+        return [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": result},
+        ]
+
+    def is_told(*messages):
+        prompt = render(
+            Model(llm), Request(ChatFields(messages=[*QUESTION, *messages], tools=TOOLS).chat()), 8192
+        )
+        return "already had this result" in text_of_ids(llm, prompt.ids)
+
+    first, again = step("Oslo", "9"), [{"role": "assistant", "content": "It is 9."}, *QUESTION]
+    with model_with(ALL["google-gemma-2-2b-it"]) as llm:
+        assert is_told(*first, *step("Rome", "20"), *first)
+        assert not is_told(*first, *step("Rome", "9"), *step("Oslo", "10"))
+        assert not is_told(*first, *again, *first)

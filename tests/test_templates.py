@@ -196,6 +196,9 @@ def test_names_and_the_generation_prompt_reach_the_template():
         "openai-gpt-oss-120b": "right",
         "HuggingFaceTB-SmolLM3-3B": "plain",
         "Qwen3.5-4B": "right",
+        "google-gemma-4-31B-it": "right",
+        "LFM2.5-8B-A1B": "right",
+        "GigaChat3-10B-A1.8B": "refused",
     }.items(),
 )
 def test_thoughts_and_calls_come_back(name, expected):

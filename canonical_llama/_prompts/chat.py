@@ -57,9 +57,7 @@ def _text(template: Template, chat: Chat, describes_tools: bool) -> tuple[str, S
         text, stage = _text(template, earlier, describes_tools)
         return (text if stage == "opened" else text + opener) + shield.over(thought), "thinking"
     described = list(chat.tools) if describes_tools else []
-    may_show_calls = dialect.renders_calls or chat.functions
-    given = list(chat.messages) if may_show_calls else history.with_results_alone(chat.messages)
-    messages = history.shown(dialect, shield, given, described)
+    messages = history.shown(dialect, shield, chat, described)
     variables = {"tool_choice": chat.tool_choice}
     if chat.tools and (dialect.shows_tools or not described):
         variables["tools"] = [] if described else chat.tools

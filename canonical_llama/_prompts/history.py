@@ -3,9 +3,10 @@
 import contextlib
 import copy
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from hashlib import sha256
+from itertools import groupby
 
 from canonical_llama._prompts.shield import Shield
 from canonical_llama._replies.calls import NAME_AND_ARGUMENTS
@@ -15,7 +16,6 @@ from canonical_llama._replies.probe import Arguments
 from canonical_llama._requests.request import Chat, Json, Refusal
 
 TEXT_ONLY = "this model cannot render images or audio: it reads text only"
-# SmolLM2-1.7B calls the same tool for ever under most other wordings.
 _TOOLS = """You can call these tools:
 <tools>
 {tools}
@@ -24,7 +24,10 @@ _TOOLS = """You can call these tools:
 If you need a tool, reply in this form:
 {example}
 If you need none, or already have its result, answer in plain text."""
-_AFTER_RESULTS = "\n\nReply in words if nothing is left to do."
+# A small model tends to make its last call again, and once it has, to go on doing so.
+_AFTER_RESULTS = "Now write your answer in full sentences, unless a step is still missing."
+_AFTER_REPEATED_RESULTS = "You already had this result. Now explain the answer in a sentence."
+_AFTER_LAST_RESULTS = "Answer in full sentences, from what this result tells us."  # if no call may follow
 
 
 def open_thought(dialect: Dialect, message: Json) -> str | None:
@@ -58,13 +61,15 @@ def _with_thought(dialect: Dialect, shield: Shield, message: Json) -> Json:
 
 def _with_calls(dialect: Dialect, shield: Shield, message: Json, given: Json) -> list[Json]:
     functions, content = [call["function"] for call in message["tool_calls"]], message["content"]
-    if dialect.calls and not dialect.renders_calls:
-        calls = dialect.calls.written([(function["name"], function["arguments"]) for function in functions])
-        return [{"role": "assistant", "content": f"{content}\n{calls}" if content else calls}]
     for function, call in zip(functions, given["tool_calls"], strict=True):
         with contextlib.suppress(ValueError, AttributeError):  # They may have been cut off by max_tokens.
             members = shield.over(dict(json.loads(call["function"]["arguments"] or "{}").items()))
-            function["arguments"] = Arguments(members, function["arguments"] or "{}")
+            # pydantic-ai drops the spaces that a model copies from our example. The cache needs them back.
+            text = function["arguments"] if dialect.renders_calls else json.dumps(members, ensure_ascii=False)
+            function["arguments"] = Arguments(members, text or "{}")
+    if dialect.calls and not dialect.renders_calls:
+        calls = dialect.calls.written([(each["name"], str(each["arguments"])) for each in functions])
+        return [{"role": "assistant", "content": f"{content}\n{calls}" if content else calls}]
     if dialect.no_content is not None:
         return [message]
     calls_alone = message | {"content": None}
@@ -86,7 +91,7 @@ def _one_call_at_a_time(messages: list[Json]) -> Iterator[Json]:
         yield message
 
 
-def with_results_alone(messages: Sequence[Json]) -> list[Json]:
+def _with_results_alone(messages: list[Json]) -> list[Json]:
     """Leaves each call out, and names it in its result. A model that may not call would imitate a call."""
     kept, names = list[Json](), dict[str, str]()
     for message in messages:
@@ -136,30 +141,63 @@ def alternating(chat: Chat) -> Chat:
     return replace(chat, messages=messages)
 
 
-def shown(dialect: Dialect, shield: Shield, messages: list[Json], tools: list[Json]) -> list[Json]:
+def _with_named_results(messages: list[Json]) -> Iterator[Json]:
+    """OpenAI's form gives a result only the id of its call, and templates print the tool's name."""
+    names: dict[str, str] = {}
+    for message in messages:
+        names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
+        name = message["role"] == "tool" and names.get(message.get("tool_call_id", ""))
+        yield message | {"name": message.get("name") or name} if name else message
+
+
+def _with_results_as_users(messages: list[Json], *, may_call: bool) -> list[Json]:
+    """Has the user report the results, for a template that has no role for them.
+
+    They join any user's message beside them, since many templates insist that roles alternate.
+    """
+    kept: list[Json] = []
+    arguments, seen = dict[str, str](), set[tuple[str | None, str]]()  # `seen` since the user last spoke
+    for is_users_turn, group in groupby(messages, lambda message: message["role"] in ("user", "tool")):
+        turn = list(group)
+        if not (is_users_turn and any(message["role"] == "tool" for message in turn)):
+            calls = [call for message in turn for call in message.get("tool_calls", ())]
+            arguments |= {call["id"]: call["function"]["arguments"] for call in calls}
+            kept, seen = kept + turn, set() if is_users_turn else seen
+            continue
+        lines, has_news = [], False
+        for message in turn:
+            if message["role"] == "user":
+                lines.append(message["content"])
+                seen = set()
+            else:
+                lines.append(f"Result of {message.get('name', 'the call')}: {message['content']}")
+                result = (arguments.get(message.get("tool_call_id", "")), lines[-1])
+                has_news |= result not in seen
+                seen.add(result)
+        if turn[-1]["role"] == "tool":
+            reminder = _AFTER_RESULTS if has_news else _AFTER_REPEATED_RESULTS
+            lines += ["", reminder if may_call else _AFTER_LAST_RESULTS]
+        kept.append({"role": "user", "content": "\n".join(lines)})
+    return kept
+
+
+def shown(dialect: Dialect, shield: Shield, chat: Chat, tools: list[Json]) -> list[Json]:
     """Returns the messages for the template. `tools` are described in them, since it would not show them."""
-    result: list[Json] = []
-    names, follows_result = dict[str, str](), False
+    messages, may_call = list(chat.messages), bool(chat.functions)
+    if not all(isinstance(message["content"], str) for message in messages):
+        raise Refusal(TEXT_ONLY, "messages")
     if any(each.get("tool_calls") for each in messages) and dialect.calls and not dialect.calls.between:
         messages = list(_one_call_at_a_time(messages))
+    messages = list(_with_named_results(messages))
+    if not dialect.renders_calls:
+        messages = _with_results_as_users(
+            messages if may_call else _with_results_alone(messages), may_call=may_call
+        )
+    result: list[Json] = []
     for given in messages:
-        if not isinstance(given["content"], str):
-            raise Refusal(TEXT_ONLY, "messages")
-        message, role = shield.over(given), given["role"]
-        names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls", ())}
-        message = _with_thought(dialect, shield, message) if role == "assistant" else message
-        if role == "tool" and (name := message.get("name") or names.get(message.get("tool_call_id", ""))):
-            message["name"] = name
-        if is_plain_result := role == "tool" and not dialect.renders_calls:
-            text = f"Result of {message.get('name', 'the call')}: {message['content']}{_AFTER_RESULTS}"
-            message = {"role": "user", "content": text}
-        is_joined = follows_result or (is_plain_result and result and result[-1]["role"] == "user")
-        if is_joined and message["role"] == "user":  # Many templates insist that roles alternate.
-            earlier = result[-1]["content"].removesuffix(_AFTER_RESULTS)
-            result[-1]["content"] = f"{earlier}\n{message['content']}"
-        else:
-            result += _with_calls(dialect, shield, message, given) if message.get("tool_calls") else [message]
-        follows_result = is_plain_result
+        message = shield.over(given)
+        message = _with_thought(dialect, shield, message) if given["role"] == "assistant" else message
+        result += _with_calls(dialect, shield, message, given) if message.get("tool_calls") else [message]
     if tools:
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in shield.over(tools))
         text = _TOOLS.format(tools=listed, example=(dialect.calls or NAME_AND_ARGUMENTS).example())
