@@ -1,8 +1,6 @@
-"""Tool calls, LangChain and the docs' recipe, against `canonical-llama serve`."""
+"""Tool calls and LangChain, against `canonical-llama serve`."""
 
 import json
-import re
-from pathlib import Path
 from typing import Literal
 
 import pydantic
@@ -98,15 +96,3 @@ def test_langchain_gets_a_structured_output(langchain, method):
 
     structured = langchain.with_structured_output(Person, method=method)
     assert structured.invoke("Alice is 30 years old. Give her name and age.") == Person(name="Alice", age=30)
-
-
-def test_the_recipe_in_the_docs(client, capsys):
-    page = (Path(__file__).parents[1] / "docs" / "serve.md").read_text(encoding="utf-8")
-    [recipe] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    names = {}
-    exec(recipe.replace("http://127.0.0.1:8000/v1", str(client.base_url)), names)
-    assert json.loads(names["call"].function.arguments) == {"city": "Berlin"}
-    assert names["choice"].message.content.startswith("lin")
-    assert names["choice"].canonical["canonical"]
-    assert names["reply"].usage.prompt_tokens_details.cached_tokens > 20
-    assert capsys.readouterr().out.startswith("lin")

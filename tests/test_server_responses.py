@@ -2,7 +2,11 @@
 
 import asyncio
 import json
+import re
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import openai
 import pydantic
@@ -288,3 +292,12 @@ def test_agent_libraries_finish_a_loop_and_keep_the_cache(client, script, prompt
             assert cached >= read + written
 
     asyncio.run(check())
+
+
+def test_the_recipe_in_the_docs(client, script, prompts):
+    page = (Path(__file__).parents[1] / "docs" / "serve.md").read_text(encoding="utf-8")
+    [recipe] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    script += [calling("get_stock", item="mug"), "There are 37."] * 2
+    command = [sys.executable, "-c", recipe.replace("http://127.0.0.1:8000/v1", str(client.base_url))]
+    assert subprocess.check_output(command, text=True, timeout=120).splitlines()[-2:] == ["There are 37."] * 2
+    assert ["<tool_response>\n37\n" in prompt for prompt in prompts] == [False, True] * 2
