@@ -11,6 +11,7 @@ from support.templates import (
     QUESTION,
     TOOLS,
     calls_in,
+    dictating,
     model_with,
     reply_to,
     text_of_ids,
@@ -20,6 +21,8 @@ from support.templates import (
 
 import canonical_llama as cl
 from canonical_llama._formats.messages import ChatFields
+from canonical_llama._logs.records import Judge
+from canonical_llama._logs.replies import read_response
 from canonical_llama._native.host import Model
 from canonical_llama._prompts.rendering import render
 from canonical_llama._replies.walk import Walk
@@ -112,6 +115,19 @@ def test_fixed_text_around_arguments_is_forced(tagger):
     [result] = cl.batch(tagger, [{"messages": QUESTION, "tools": tools, "seed": 1, **settings}])
     forced = sum(len(event.tokens) for event in result.report.rewrites if event.kind == "forced")
     assert forced > 0.7 * len(result.report.ids)
+
+
+def test_a_call_in_any_notation_can_be_audited(caller):
+    tools = tools_taking(city={"type": "string"}, days={"type": "integer"})
+    text, _ = turn_of(caller, [("note", {"city": "Oslo", "days": 12})], tools)
+    reply = caller.create_chat_completion(
+        QUESTION, tools=tools, temperature=0, logits_processor=dictating(caller, text)
+    )
+    judge, [choice] = Judge(cl.Vocabulary.from_llama(caller)), reply["choices"]
+    choice["token_ids"] = list(caller.handle.last.ids)
+    assert judge.judge_response(read_response(reply)).audit.canonical is True
+    choice["message"]["tool_calls"][0]["function"]["arguments"] = '{"city": "Rome", "days": 12}'
+    assert judge.judge_response(read_response(reply)).audit.canonical is None
 
 
 def test_a_clone_of_a_walk_goes_its_own_way(tagger):

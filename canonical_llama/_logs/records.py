@@ -1,7 +1,9 @@
 """Judges a record. A reply passes only if its tokens are known, and account for everything else in it."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -60,6 +62,26 @@ def _respelled(arguments: str, written: str) -> str:
     return arguments
 
 
+def _words_of(value: object) -> Iterator[str]:
+    """Yields the keys, strings and integers in a JSON value, which most notations write as they are."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for each in value:
+            yield from _words_of(each)
+    elif type(value) in (str, int):
+        yield str(value)
+
+
+def _written_arguments(arguments: str, written: str) -> list[str]:
+    """Lists what the tokens must have written for a call. A model may write tags, and its server JSON."""
+    with contextlib.suppress(ValueError, RecursionError):
+        members = json.loads(arguments)
+        if isinstance(members, dict) and not any(f'"{key}":' in written for key in members):
+            return list(_words_of(members))
+    return [_respelled(arguments, written)]
+
+
 def _holds(written: str, reply: LoggedReply) -> bool:
     """Says whether the tokens' text contains the reply's reasoning, content and arguments.
 
@@ -68,7 +90,7 @@ def _holds(written: str, reply: LoggedReply) -> bool:
     parts = [
         _legible(part.encode(errors="ignore")).removeprefix(" ") for part in (reply.reasoning, reply.text)
     ]
-    parts += [_respelled(arguments, written) for arguments in reply.calls.values()]
+    parts += [part for arguments in reply.calls.values() for part in _written_arguments(arguments, written)]
     for part in sorted(filter(None, parts), key=len, reverse=True):
         if part not in written:
             return False
