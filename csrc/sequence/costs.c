@@ -4,7 +4,7 @@
 #define MOST_PADDING 4 /* tokens */
 
 cl_costs cl_costs_linear(float per_token) {
-    cl_costs costs = {.per_token = per_token, .draft_step = 0.1F, .draft_agreement = 0.7F};
+    cl_costs costs = {.per_token = per_token, .draft_step = 0.1F, .draft_agreement = 0.8F};
     for (size_t extra = 0; extra < CL_COSTED_TOKENS; extra++) {
         costs.passes[extra] = 1 + per_token * (float)extra;
     }
