@@ -153,7 +153,7 @@ def test_hostile_text_stays_text(capsys):
     piece = HOSTILE.encode()
     stretches = [story.Stretch([piece]), story.Stretch([piece], [piece])]
     told = story.Story(
-        HOSTILE, HOSTILE, 1, None, stretches, stretches, [piece], [story.Candidate(piece, 1, "chosen")]
+        HOSTILE, HOSTILE, 1, None, stretches, stretches, [piece], [story.ShownCandidate(piece, 1, "chosen")]
     )
     scene = scenes.Scene("", HOSTILE, True, scenes.Side(HOSTILE, ""), scenes.Side(HOSTILE, ""), None)
     demo._show_scene(scene)

@@ -44,7 +44,7 @@ class DeviceRow:
 
 
 class Device:
-    """A context's samplers. Each stays until its slot needs the host, since a change costs llama.cpp a new
+    """A context's samplers. Each stays until its slot needs whole rows, since a change costs llama.cpp a new
     graph reservation. With one, a slot gets a single row from each batch."""
 
     def __init__(self) -> None:

@@ -108,7 +108,7 @@ class OwnCache(Cache):
     # ---- Evaluating ----
 
     def leave_device(self) -> None:
-        """Have the next batches' logits come to the host."""
+        """Have the next batches' logits come off the device whole."""
         with self.model.lifetime:
             if self.device.rows and self.model.is_open:
                 self._mark_stale()

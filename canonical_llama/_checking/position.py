@@ -24,7 +24,8 @@ def check_choice(name: str, value: str, choices: object) -> None:
 def flags_for(rule: Rule, spelled_specials: SpelledSpecials) -> int:
     check_choice("rule", rule, Rule)
     check_choice("spelled_specials", spelled_specials, SpelledSpecials)
-    return STRICT * (rule == "strict") | int(lib.CL_ALLOW_SPELLED_SPECIALS) * (spelled_specials == "allow")
+    flags = STRICT if rule == "strict" else 0
+    return flags | int(lib.CL_ALLOW_SPELLED_SPECIALS) if spelled_specials == "allow" else flags
 
 
 def shared_prefix(first: Sequence[int] | npt.NDArray[np.intc], second: Sequence[int]) -> int:

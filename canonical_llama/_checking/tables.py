@@ -82,8 +82,10 @@ class Tables:
         """A named pre-tokenizer may cut numbers: models are trained so, on borrowed vocabularies."""
         if not self.is_mislabelled:
             return False
+        if self.pre_name in ("", "default"):
+            return self.cut_tokens > _MOST_CUT
         numbers = sum(len(piece) > 1 and piece.strip().isdigit() for piece in self.pieces)
-        return self.cut_tokens - numbers * (self.pre_name not in ("", "default")) > _MOST_CUT
+        return self.cut_tokens - numbers > _MOST_CUT
 
     @cached_property
     def cut_tokens(self) -> int:

@@ -87,7 +87,7 @@ def generate(
                 terminal.print_json(reply | asdict(ending.report))
                 return
             terminal.aside(output.reasoning)
-            terminal.write((_safe_json(output.text) if schema else output.text) + "\n" * bool(ending))
+            terminal.write((_safe_json(output.text) if schema else output.text) + ("\n" if ending else ""))
             if ending and grammar and ending.reason == "length":
                 kind = "JSON" if schema else "text"
                 terminal.note(f"[the {kind} is cut short: raise --max-tokens or --ctx]")

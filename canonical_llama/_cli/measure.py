@@ -39,7 +39,7 @@ def _own_prompts(llm: Llama, path: Path, raw: bool, max_tokens: int) -> list[cas
 
 def _show(setup: dict[str, Any], results: list[Finding]) -> None:
     screen = terminal.console()
-    threads = f"{setup['threads']} thread{'s' * (setup['threads'] != 1)}"
+    threads = "1 thread" if setup["threads"] == 1 else f"{setup['threads']} threads"
     screen.print(terminal.one_line(f"{setup['model']} on {setup['backend']}, {threads}"), style="bold")
     if setup["draft"]:
         screen.print(terminal.one_line(f"{setup['draft']} drafts for single replies and records."))
@@ -56,7 +56,7 @@ def _show(setup: dict[str, Any], results: list[Finding]) -> None:
         f"replies are drawn at {sampling}. Everything else is at temperature 0."
     )
     if setup["offloaded"]:
-        screen.print("The device's lines compare the attached host path with device=True.")
+        screen.print("The device's lines compare device=False with device=True, both attached.")
     if any(each.verdict == TOO_FEW for each in results):
         screen.print("A larger --seconds runs more cases.")
 

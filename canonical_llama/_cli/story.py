@@ -31,7 +31,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ShownCandidate:
     piece: bytes
     probability: float
     verdict: str  # allowed, not allowed, rejected or chosen
@@ -46,7 +46,7 @@ class Story:
     unconstrained: list[Stretch]
     canonical: list[Stretch]
     before_step: list[bytes]
-    candidates: list[Candidate]  # empty if nothing was rejected
+    candidates: list[ShownCandidate]  # empty if nothing was rejected
     was_searched: bool = False
 
     @property
@@ -88,14 +88,14 @@ def _stretches(tables: Tables, prompt: list[int], ids: list[int]) -> list[Stretc
 
 def _candidates(
     cache: OwnCache, tables: Tables, ids: list[int], rejected: int, chosen: int
-) -> list[Candidate]:
+) -> list[ShownCandidate]:
     position = Position(tables)
     position.feed(ids)
     probabilities = np.exp(log_softmax(next(cache.logits_from(ids, len(ids) - 1))))
     shown = {*np.argsort(-probabilities)[:_CANDIDATES].tolist(), rejected, chosen}
     named = {rejected: "rejected", chosen: "chosen"}
     return [
-        Candidate(
+        ShownCandidate(
             tables.piece(token),
             float(probabilities[token]),
             named.get(token) or ("allowed" if position.may_choose(token) else "not allowed"),

@@ -7,7 +7,7 @@ from canonical_llama._requests.request import Request
 
 
 def obstacle(cache: Cache, request: Request) -> str | None:
-    """Why this request must use the host path, if it must."""
+    """Why this request must have all its logits fetched, if it must."""
     model, selection = cache.model, request.sampling.selection()
     obstacles = {
         "this llama-cpp-python is too old for it": not host.supports_device_sampling(),

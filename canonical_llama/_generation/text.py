@@ -68,7 +68,7 @@ class Text:
         kept = min(self._unchanged - step.start, len(self._offsets) - 1) if step.start == self._start else 0
         del self._offsets[max(kept, 0) + 1 :], self.data[self._offsets[-1] :]
         for index in range(step.start + max(kept, 0), step.count):
-            self.data += self.visible(index)[step.skip * (index == step.start) :]
+            self.data += self.visible(index)[step.skip if index == step.start else 0 :]
             self._offsets.append(len(self.data))
         self._start, self._unchanged = step.start, step.count
 

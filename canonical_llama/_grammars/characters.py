@@ -30,30 +30,30 @@ _NARROW_BARE_SETS = _NARROW_SETS | {"w": rf"{_WORD}&&\p{{Age=13.0}}"}
 _CASES_OF_I = "iİı"  # Python takes these for one letter, and Rust does not
 
 
-class Context(NamedTuple):
+class PatternStyle(NamedTuple):
     """How a part of a pattern is read."""
 
     is_bare: bool  # whether the text is plain, and not a JSON string
     is_wide: bool = False
     flags: str = ""
 
-    def negated(self) -> "Context":
+    def negated(self) -> "PatternStyle":
         return self._replace(is_wide=not self.is_wide)
 
 
-def character_class(token: str, context: Context) -> str:
+def character_class(token: str, style: PatternStyle) -> str:
     """`token` is a character, an escape, a dot or a class. Raises ValueError if it means nothing."""
     if token == ".":
-        line_ends = r"\n" if context.is_wide else r"\n\r\x{2028}\x{2029}"
-        return ANY if "s" in context.flags else f"[^{line_ends}]"
+        line_ends = r"\n" if style.is_wide else r"\n\r\x{2028}\x{2029}"
+        return ANY if "s" in style.flags else f"[^{line_ends}]"
     if not token.startswith("["):
-        return f"[{_union([token], context)}]"
+        return f"[{_union([token], style)}]"
     if token.startswith("[^"):
-        return f"[^{_union(_MEMBER.findall(token[2:-1]), context.negated())}]"
-    return f"[{_union(_MEMBER.findall(token[1:-1]), context)}]"
+        return f"[^{_union(_MEMBER.findall(token[2:-1]), style.negated())}]"
+    return f"[{_union(_MEMBER.findall(token[1:-1]), style)}]"
 
 
-def _union(members: list[str], context: Context) -> str:
+def _union(members: list[str], style: PatternStyle) -> str:
     """Returns what stands between a class's brackets."""
     if any({rf"\{name}", rf"\{name.upper()}"} <= {*members} for name in _WIDE_SETS):
         return ANY  # the two narrow readings would leave a gap
@@ -63,8 +63,8 @@ def _union(members: list[str], context: Context) -> str:
         if len(rest) == 2 and rest[0] == "-" and not (_is_set(first) or _is_set(rest[1])):
             written, at = f"{written}{_character(first)}-{_character(rest[1])}", at + 3
         else:
-            written, at = written + (_set(first, context) if _is_set(first) else _character(first)), at + 1
-    if written and context.is_wide and "i" in context.flags:
+            written, at = written + (_set(first, style) if _is_set(first) else _character(first)), at + 1
+    if written and style.is_wide and "i" in style.flags:
         matcher = of_terminal(f"/(?i:[{written}])/")
         if any(matcher.matches(letter.encode()) for letter in _CASES_OF_I):
             written += _CASES_OF_I
@@ -75,11 +75,11 @@ def _is_set(member: str) -> bool:
     return bool(re.match(r"\\[dDwWsSpP]|\[:", member))
 
 
-def _set(member: str, context: Context) -> str:
+def _set(member: str, style: PatternStyle) -> str:
     name = member[1]
     if name in "DWS":
-        return f"[^{_set(member.lower(), context.negated())}]"
-    sets = _WIDE_SETS if context.is_wide else _NARROW_BARE_SETS if context.is_bare else _NARROW_SETS
+        return f"[^{_set(member.lower(), style.negated())}]"
+    sets = _WIDE_SETS if style.is_wide else _NARROW_BARE_SETS if style.is_bare else _NARROW_SETS
     return f"[{sets.get(name, member)}]"
 
 

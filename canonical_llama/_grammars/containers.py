@@ -41,7 +41,8 @@ def _rule(name: str, kind: str, ways: list[str], may_close: str, least: int) -> 
     """Each way writes one more member, and then goes on as `name_`."""
     closer = f"CLOSE_{kind.upper()}"
     ways = [*(f"{kind}::_ {way}" for way in ways), f"{closer} %if and(ne(_, 0), {may_close})"]
-    ways += [f"OPEN_{kind.upper()} {closer} %if eq(_, 0)"] * (not least)
+    if not least:
+        ways.append(f"OPEN_{kind.upper()} {closer} %if eq(_, 0)")
     return f"{name}: {name}_::0\n{name}_::_: " + "\n | ".join(ways)
 
 
@@ -59,8 +60,8 @@ class Array:
         items = [named(item) for item in self.items[:most]]
         if len(items) == 1:  # a long array is quicker without a parameter
             more = f"{{{max(self.least - 1, 0)},{most - 1 if most < UNBOUNDED else ''}}}"
-            inner = items[0] + f" (COMMA {items[0]}){more}" * (most > 1)
-            return f"{name}: OPEN_ARRAY ({inner}){'?' * (not self.least)} CLOSE_ARRAY"
+            inner = f"{items[0]} (COMMA {items[0]}){more}" if most > 1 else items[0]
+            return f"{name}: OPEN_ARRAY ({inner}){'' if self.least else '?'} CLOSE_ARRAY"
         ways = [
             f"{item} {name}_::incr(_) %if and(ge(_, {at}), lt(_, {at + 1 if at + 1 < len(items) else most}))"
             for at, item in enumerate(items)

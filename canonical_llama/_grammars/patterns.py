@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from canonical_llama._grammars.characters import ANY, CLASS, ESCAPE, NOTHING, Context, character_class
+from canonical_llama._grammars.characters import ANY, CLASS, ESCAPE, NOTHING, PatternStyle, character_class
 from canonical_llama._grammars.matcher import of_terminal
 
 _REPEAT = re.compile(r"([*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})([?+]?)")
@@ -44,7 +44,7 @@ class Pattern(NamedTuple):
 
 class _Item(NamedTuple):
     token: str  # a character, class, anchor or a group's opener
-    context: Context
+    style: PatternStyle
     branches: "list[list[_Item]] | None" = None
     repeat: str = ""
     lack: str = ""  # why it cannot be matched
@@ -56,7 +56,7 @@ class _Item(NamedTuple):
 
 def _repeated(item: _Item, repeat: re.Match[str]) -> _Item:
     """A lazy repeat matches the same texts as a greedy one. A possessive one does not."""
-    group = _Item("(", item.context, [[item]]) if item.repeat or item.lack else item
+    group = _Item("(", item.style, [[item]]) if item.repeat or item.lack else item
     lack = "it has a possessive repeat" if repeat[2] == "+" else ""
     return group._replace(repeat=repeat[1].replace("{,", "{0,"), lack=lack)
 
@@ -70,8 +70,8 @@ class Translation:
     def __init__(self, text: str, *, bare: bool = False, wide: bool = False) -> None:
         self.lack = ""  # what cannot be matched is left out, so that the rest still holds
         self._is_wide, self._tokens = wide, iter([*(each[0] for each in _TOKEN.finditer(text)), ")"])
-        context = Context(bare, wide)
-        whole = [_Item("(", context, self._branches(context))]
+        style = PatternStyle(bare, wide)
+        whole = [_Item("(", style, self._branches(style))]
         if next(self._tokens, None):
             raise ValueError("a parenthesis closes nothing")
         self._any, self._line_break = (ANY, r"\n") if bare else (CHARACTER, r"\\n")
@@ -81,7 +81,7 @@ class Translation:
             self.terminal = f"({self.terminal} | /{CHARACTER}+/ {later})"
         of_terminal(self.terminal)
 
-    def _branches(self, context: Context) -> list[list[_Item]]:
+    def _branches(self, style: PatternStyle) -> list[list[_Item]]:
         """Parses up to the next closing parenthesis."""
         branches: list[list[_Item]] = [[]]
         for token in self._tokens:
@@ -95,23 +95,23 @@ class Translation:
             elif repeat:
                 items[-1] = _repeated(items[-1], repeat)
             elif re.fullmatch(r"\(\?\w*\)", token):
-                context = context._replace(flags=context.flags + token[2:-1])
+                style = style._replace(flags=style.flags + token[2:-1])
             else:
-                items.append(self._item(token, context))
+                items.append(self._item(token, style))
         raise ValueError("a parenthesis is not closed")
 
-    def _item(self, token: str, context: Context) -> _Item:
+    def _item(self, token: str, style: PatternStyle) -> _Item:
         branches = None
         if token.startswith("("):
-            inner = context._replace(flags=context.flags + token[2:-1]) if token.endswith(":") else context
+            inner = style._replace(flags=style.flags + token[2:-1]) if token.endswith(":") else style
             branches = self._branches(inner.negated() if token == "(?!" else inner)
         if token in _LACKS:
-            return _Item("(", context, [[]], lack=_LACKS[token])
+            return _Item("(", style, [[]], lack=_LACKS[token])
         if _BACKREFERENCE.fullmatch(token):
-            return _Item(ANY, context, repeat="*", lack="it has a backreference")
-        if token in ("^", "$") and "m" in context.flags and context.is_wide:
-            return _Item("(", context, [[]])  # a line may end anywhere; read narrowly, the text is one line
-        return _Item(token, context, branches)
+            return _Item(ANY, style, repeat="*", lack="it has a backreference")
+        if token in ("^", "$") and "m" in style.flags and style.is_wide:
+            return _Item("(", style, [[]])  # a line may end anywhere; read narrowly, the text is one line
+        return _Item(token, style, branches)
 
     def _then(self, items: list[_Item], rest: str, at_start: bool) -> str:
         """Returns a terminal for the items and all the text after them, which is `rest`."""
@@ -140,15 +140,15 @@ class Translation:
         if item.token not in _ENDS or item.repeat:
             return f"({ways})"
         # In Python, `$` also matches before a last line break.
-        end = f"/(?:{self._line_break})?/" if item.token == "$" and item.context.is_wide else '""'
+        end = f"/(?:{self._line_break})?/" if item.token == "$" and item.style.is_wide else '""'
         return f"({end} & ({ways}))"
 
     def _regex(self, item: _Item) -> str:
         if item.token in _ASSERTIONS:
-            item = _Item("(", item.context, [[]], lack="it repeats an anchor or a lookahead")
+            item = _Item("(", item.style, [[]], lack="it repeats an anchor or a lookahead")
         if item.lack:
             self.lack = item.lack
-            if item.context.is_wide != self._is_wide:  # in a negative lookahead, less lets more through
+            if item.style.is_wide != self._is_wide:  # in a negative lookahead, less lets more through
                 return NOTHING
         ways = ["".join(map(self._regex, branch)) for branch in item.branches or ()]
         return f"(?:{'|'.join(ways or _spellings(item))}){item.repeat}"
@@ -156,9 +156,9 @@ class Translation:
 
 def _spellings(item: _Item) -> list[str]:
     """Returns the ways to write one character: as it is, or in JSON with an escape."""
-    characters = character_class(item.token, item.context)
-    opener = "(?i:" if "i" in item.context.flags else "(?:"
-    if item.context.is_bare:
+    characters = character_class(item.token, item.style)
+    opener = "(?i:" if "i" in item.style.flags else "(?:"
+    if item.style.is_bare:
         return [f"{opener}{characters})"]
     return [f"{opener}[{characters}&&{UNESCAPED}])", *_escapes_among(characters)]
 

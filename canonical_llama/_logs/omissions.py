@@ -7,7 +7,7 @@ not sent yet. So the bytes of the missing tokens are known, and its count tells 
 import re
 from itertools import pairwise
 
-from canonical_llama import audit
+from canonical_llama._checking.audit import audit
 from canonical_llama._logs.pieces import Pieces
 from canonical_llama._logs.replies import ListedToken, LoggedReply, RecoveredTokens, Unrecoverable
 

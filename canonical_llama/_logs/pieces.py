@@ -4,8 +4,8 @@ from collections import defaultdict
 from functools import cached_property
 from itertools import islice, pairwise
 
-from canonical_llama import Vocabulary, audit
-from canonical_llama._checking.vocabulary import tables_of
+from canonical_llama._checking.audit import audit
+from canonical_llama._checking.vocabulary import Vocabulary, tables_of
 from canonical_llama._logs.replies import ListedToken, LoggedReply, RecoveredTokens, Unrecoverable
 
 _LOST_BYTES = "a token may be part of a character, and its bytes are not given"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from canonical_llama import Audit, Vocabulary, audit
+from canonical_llama._checking.audit import Audit, audit
 from canonical_llama._checking.position import Position
-from canonical_llama._checking.vocabulary import tables_of
+from canonical_llama._checking.vocabulary import Vocabulary, tables_of
 from canonical_llama._logs.omissions import with_omissions
 from canonical_llama._logs.pieces import Pieces
 from canonical_llama._logs.replies import (

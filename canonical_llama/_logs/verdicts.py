@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from canonical_llama import Audit
+from canonical_llama._checking.audit import Audit
 from canonical_llama._logs.documents import END_OF_STREAM, Found, Unreadable
 from canonical_llama._logs.records import Judge, Verdict, holds_ids
 from canonical_llama._logs.replies import read_response

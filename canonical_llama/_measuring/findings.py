@@ -65,7 +65,7 @@ class Finding:
             change, span = f"×{self.change:.2f}", " ({:.2f} to {:.2f})"
         else:
             stock, ours = (f"{count:.0f} of {self.cases}" for count in (self.stock, self.attached))
-            change, span = f"{self.change:+.0%}" * (kind != "check"), " ({:+.0%} to {:+.0%})"
+            change, span = "" if kind == "check" else f"{self.change:+.0%}", " ({:+.0%} to {:+.0%})"
         change += span.format(*self.interval) if self.interval else ""
         return stock, ours, change.replace("-0%", "0%").replace("+0%", "0%")
 

@@ -11,11 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from llama_cpp import Llama
 
-from canonical_llama import Vocabulary, attach, audit, batch
 from canonical_llama._cache.own import OwnCache
+from canonical_llama._checking.audit import audit
+from canonical_llama._checking.vocabulary import Vocabulary
 from canonical_llama._measuring import cases
 from canonical_llama._measuring.cases import Json, Line
 from canonical_llama._native.host import Model
+from canonical_llama._python.attach import attach
+from canonical_llama._python.batch import batch
 from canonical_llama._requests.settings import Mode
 
 Outcomes = list[tuple[str, float, float]]  # what was measured, on the stock side, and on the attached one
@@ -208,7 +211,7 @@ def free_text(bench: Bench) -> Trial:
 
 
 def device(bench: Bench) -> Trial:
-    """The first side is the attached host path here, and the second has `device=True`."""
+    """Both sides are attached here, and the second has `device=True`."""
 
     def greedy(prompt: str, on_device: bool) -> tuple[Sequence[int], bool, float]:
         request = {"prompt": prompt, "temperature": 0, "max_tokens": _DEVICE_TOKENS}

@@ -20,7 +20,7 @@ from canonical_llama._native.library import ffi
 from canonical_llama._prompts import raw
 from canonical_llama._prompts.chat import chat_ids
 
-Context = str | Iterable[int] | Iterable[Mapping[str, Any]] | None
+Preceding = str | Iterable[int] | Iterable[Mapping[str, Any]] | None
 
 MOVE_THE_SPACE = (
     "the context ends in a space, which tokenizers join to the next word: move it to the start of the text"
@@ -82,7 +82,7 @@ class _Scoring(Job):
             self.log_z.append(min(log_sum(logprobs[allowed]), 0.0))
 
 
-def score(llm: Llama, text: str, *, context: Context = None, end: bool = False) -> Score:
+def score(llm: Llama, text: str, *, context: Preceding = None, end: bool = False) -> Score:
     """Score `text` after `context`: a text, ids or chat messages. By default that is BOS, or else EOS.
 
     With `end`, the probability of ending there is included. What the cache holds of the context is reused.
@@ -92,7 +92,7 @@ def score(llm: Llama, text: str, *, context: Context = None, end: bool = False) 
         return score_in(cache, text, context, end, lambda _done, _total: None)
 
 
-def _context_ids(model: Model, context: Context) -> list[int]:
+def _context_ids(model: Model, context: Preceding) -> list[int]:
     llm = model.llm
     given: Any = context if isinstance(context, str) else [] if context is None else list(context)
     if isinstance(given, str):
@@ -103,7 +103,7 @@ def _context_ids(model: Model, context: Context) -> list[int]:
 
 
 def score_in(
-    cache: Cache, text: str, context: Context, end: bool, progress: Callable[[int, int], None]
+    cache: Cache, text: str, context: Preceding, end: bool, progress: Callable[[int, int], None]
 ) -> Score:
     model, tables, data = cache.model, Tables.of(cache.model), text.encode()
     prompt = _context_ids(model, context)
