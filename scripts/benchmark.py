@@ -7,7 +7,7 @@ import argparse
 import contextlib
 import functools
 
-from benchmarks import batches, calls, checker, device, grammar, memory, sampler, streams
+from benchmarks import batches, calls, checker, device, drafts, grammar, memory, sampler, streams
 from common.assets import open_llama
 from common.markdown import into_the_manual
 
@@ -15,6 +15,11 @@ import canonical_llama as cl
 from canonical_llama._native import log
 
 PARTS = {
+    "drafts": drafts.drafts,
+    "poor-drafts": drafts.poor_drafts,
+    "modelled-drafts": drafts.modelled_drafts,
+    "one-thread": calls.one_thread,
+    "edits": drafts.edits,
     "calls": calls.whole_calls,
     "grammar": grammar.grammar_time,
     "throughput": streams.throughput,
@@ -30,7 +35,17 @@ PARTS = {
     "long-runs": checker.long_runs,
     "audit": checker.audit_speed,
 }
-UNLISTED = ("device", "long-runs")
+UNLISTED = (
+    "device",
+    "long-runs",
+    "grammar",
+    "larger-model",
+    "long-prompts",
+    "many-requests",
+    "clients",
+    "rollouts",
+    "audit",
+)
 
 
 def main():

@@ -27,7 +27,7 @@ MODELS = {
     "360M": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7B": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
 }
-HOT, ADDRESSES = "at temperature 1", "from addresses"
+HOT, ADDRESSES, SAMPLED = "at temperature 1", "from addresses", "in the mode sample"
 TRIED_ORDERS = 400  # the layout's rules were chosen on these, so they are not graded
 
 
@@ -57,14 +57,13 @@ PLAN = {
     ADDRESSES: (addresses, DEFAULTS, (0, 40, 24, 6)),
     "cut lines": (trials.cut_lines, DEFAULTS, (150, 150, 0, 0)),
     "names": (trials.names, DEFAULTS, (100, 100, 0, 0)),
+    SAMPLED: (lambda bench: trials.names(replace(bench, mode="sample")), DEFAULTS, (100, 100, 0, 0)),
     "free text": (trials.free_text, DEFAULTS, (4, 4, 0, 0)),
     HOT: (trials.free_text, UNTRUNCATED, (4, 4, 0, 0)),
 }
-UNLISTED = [
-    "batch_seconds",
-    "records_valid",
-]  # docs/performance.md has batches; an invalid record is not right
-PLOTTED = ["Cut lines finished", "JSON records right", "Names kept, rewrite", "Names kept, sample"]
+# docs/performance.md has the times, and an invalid record is not right.
+UNLISTED = ["batch_seconds", "record_passes", "record_seconds", "records_valid"]
+PLOTTED = ["Cut lines finished", "JSON records right", "Names kept", f"Names kept {SAMPLED}"]
 
 
 def outcomes_of(model, folder, scale):
@@ -74,8 +73,7 @@ def outcomes_of(model, folder, scale):
     counts = {name: math.ceil(scale * plan[2][list(MODELS).index(model)]) for name, plan in PLAN.items()}
     if missing := [name for name, count in counts.items() if count and name not in outcomes]:
         with open_llama(cl.model_path(MODELS[model]), n_threads=1, n_threads_batch=1) as llm:
-            # With one thread, CPU time is what a quiet machine's clock would show.
-            bench = trials.Bench(llm, DEFAULTS, clock=time.process_time)
+            bench = trials.Bench(llm, DEFAULTS)
             trials.warm_up(bench)
             for name in missing:
                 (trial, sampling, _), start = PLAN[name], time.process_time()
@@ -93,7 +91,10 @@ def rows_of(outcomes):
         for trial, found in by_trial.items():
             for each in findings(found):
                 if each.name not in UNLISTED:
-                    rows.append((each.measure.title + f" {trial}" * (trial in (HOT, ADDRESSES)), model, each))
+                    title = each.measure.title
+                    rows.append(
+                        (f"{title} {trial}" if trial in (HOT, ADDRESSES, SAMPLED) else title, model, each)
+                    )
     return sorted(rows, key=lambda row: (list(MEASURES).index(row[2].name), row[0]))
 
 
@@ -129,7 +130,9 @@ def main():
     rows = rows_of(
         {model: outcomes_of(model, arguments.folder, arguments.scale) for model in arguments.models}
     )
-    firsts = [title * (title != above[0]) for (title, *_), above in zip(rows, [[""], *rows], strict=False)]
+    firsts = [
+        "" if title == above[0] else title for (title, *_), above in zip(rows, [[""], *rows], strict=False)
+    ]
     cells = [
         [first, model, *each.cells(), each.verdict]
         for first, (_, model, each) in zip(firsts, rows, strict=True)

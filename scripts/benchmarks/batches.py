@@ -93,10 +93,7 @@ def _compare(llm, workloads, rounds):
         print_header("Requests", *ways, *(f"Of {name.lower()}" for name in rivals))
         for name, make, count in workloads:
             meters = in_turns(ways, [make(count if seed else 1, seed) for seed in range(rounds + 1)])
-            times = (
-                f"{meter.time / rounds / 1e6:.1f} s" + f" ({meter.passes / rounds:,.0f})" * bool(meter.passes)
-                for meter in meters.values()
-            )
+            times = (f"{meter.time / rounds / 1e6:.1f} s" for meter in meters.values())
             ratios = (f"**{meters['`cl.batch`'].time / meters[rival].time:.2f}**" for rival in rivals)
             print_row(f"{count} {name}", *times, *ratios)
 

@@ -58,11 +58,30 @@ def whole_calls(open_model, rounds):
         ways = {"stock": functools.partial(call, stock), "attached": functools.partial(call, attached)}
         for name, requests in workloads(rounds).items():
             meters, count = in_turns(ways, requests), len(requests) - 1
-            cells = [
-                f"{each.time / count / 1000:,.0f} ms, {each.passes / count:.1f} passes"
-                for each in meters.values()
-            ]
+            cells = [f"{each.time / count / 1000:,.0f} ms" for each in meters.values()]
             print_row(name, *cells, f"**{meters['attached'].time / meters['stock'].time:.2f}**")
+
+
+def one_thread(open_model, rounds):
+    print_header("On one thread", "Stock", "Ours", "Ratio")
+    single = functools.partial(open_model, n_ctx=4096, n_threads=1, n_threads_batch=1)
+    records = [
+        {**extraction(order), "max_tokens": 96, "temperature": 0} for order in messages(1 + 24 * rounds, 1)
+    ]
+    in_batches = [records[:1], *(records[at : at + 24] for at in range(1, len(records), 24))]
+    with single() as stock, single() as attached, cl.attach(attached):
+
+        def in_a_loop(llm, requests):
+            return [llm.create_chat_completion(**request) for request in requests]
+
+        workloads = {
+            "a JSON record": (functools.partial(in_a_loop, attached), [[each] for each in records[:25]]),
+            "24 in `cl.batch`": (lambda requests: list(cl.batch(attached, requests)), in_batches),
+        }
+        for name, (way, jobs) in workloads.items():
+            meters = in_turns({"stock": functools.partial(in_a_loop, stock), "ours": way}, jobs).values()
+            theirs, ours = (meter.time / (len(jobs) - 1) / 1e6 for meter in meters)
+            print_row(name, f"{theirs:.2f} s", f"{ours:.2f} s", f"**{ours / theirs:.2f}**")
 
 
 def rollouts(open_model, rounds):
