@@ -4,7 +4,7 @@ from canonical_llama import _native  # noqa: F401
 from canonical_llama._answers.answer import Answer, Field
 from canonical_llama._answers.choosing import choose
 from canonical_llama._answers.extracting import extract
-from canonical_llama._answers.shapes import Free
+from canonical_llama._answers.fields import Free
 from canonical_llama._checking.audit import Audit, audit
 from canonical_llama._checking.sampler import sampler_chain
 from canonical_llama._checking.vocabulary import Cursor, Vocabulary

@@ -8,6 +8,7 @@ from common.tokenizer import Tokenizer
 from support import files, platforms
 
 from canonical_llama._cache import costs
+from canonical_llama._cache.pool import Pool
 
 
 def pytest_addoption(parser):
@@ -46,3 +47,16 @@ def untimed_models():
     (assets.MODELS / "costs").touch()  # With a file in its folder's place, a command keeps no times either.
     with mock.patch.object(costs, "_LEAST_BYTES", math.inf):
         yield
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The tokens of each pass."""
+    seen, evaluate = [], Pool.evaluate
+
+    def watched(pool, parts):
+        seen.append([token for part in parts for token in part.ids])
+        return evaluate(pool, parts)
+
+    monkeypatch.setattr(Pool, "evaluate", watched)
+    return seen

@@ -1,7 +1,6 @@
 """`choose` and `extract`: what holds for any model, on tiny ones, and what a real one answers."""
 
 import contextlib
-import datetime
 import enum
 import gc
 import itertools
@@ -9,52 +8,24 @@ import math
 import weakref
 from typing import Literal
 
-import jsonschema
 import llama_cpp
 import numpy as np
-import pydantic
 import pytest
 from support import files
 from support.architectures import opened
+from support.schemas import record
+from support.tasks import finished
 
 import canonical_llama as cl
-from canonical_llama._answers import tree, walk
+from canonical_llama._answers import tree
 from canonical_llama._answers.choosing import Chooser
 from canonical_llama._answers.prefix import FewShotPrompt
-from canonical_llama._answers.quotations import Candidate, Source, decide
 from canonical_llama._cache.pool import Pool
 from canonical_llama._generation.driver import Plan
 from canonical_llama._generation.scheduler import Scheduler
 from canonical_llama._native.host import Model
 
 LABELS = ["billing", "delivery", "other"]
-
-
-def record(**fields):
-    return {"type": "object", "properties": fields, "required": list(fields)}
-
-
-def finished(llm, job, slots=8):
-    with contextlib.closing(Pool(Model(llm), slots, 256, 256)) as pool:
-        scheduler = Scheduler(pool)
-        scheduler.add(job)
-        while scheduler:
-            scheduler.advance()
-    assert job.error is None
-    return job.result
-
-
-@pytest.fixture
-def passes(monkeypatch):
-    """The tokens of each pass."""
-    seen, evaluate = [], Pool.evaluate
-
-    def watched(pool, parts):
-        seen.append([token for part in parts for token in part.ids])
-        return evaluate(pool, parts)
-
-    monkeypatch.setattr(Pool, "evaluate", watched)
-    return seen
 
 
 # ---- Weighing ----
@@ -75,25 +46,6 @@ def test_without_pruning_each_value_weighs_what_score_gives(architecture, slots,
         assert len(context.ids) > files.WINDOW
         expected = [cl.score(llm, value, context=context.ids).logprob for value in values]
     assert scores.tolist() == pytest.approx(expected, abs=0.1)
-
-
-def test_a_quotation_weighs_what_score_gives_with_its_end(tiny, monkeypatch):
-    monkeypatch.setattr(walk, "_LIKELY", math.inf)
-    monkeypatch.setattr(walk, "_SEEN", math.inf)
-    context = FewShotPrompt(Model(tiny), [("Quote.", [])]).context("Anything").writing("It:")
-    form = walk.Form(lambda line: b"the sky".startswith(line), lambda line: line == b"the sky")
-    found = finished(tiny, Plan(walk.walk(context, form, needed=True)))
-
-    def probability(text, end=False):
-        return math.exp(cl.score(tiny, text, context=context.ids, end=end).logprob)
-
-    expected = sum(
-        probability(f"{space}the sky", end=True)
-        + probability(f"{space}the sky\n")
-        + probability(f"{space}the sky\n\n")
-        for space in ("", " ")
-    )
-    assert found == {b"the sky": pytest.approx(math.log(expected), abs=0.1)}
 
 
 def test_a_removed_job_leaves_nothing_in_the_scheduler(tiny):
@@ -244,87 +196,11 @@ def test_a_marker_in_a_text_a_label_or_a_quotation_stays_text(tiny, passes):
         (lambda llm: cl.choose(llm, [], []), "from 1 to 5,000 labels"),
         (lambda llm: cl.choose(llm, [], LABELS, examples=[("a", "b")]), "label 'b', which is not among"),
         (lambda llm: cl.choose(llm, [], LABELS, instruction="word " * 600), "leaves no room"),
-        (lambda llm: cl.extract(llm, [], "{}"), "must be a dict or a pydantic model"),
-        (lambda llm: cl.extract(llm, [], record(a={"type": "object"})), "without properties at #/a"),
-        (
-            lambda llm: cl.extract(llm, [], record(a={"type": "array", "items": {"$ref": "#"}})),
-            "contains itself",
-        ),
-        (lambda llm: cl.extract(llm, [], record(a={"type": "text"})), "malformed type"),
-        (
-            lambda llm: cl.extract(llm, [], record(a={}), examples=[("a", {"b": 1})]),
-            "no other keys than",
-        ),
     ],
 )
 def test_a_mistake_in_the_arguments_is_raised_at_the_call(tiny, call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(tiny)
-
-
-# ---- Extracting ----
-
-
-@pytest.mark.parametrize(
-    ("text", "line", "spans"),
-    [
-        ('Say "C:\\tmp"', b'"c:\\tmp"', [(4, 12)]),
-        ("12 High St\r\n  Leeds\n", b"high st leeds", [(3, 19)]),
-        ("Zoë or Zoë", "zoë".encode(), [(0, 3), (7, 10)]),
-        ("Zoe\u0308", b"zoe", []),
-        ("我住在北京市", "北京".encode(), [(3, 5)]),
-        ("नमस्ते", "नमस".encode(), []),
-        ("concatenate", b"cat", []),
-        ("5kg", b"5", [(0, 1)]),
-    ],
-)
-def test_a_quotation_is_of_whole_words(text, line, spans):
-    assert Source(text).spans(line) == spans
-
-
-@pytest.mark.parametrize("model", ["tiny", "tiny_spm", "recurrent"])
-def test_even_a_random_model_quotes_the_text(model, request):
-    texts = ['"\\" \\n', "é\nü", "我住在北京市", "😀 x"]
-    for text, answer in zip(
-        texts, cl.extract(request.getfixturevalue(model), texts, record(a={})), strict=True
-    ):
-        field = answer.fields["a"]
-        assert text[slice(*field.span)] == field.value == answer.value["a"] != ""
-        assert 0 <= field.probability < 0.01
-
-
-def test_words_go_to_the_field_that_needs_them_most():
-    def candidates(quoted, absent, spans):
-        return [Candidate("Fresno", math.log(quoted), spans), Candidate(None, math.log(absent))]
-
-    first, second = decide([candidates(0.6, 0.4, [(0, 6)]), candidates(0.9, 0.1, [(0, 6)])], [])
-    assert (first.value, second.value) == (None, "Fresno")
-    assert first.probability == pytest.approx(0.4 / 0.46, abs=0.01)
-    twice = decide([candidates(0.6, 0.4, [(0, 6), (9, 15)])] * 2, [])
-    assert [field.span for field in twice] == [(0, 6), (9, 15)]
-
-
-def test_even_a_random_model_meets_the_schema(tiny):
-    schema = record(
-        size={"type": "integer", "minimum": 1, "maximum": 9},
-        code={"type": "string", "pattern": "^[A-Z]{2}$"},
-        inner=record(flag={"type": "boolean"}, kind={"enum": ["none", 3, None]}),
-        tags={"type": "array", "items": {"enum": ["a", "b"]}, "minItems": 1},
-        maybe={"anyOf": [record(word={"type": "string"}), {"type": "null"}]},
-    )
-    answer = cl.extract(tiny, "some words", schema)
-    jsonschema.validate(answer.value, schema)
-    assert list(answer.fields)[:5] == ["size", "code", "inner.flag", "inner.kind", "tags.0"]
-    assert answer.probability <= min(field.probability for field in answer.fields.values())
-
-
-def test_a_free_field_that_never_ends_is_an_error(tiny):
-    class Summary(pydantic.BaseModel):
-        summary: cl.Free
-
-    [answer] = cl.extract(tiny, ["word " * 400], Summary)
-    assert answer.value is None
-    assert "the context has 512" in str(answer.error)
 
 
 def test_long_texts_are_each_evaluated_once(passes):
@@ -333,38 +209,3 @@ def test_long_texts_are_each_evaluated_once(passes):
         rare = llm.tokenize(b" zebra", add_bos=False)[-1]
         assert not any(answer.error for answer in cl.choose(llm, texts, LABELS))
     assert sum(each.count(rare) for each in passes) == 12
-
-
-def test_the_work_grows_with_the_text(passes):
-    with opened("llama", n_ctx=4096, n_batch=512) as llm:
-        text = " ".join(f"{word}" for word in ["the", "cat", "sat", "on", "a", "mat"] * 250)
-        field = cl.extract(llm, text, record(a={"type": "string", "maxLength": 12})).fields["a"]
-    assert text[slice(*field.span)] == field.value
-    assert sum(map(len, passes)) < 1700
-
-
-class Guest(pydantic.BaseModel):
-    name: str
-    age: int | None
-
-
-class Booking(pydantic.BaseModel):
-    city: str
-    arrival: datetime.date | None
-    airline: str = pydantic.Field(description="The airline that they fly with")
-    guests: list[Guest]
-
-
-def test_a_required_field_with_no_basis_is_unsure(smollm):
-    schema = record(name={"type": "string", "description": "The name of the person"})
-    absent, present = cl.extract(smollm, ["The weather is fine.", "My name is Ana."], schema)
-    assert absent.probability < 0.4 < present.probability
-
-
-def test_a_real_model_fills_a_record(smollm):
-    text = "Book a room in São Paulo from 2027-03-05 for Ana Reyes (34) and Tom Berg (7)."
-    answer = cl.extract(smollm, text, Booking)
-    assert answer.value.arrival == datetime.date(2027, 3, 5)
-    assert answer.value.guests == [Guest(name="Ana Reyes", age=34), Guest(name="Tom Berg", age=7)]
-    assert answer.fields["city"].span == (15, 24)
-    assert answer.fields["airline"].probability < 0.3 < answer.fields["guests.1.name"].probability

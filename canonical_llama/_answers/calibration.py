@@ -1,5 +1,7 @@
 """Turns the model's logprobs into probabilities. Every constant that moves a score stands here."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import numpy.typing as npt
 
@@ -17,3 +19,72 @@ def softmax(scores: Scores, temperature: float = 1.0) -> Scores:
     weights: Scores = np.exp((scores - scores.max(axis=-1, keepdims=True)) / temperature)
     weights /= weights.sum(axis=-1, keepdims=True)
     return weights
+
+
+# ---- A record's fields ----
+
+# The figures are from SmolLM2-360M, on requests for music and buses, venues, receipts, orders and bands.
+
+# A model too readily says "none", ends a list, or repeats another field's words. The probability of each is
+# multiplied by this. For short requests, F1 was 0.68 without that, and from 0.70 to 0.72 with 0.15 to 0.4.
+DISCOUNT = 0.25
+
+# A model spreads some probability over poor wordings of a value that it has right. At a temperature of 1,
+# fields were right more often than they claimed, by up to 0.3.
+FIELD_TEMPERATURE = 0.7
+
+# A small model that finds no value often makes one up, so words that the text lacks count for absence. That
+# holds only if it gives "none" about this probability or more. Below that, it has not followed the task.
+LEAST_FOR_ABSENCE = 0.001
+
+ABSENT, UNKNOWN = -2, -1  # the places of these two in `beliefs`
+_TINY = 1e-35  # keeps a probability's logarithm finite
+
+
+def shares(weights: Scores, temperature: float = 1.0) -> Scores:
+    """The weights as probabilities that sum to 1."""
+    return softmax(np.log(weights.clip(_TINY)), temperature)
+
+
+def without_prior(probabilities: Scores, blank: Scores) -> Scores:
+    """Listed values are marked down by their probabilities for the blank text. Their sum stays as it was."""
+    marked_down: Scores = shares(probabilities / (blank + _TINY) ** PRIOR_WEIGHT) * probabilities.sum()
+    return marked_down
+
+
+def beliefs(candidates: Sequence[float], absent: float, unknown: float = 0.0, stray: float = 0.0) -> Scores:
+    """Turn the model's probabilities into ours: one for each candidate, then for `ABSENT` and `UNKNOWN`.
+
+    What is `unknown` lowers all the others. `stray` is the probability of words that the text lacks.
+    """
+    for_absence = absent / (absent + LEAST_FOR_ABSENCE)
+    absent += stray * for_absence
+    unknown += DISCOUNT * stray * (1 - for_absence)
+    return shares(np.array([*candidates, DISCOUNT * absent, unknown]), FIELD_TEMPERATURE)
+
+
+def item_beliefs(
+    candidates: Sequence[float], absent: float, unknown: float, stray: float, more: float
+) -> Scores:
+    """For the first field of an item, which the model begins with the probability `more`.
+
+    A small model ends a list early, and yet knows the next item when it is made to go on. So the surer it is
+    of a candidate, the more its wish to end is discounted. A `stray` item is no sign of the end.
+    """
+    ending = (1 - more) * max(1 - max(candidates, default=0.0), DISCOUNT)
+    return beliefs(
+        [more * each for each in candidates], ending + more * absent, more * (unknown + DISCOUNT * stray)
+    )
+
+
+def may_go_on(more: float) -> bool:
+    """Whether even a certain item would outweigh the list's end."""
+    return bool(item_beliefs([1.0], 0.0, 0.0, 0.0, more)[ABSENT] < 0.5)
+
+
+def jointly(first: Scores, second: Scores, clashes: Sequence[tuple[int, int]]) -> tuple[Scores, Scores]:
+    """The beliefs about two fields, given the pairs of their candidates that would take the same words."""
+    joint = np.outer(first, second)
+    joint[tuple(zip(*clashes, strict=True))] *= DISCOUNT**2  # Either may be the one that repeats.
+    joint /= joint.sum()
+    return joint.sum(axis=1), joint.sum(axis=0)

@@ -11,8 +11,8 @@ import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
+from canonical_llama._answers.notation import names, shown
 from canonical_llama._answers.prefix import Branch, FewShotPrompt, Prefix
-from canonical_llama._answers.shapes import names, shown
 from canonical_llama._answers.task import Task, run
 from canonical_llama._answers.tree import BLANK, Tree, shares
 from canonical_llama._generation.driver import Steps

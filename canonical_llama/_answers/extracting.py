@@ -1,84 +1,93 @@
 """`extract`: a record for each text."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llama_cpp import Llama
 
-from canonical_llama._answers import lessons, shapes
 from canonical_llama._answers.answer import Answer
+from canonical_llama._answers.calibration import BLANK
 from canonical_llama._answers.choosing import Examples, paired
-from canonical_llama._answers.leaves import Leaf, permits
+from canonical_llama._answers.fields import FieldSpec, read_fields
+from canonical_llama._answers.legibility import legible
+from canonical_llama._answers.lessons import made_up_tasks
+from canonical_llama._answers.mentions import parse_locale
+from canonical_llama._answers.notation import ABSENT, Opening, is_wide, key_text, outline, plain, written
+from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.prefix import FewShotPrompt, Lesson, Prefix
-from canonical_llama._answers.record import Record
-from canonical_llama._answers.shapes import ABSENT, Shape
+from canonical_llama._answers.record import RecordWriter
+from canonical_llama._answers.record_types import RecordType
+from canonical_llama._answers.results import FilledRecord
 from canonical_llama._answers.task import Task, run
-from canonical_llama._answers.tree import BLANK
-from canonical_llama._generation.driver import Plan, Steps
-from canonical_llama._grammars.grammar import SchemaError, for_schema
+from canonical_llama._answers.weighing import Weigher
+from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Model
 
-MOST_FIELDS = 500
-_ROOM_FOR_SAMPLES = 1024  # tokens
+if TYPE_CHECKING:
+    from babel import Locale
+
+_RULE = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
+_ROOM_FOR_LESSONS = 1024  # tokens of context, below which the made-up tasks are left out
+_ANSWER_ROOM = 1024  # tokens
 
 
-def _lesson(instruction: str, shape: Shape, examples: Examples, turn: int, *, is_real: bool) -> Lesson:
-    """Each answer begins at another field, since any may be asked for first.
+def _as_in_the_text(passage: Passage, spec: FieldSpec, value: Any) -> Any:
+    """An example must show the model how to point at a number or date, and not how to convert one."""
+    for form in sorted(spec.forms - {"string"}):
+        for span, readings in passage.mentions(form):
+            if any(value in (plain(each), str(each)) for each in readings):
+                return passage.quote(span)
+    return value
 
-    Real examples leave out absent quotations, or a small model never fills a field that they seldom have.
-    """
-    listed = "".join(f"- {line}\n" for line in shape.descriptions())
-    rule = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
-    turns = []
-    for at, (text, value) in enumerate(examples, turn):
-        marked = list(shape.lines(value))
-        omits = is_real and not all(is_absent for _, is_absent in marked)
-        lines = [line for line, is_absent in marked if not (omits and is_absent)]
-        first = 0 if any(0 in path for path, _ in shape.leaves()) else at % len(lines)
-        turns.append((text, "\n".join(lines[first:] + lines[:first])))
-    return f"{instruction}\n{listed}{rule}", turns
+
+def _lesson(instruction: str, spec: FieldSpec, examples: Examples, locale: "Locale | None" = None) -> Lesson:
+    opening, turns = Opening.of_record(spec), []
+    for text, value in examples:
+        words = partial(_as_in_the_text, Passage(text, locale))
+        turns.append((legible(text), written(spec, value, opening, words).lstrip()))
+    fields = outline(spec, opening)
+    return f"{instruction} Find: {fields}.\n{_RULE}" if fields else f"{instruction}\n{_RULE}", turns
 
 
 class Extractor(Task):
     def __init__(
         self,
         model: Model,
-        schema: Any,
+        record_type: RecordType,
         instruction: str | None = None,
-        examples: Examples = (),
-        adapter: Any = None,
+        examples: Sequence[tuple[str, Any]] = (),
+        locale: "Locale | None" = None,
     ) -> None:
-        """`examples` hold plain JSON values. With pydantic's `adapter`, that makes the answer's value."""
-        self._matcher, self._adapter = for_schema(schema, "extract").matcher, adapter
-        self._shape = shape = shapes.read(schema, schema)
-        leaves = dict(shape.leaves())
-        if len(leaves) > MOST_FIELDS:
-            raise SchemaError("extract", f"has more than {MOST_FIELDS} fields")
-        samples = [*lessons.FLAT, *[lessons.LISTS] * any(0 in path for path in leaves)]
-        samples *= model.original_context >= _ROOM_FOR_SAMPLES
-        taught = [
-            _lesson(task, shapes.read({"properties": fields}, {}), pairs, 2 * at, is_real=False)
-            for at, (task, fields, pairs) in enumerate(samples)
-        ]
-        instruction = instruction or shape.description or "Extract the details."
-        self.prompt = FewShotPrompt(model, [*taught, _lesson(instruction, shape, examples, 0, is_real=True)])
-        blank = self.prompt.context(BLANK)
-        self._leaves = {path: Leaf(leaf, blank.writing(shapes.key_of(path))) for path, leaf in leaves.items()}
-        self.slots_a_text = 3 * len(leaves)
+        """`examples` hold plain JSON values."""
+        self._type, self._locale, spec = record_type, locale, record_type.spec
+        lessons = []
+        if model.original_context >= _ROOM_FOR_LESSONS:
+            for task in made_up_tasks(spec):
+                lessons.append(
+                    _lesson(task.instruction, read_fields({"properties": task.properties}), task.examples)
+                )
+        lessons.append(
+            _lesson(instruction or spec.description or "Extract the details.", spec, examples, locale)
+        )
+        self.prompt = FewShotPrompt(model, lessons, answer_room=_ANSWER_ROOM)
+        blank, self._weighers, is_described = self.prompt.context(BLANK), {}, is_wide(spec)
+        for path, leaf in spec.leaves():
+            key = next((step for step in reversed(path) if isinstance(step, str)), "value")
+            text = key_text(key, leaf, is_described=is_described)
+            self._weighers[path] = Weigher(leaf, partial(blank.writing, text))
 
     def _prepare(self) -> Steps[None]:
-        yield [Plan(leaf.prepare()) for leaf in self._leaves.values()]
+        yield []
 
-    def _answer(self, context: Prefix, text: str) -> Steps[Answer]:
-        record = Record(self._leaves, context, text)
-        value = yield from record.fill(self._shape, ())
-        if self._adapter:
-            value = self._adapter.validate_json(json.dumps(value))
-        elif not permits(self._matcher, value):
-            raise ValueError(f"the likeliest record does not meet the schema: {json.dumps(value)}")
-        return Answer(value, record.probability, fields=record.fields)
+    def _answer(self, prefix: Prefix, text: str) -> Steps[Answer]:
+        spec, passage = self._type.spec, Passage(text, self._locale)
+        if (shown := legible(text)) != text:
+            prefix = self.prompt.context(shown)
+        draft = yield from RecordWriter(self._weighers, prefix, passage).write(spec, Opening.of_record(spec))
+        record = FilledRecord(spec, draft, passage)
+        return Answer(self._type.validated(record.value), record.probability, fields=record.fields)
 
 
 def extract(
@@ -88,22 +97,15 @@ def extract(
     *,
     instruction: str | None = None,
     examples: Examples | None = None,
+    locale: str | None = None,
 ) -> Any:
     """Fill a record from each text. `schema` is a JSON schema, or a type that pydantic knows.
 
     One string gives one `Answer`, and raises its error. Any other iterable is read lazily, and gives answers
-    in order. `examples` are pairs of a text and its record. `llm` need not be attached.
+    in order. `examples` are pairs of a text and its record. `llm` need not be attached. A `locale`, such as
+    "en_GB", says how to read a date such as "03/04/26" or a number such as "1.250".
     """
-    import pydantic_core
-    from pydantic import TypeAdapter
-
-    if isinstance(schema, str | bytes | list | None):
-        raise TypeError(f"schema must be a dict or a pydantic model, not {type(schema).__name__}")
-    adapter = None if isinstance(schema, Mapping) else TypeAdapter(schema)
-    plain = adapter.json_schema() if adapter else json.loads(json.dumps(schema, default=dict))
-    as_json = partial(
-        pydantic_core.to_json, inf_nan_mode="null", fallback=lambda number: number.item()
-    )  # numpy's
-    pairs = [(text, json.loads(as_json(value))) for text, value in paired(examples)]
-    make = partial(Extractor, schema=plain, instruction=instruction, examples=pairs, adapter=adapter)
-    return run(llm, texts, make, (adapter and schema, json.dumps(plain), instruction, pairs))
+    record_type, parsed = RecordType(schema), parse_locale(locale)
+    pairs = [(text, record_type.as_json(value)) for text, value in paired(examples)]
+    make = partial(Extractor, record_type=record_type, instruction=instruction, examples=pairs, locale=parsed)
+    return run(llm, texts, make, (record_type.identity, instruction, json.dumps(pairs), locale))

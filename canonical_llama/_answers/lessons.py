@@ -1,58 +1,94 @@
-"""Made-up tasks that go before the real one: a small model learns a form from examples, not from rules."""
+"""Made-up tasks that go before the real one: a small model learns a form from examples, not from rules.
 
-from typing import Any
+They are read once for each call, so they are short. Every field is present in one and absent in another.
+"""
 
-Sample = tuple[str, dict[str, Any], list[tuple[str, dict[str, Any]]]]  # instruction, properties, examples
+from typing import Any, NamedTuple
 
-_ORDER: Sample = (
-    "Extract the details of the order.",
+from canonical_llama._answers.fields import FieldSpec
+
+
+class MadeUpTask(NamedTuple):
+    instruction: str
+    properties: dict[str, Any]
+    examples: list[tuple[str, dict[str, Any]]]
+
+
+_PARCEL = MadeUpTask(
+    "Extract the details of the parcel.",
     {
-        "product": {"description": "What is bought"},
-        "shop": {"description": "The shop that sells it"},
-        "payment": {"description": "How it is paid for", "enum": ["card", "cash"]},
-        "gift": {"description": "Whether it is a present", "type": "boolean"},
-        "price": {"description": "What it costs"},
+        "sender": {"description": "Who sends it"},
+        "recipient": {"description": "Who gets it"},
+        "route": {"description": "How it travels", "enum": ["air", "rail", "road", "sea"]},
+        "weight": {"description": "What it weighs", "type": "number"},
     },
     [
-        (
-            "I'd like a waxed raincoat from the Northgate Outfitters store, and no, it isn't a present.",
-            {"product": "waxed raincoat", "shop": "Northgate Outfitters", "gift": False},
-        ),
-        ("Do you have anything for under $20? I only have cash.", {"payment": "cash", "price": "under $20"}),
+        ("Don't fly it, but send it to Tom Reed by truck.", {"recipient": "Tom Reed", "route": "road"}),
+        ("A box of 2.5 kg came from The Northgate Press.", {"sender": "The Northgate Press", "weight": 2.5}),
     ],
 )
-_MEETING: Sample = (
-    "Extract the facts about the meeting.",
+_FULL_PARCEL = _PARCEL._replace(
+    examples=[
+        (
+            "The Northgate Press won't fly the 2.5 kg box, but sends it to Tom Reed by truck.",
+            {"sender": "The Northgate Press", "recipient": "Tom Reed", "route": "road", "weight": 2.5},
+        ),
+        (
+            "Ida's 40 kg crate is on the night train.",
+            {"sender": "Ida", "route": "rail", "weight": 40},
+        ),
+    ]
+)
+_TALK = MadeUpTask(
+    "Extract the facts about the talk.",
     {
-        "host": {"description": "Who holds the meeting"},
-        "guest": {"description": "Who is invited"},
-        "topic": {"description": "What it is about"},
+        "speaker": {"description": "Who gives the talk"},
+        "topic": {"description": "The subject or title"},
+        "place": {"description": "Where it is held"},
         "time": {"description": "When it starts"},
     },
     [
         (
-            "can you set something up with priya nair for half past two",
-            {"guest": "priya nair", "time": "half past two"},
+            "book me into priya nair's talk at half past two",
+            {"speaker": "priya nair", "time": "half past two"},
         ),
         (
-            "Dr. Okafor will talk about The Long Winter, her new book.",
-            {"host": "Dr. Okafor", "topic": "The Long Winter"},
+            "Announce The Long Winter by Dr. Okafor in Mill Hall.",
+            {"speaker": "Dr. Okafor", "topic": "The Long Winter", "place": "Mill Hall"},
         ),
-        ("Please cancel that meeting.", {}),
+        ("Is there a good lecture tonight for two people?", {"time": "tonight"}),
     ],
 )
-FLAT = [_ORDER, _MEETING]
-LISTS: Sample = (
+_FARM = MadeUpTask(
     "Extract the details of the farm.",
-    {"crops": {"items": {}}, "animals": {"items": {"properties": {"kind": {}, "name": {}}}}},
+    {
+        "people": {"description": "Who is named", "items": {}},
+        "crops": {"description": "What is grown", "items": {}},
+        "animals": {
+            "description": "What is kept",
+            "items": {"properties": {"kind": {}, "count": {"type": "integer"}}},
+        },
+    },
     [
         (
-            "We grow oats, red beans and kale, and keep a goat called Pip.",
-            {"crops": ["oats", "red beans", "kale"], "animals": [{"kind": "goat", "name": "Pip"}]},
+            "We keep hens, and also 3 goats and 20 geese. We grow oats, red beans and kale.",
+            {
+                "crops": ["oats", "red beans", "kale"],
+                "animals": [{"kind": "hens"}, {"kind": "goats", "count": 3}, {"kind": "geese", "count": 20}],
+            },
         ),
         (
-            "Bess the cow and Old Tom the horse live here.",
-            {"animals": [{"kind": "cow", "name": "Bess"}, {"kind": "horse", "name": "Old Tom"}]},
+            "Ida Moss hired helpers such as Old Tom and Bess Adler from Leeds for the winter barley.",
+            {"people": ["Ida Moss", "Old Tom", "Bess Adler"], "crops": ["winter barley"]},
         ),
+        ("Piet milks the 14 cows.", {"people": ["Piet"], "animals": [{"kind": "cows", "count": 14}]}),
     ],
 )
+
+
+def made_up_tasks(spec: FieldSpec) -> list[MadeUpTask]:
+    """When to say "none" is the hardest to learn, so a record with optional fields gets a second task."""
+    leaves = dict(spec.leaves())
+    if any(0 in path for path in leaves):
+        return [_FARM]
+    return [_PARCEL, _TALK] if any(each.may_lack for each in leaves.values()) else [_FULL_PARCEL]

@@ -1,134 +1,213 @@
-"""One text's record. Its fields are asked for side by side, and a list's items one after another."""
+"""Writes one text's record in order, so that the model sees the fields before the one that is next."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from canonical_llama._answers.answer import Field
-from canonical_llama._answers.leaves import Leaf, Unconverted
-from canonical_llama._answers.prefix import Prefix
-from canonical_llama._answers.quotations import Candidate, Source, decide, overlaps
-from canonical_llama._answers.shapes import Path, Shape, dotted, key_of, shown
-from canonical_llama._generation.driver import Plan, Steps
+from canonical_llama._answers import calibration, occurrences
+from canonical_llama._answers.candidates import Candidate
+from canonical_llama._answers.decisions import Decision, settled
+from canonical_llama._answers.fields import FieldSpec, Path, dotted
+from canonical_llama._answers.mentions import Span, overlaps
+from canonical_llama._answers.notation import ABSENT, PAGE, Opening, label, lead_of
+from canonical_llama._answers.passage import Passage
+from canonical_llama._answers.prefix import Branch, Prefix
+from canonical_llama._answers.walk import closers, total
+from canonical_llama._answers.weighing import Weigher
+from canonical_llama._checking.position import shared_prefix
+from canonical_llama._generation.driver import Steps
+from canonical_llama._native.host import Logits
 
 MOST_ITEMS = 200
 
 
-def _certain_leaves(shape: Shape, path: Path) -> Iterator[tuple[Path, Shape]]:
-    """Those that are there to be decided whenever `shape` is."""
-    if not shape.parts:
-        yield path, shape
-    for key, part in shape.parts.items():
-        if shape.kind == "object" and not (part.parts and part.may_lack):
-            yield from _certain_leaves(part, (*path, key))
+@dataclass(eq=False)
+class Entry:
+    """One value of the record, on its line."""
 
-
-def _new(candidates: list[Candidate], earlier: Sequence[Field]) -> list[Candidate]:
-    """A list gives no words twice."""
-    values, taken, new = [field.value for field in earlier], [field.span for field in earlier], []
-    for each in candidates:
-        spans = [span for span in each.spans if not overlaps(span, taken)]
-        if spans or not (each.spans or each.value in values):
-            new.append(each._replace(spans=spans))
-    return new if any(each.is_allowed for each in new) else candidates
-
-
-class Record:
-    def __init__(self, leaves: Mapping[Path, Leaf], context: Prefix, text: str) -> None:
-        self._leaves, self._context, self._source = leaves, context, Source(text)
-        self._fields: dict[Path, Field] = {}
-        self._ended = 1.0  # the probability that the lists end where they do
+    decision: Decision
+    opening: Opening
+    absent: str  # the word for no value
 
     @property
-    def fields(self) -> dict[str, Field]:
-        """A value that was converted has no span."""
-        return {
-            dotted(path): field if self._words(field) == str(field.value) else replace(field, span=None)
-            for path, field in self._fields.items()
-        }
+    def span(self) -> Span | None:
+        chosen = self.decision.chosen
+        return chosen.spans[0] if chosen and chosen.spans else None
 
     @property
-    def probability(self) -> float:
-        return self._ended * math.prod(field.probability for field in self._fields.values())
+    def line(self) -> str:
+        """An absent field is left out where it can be, since a model that has read "none" repeats it."""
+        if chosen := self.decision.chosen:
+            return f"{self.opening.text} {chosen.words}"
+        return "" if self.opening.is_one_key else f"{self.opening.text} {self.absent}"
 
-    def fill(self, shape: Shape, path: Path) -> Steps[Any]:
-        yield from self._decide({at: not leaf.may_lack for at, leaf in _certain_leaves(shape, path)})
-        if shape.kind == "list":
-            return (yield from self._items(shape, path))
-        if shape.kind != "object":
-            self._fields[path] = self._fields.pop(path)  # into the schema's order
-            return self._fields[path].value
-        value = {}
-        for key, part in shape.parts.items():
-            inner = (*path, key)
-            if part.kind == "object" and part.may_lack and (absent := (yield from self._lacks(part, inner))):
-                self._fields[inner], each = Field(None, absent), None
-            else:
-                each = yield from self.fill(part, inner)
-            if each is not None or part.is_nullable:
-                value[key] = each
-        return value
 
-    def _lacks(self, shape: Shape, path: Path) -> Steps[float]:
-        """The probability that the text gives none of an object's fields, or 0 if it gives one."""
-        paths = [at for at, _ in shape.leaves(path)]
-        yield from self._decide(dict.fromkeys(paths, False))
-        absent = [self._fields.pop(at).probability for at in paths if self._fields[at].value is None]
-        return math.prod(absent) if len(absent) == len(paths) else 0.0
+@dataclass(eq=False)
+class Items:
+    items: list["Draft"] = field(default_factory=list)
+    ended: float = 1.0  # the probability that the model stops after these
+    used: list[Span] = field(default_factory=list)  # by the items' leading fields
+    passed_over: dict[Candidate, float] = field(default_factory=dict)  # with the belief that each was next
 
-    def _items(self, shape: Shape, path: Path) -> Steps[list[Any]]:
-        """One field of an item leads: the list ends where the model has no value for it."""
-        item, items, earlier = shape.parts[0], list[Any](), list[Field]()
-        lead, _ = min(item.leaves(), key=lambda each: (each[1].may_lack, each[1].kind == "closed"))
-        ended = 1.0
-        while len(items) < shape.schema.get("maxItems", math.inf):
-            at = (*path, len(items), *lead)
-            yield from self._decide({at: len(items) < shape.schema.get("minItems", 0)}, earlier)
-            if self._fields[at].value is None:
-                ended = self._fields.pop(at).probability
-                break
-            if len(items) == MOST_ITEMS:
-                raise ValueError(f"the list {dotted(path)} had not ended after {MOST_ITEMS} items")
-            earlier.append(self._fields[at])
-            items.append((yield from self.fill(item, (*path, len(items)))))
-        if items:
-            self._ended *= ended
-        else:
-            self._fields[path] = Field([], ended)
-        return items
-
-    def _decide(self, needed: Mapping[Path, bool], earlier: Sequence[Field] = ()) -> Steps[None]:
-        asked = {path: self._asking(path) for path in needed if path not in self._fields}
-        plans = [
-            Plan(self._leaf(path).candidates(context, self._source, needed=needed[path]))
-            for path, context in asked.items()
-        ]
-        yield plans
-        taken = [field.span for field in self._fields.values()]
-        decided = decide([_new(plan.result, earlier) for plan in plans], taken)
-        for (path, context), field in zip(asked.items(), decided, strict=True):
-            leaf = self._leaf(path)
-            if leaf.shape.kind == "quoted" and field.span:
-                field = replace(field, value=self._words(field))
-            elif isinstance(field.value, Unconverted):
-                again = f" {field.value}\n{key_of(path, leaf.shape.form)}"
-                value, probability = yield from leaf.convert(context.writing(again))
-                field = Field(value, field.probability * probability, field.span)
-            self._fields[path] = field
-
-    def _words(self, field: Field) -> str | None:
-        return self._source.text[slice(*field.span)] if field.span else None
-
-    def _leaf(self, path: Path) -> Leaf:
-        return self._leaves[tuple(0 if isinstance(step, int) else step for step in path)]
-
-    def _asking(self, path: Path) -> Prefix:
-        """A field's key, after what is known of the list that it is in."""
-        depth = next((at for at, step in enumerate(path) if isinstance(step, int)), len(path))
-        known = (
-            f"{key_of(at)} {shown(each.value)}\n"
-            for at, each in self._fields.items()
-            if at[:depth] == path[:depth]
+    @property
+    def completeness(self) -> float:
+        """The probability that there are no more items, even among those that the model passed over."""
+        taken = {entry.decision.chosen.words for entry in entries(self) if entry.decision.chosen}
+        left_out = (
+            belief
+            for each, belief in self.passed_over.items()
+            if each.words not in taken and not any(overlaps(span, self.used) for span in each.spans)
         )
-        return self._context.writing("".join(known) + key_of(path))
+        return self.ended * math.prod(1 - belief for belief in left_out)
+
+
+Draft = Entry | Items | dict[str | int, "Draft"]
+
+
+def entries(draft: Draft) -> list[Entry]:
+    if isinstance(draft, Entry):
+        return [draft]
+    parts = draft.items if isinstance(draft, Items) else draft.values()
+    return [entry for part in parts for entry in entries(part)]
+
+
+def _words(draft: Draft) -> list[str | None]:
+    return [chosen.words if (chosen := each.decision.chosen) else None for each in entries(draft)]
+
+
+class RecordWriter:
+    def __init__(self, weighers: Mapping[Path, Weigher], prefix: Prefix, passage: Passage) -> None:
+        """`weighers` are by the paths of `FieldSpec.leaves`."""
+        self._weighers, self._prefix, self._passage = weighers, prefix, passage
+        self._entries: list[Entry] = []
+        self._page_start = 0
+
+    def write(
+        self, spec: FieldSpec, opening: Opening, path: Path = (), anchor: Span | None = None
+    ) -> Steps[Draft]:
+        """Within a list's item, the `anchor` is where the text has that item."""
+        if spec.kind == "list":
+            return (yield from self._items(spec, opening, path))
+        if spec.kind != "object":
+            entry = yield from self._ask(opening, path, needed=not spec.may_lack)
+            self._choose_places(entry, f"{label(path[-1]) if path else ''} {spec.description}", anchor)
+            return self._keep(entry)
+        members: dict[str | int, Draft] = {}
+        for key, part, inner in opening.members(spec):
+            if not path and len(self._entries) - self._page_start >= PAGE:
+                self._page_start = len(self._entries)
+            members[key] = yield from self.write(part, inner, (*path, key), anchor)
+        return members
+
+    def _text(self, ending: str) -> str:
+        return ("".join(entry.line for entry in self._entries[self._page_start :]) + ending).lstrip("\n")
+
+    def _ask(
+        self,
+        opening: Opening,
+        path: Path,
+        *,
+        needed: bool,
+        used: Sequence[Span] = (),
+        more: float | None = None,
+    ) -> Steps[Entry]:
+        """For the first field of a list's item, `more` is the probability that the model begins that item."""
+        weigher = self._weighers[tuple(0 if isinstance(step, int) else step for step in path)]
+        prefix = self._prefix.writing(self._text(opening.text))
+        weighed = yield from weigher.weigh(prefix, self._passage, needed=needed, used=used)
+        candidates, absent, unknown = (
+            [each.probability for each in weighed.candidates],
+            weighed.absent,
+            weighed.unknown,
+        )
+        if more is not None:
+            beliefs = calibration.item_beliefs(candidates, absent, unknown, weighed.stray, more)
+        elif weigher.spec.kind == "closed":
+            beliefs = calibration.beliefs(candidates, absent, unknown)
+        else:
+            beliefs = calibration.beliefs(candidates, absent, unknown, weighed.stray)
+        return Entry(Decision(weighed.candidates, beliefs, needed), opening, weigher.absent)
+
+    def _choose_places(self, entry: Entry, cues: str, anchor: Span | None) -> None:
+        """Each of these orders outweighs those before it."""
+        text = self._passage.text
+        for candidate in (each for each in entry.decision.candidates if len(each.spans) > 1):
+            taken = [each.span for each in self._entries if each.span]
+            spans = sorted(candidate.spans, key=lambda span: overlaps(span, taken))
+            spans = occurrences.by_cues(text, spans, cues)
+            candidate.spans = occurrences.by_distance(text, spans, anchor) if anchor else spans
+
+    def _keep(self, entry: Entry) -> Entry:
+        if any(each.spans for each in entry.decision.candidates):
+            for earlier in self._entries:
+                earlier.decision.beliefs, entry.decision.beliefs = settled(earlier.decision, entry.decision)
+        self._entries.append(entry)
+        return entry
+
+    # ---- Lists ----
+
+    def _items(self, spec: FieldSpec, opening: Opening, path: Path) -> Steps[Items]:
+        item, listed = spec.parts[0], Items()
+        while (index := len(listed.items)) < spec.most_items:
+            needed, count = index < spec.least_items, len(self._entries)
+            more = yield from self._goes_on(opening, index)
+            listed.ended = float(calibration.beliefs([more], 1 - more)[calibration.ABSENT])
+            if not calibration.may_go_on(more) and not needed:
+                return listed
+            draft = yield from self._item(
+                item, opening.item(index), (*path, index), listed, more, needed=needed
+            )
+            if draft is None:
+                return listed
+            has_own_words = any(each.span for each in entries(draft)[:1])
+            if not has_own_words and not needed and _words(draft) in map(_words, listed.items):
+                del self._entries[count:]  # The model has begun to repeat itself.
+                return listed
+            if index == MOST_ITEMS:
+                raise ValueError(f"the list {dotted(path)} had not ended after {MOST_ITEMS} items")
+            listed.items.append(draft)
+        return replace(listed, ended=1.0)
+
+    def _goes_on(self, opening: Opening, index: int) -> Steps[float]:
+        """The probability that a list has another item, which begins with a line break and a dash."""
+        dash = opening.item(index).text
+        ids = self._prefix.spell(self._text(dash))
+        start = shared_prefix(ids, self._prefix.spell(self._text(dash.rpartition("\n")[0])))
+        rows: list[Logits] = []
+        yield [Branch(self._prefix.after(ids[:start]), ids[start:-1], lambda _count, row: rows.append(row))]
+        dashed = math.exp(sum(row[token] for row, token in zip(rows, ids[start:], strict=True)))
+        closed = math.exp(total(rows[0][closers(self._prefix.prompt.tables)]))
+        if index:
+            return min(dashed / closed, 1.0) if closed else 0.0
+        # After the key, anything but "none" or a line without a dash shows that the model has an item.
+        says_none = math.exp(rows[0][self._prefix.writing("a:").spell(f" {ABSENT}")[0]])
+        return min(max(1 - says_none - (closed - dashed), 0.0), 1.0)
+
+    def _item(
+        self, spec: FieldSpec, opening: Opening, path: Path, listed: Items, more: float, *, needed: bool
+    ) -> Steps[Draft | None]:
+        """The next item, if there is one. Its leading field takes no words that an earlier item's took."""
+        if spec.parts and lead_of(spec) is None:  # It holds only lists and objects.
+            return (yield from self.write(spec, opening, path)) if needed or more > 1 - more else None
+        members = list(opening.members(spec))
+        lead_opening, lead_path = (members[0][2], (*path, members[0][0])) if members else (opening, path)
+        lead = yield from self._ask(lead_opening, lead_path, needed=needed, used=listed.used, more=more)
+        trial = replace(lead.decision)
+        for earlier in self._entries:
+            _, trial.beliefs = settled(earlier.decision, trial)
+        listed.ended = trial.absence
+        if not needed and trial.absence >= trial.beliefs[: calibration.ABSENT].sum():
+            return None
+        if best := trial.best:
+            listed.passed_over |= trial.others(best)
+            lead.decision = lead.decision.as_item(best)
+            best.spans.sort()
+            listed.used += best.spans if spec.kind == "quoted" else best.spans[:1]
+        lead.decision.needed = needed or bool(members)
+        self._keep(lead)
+        if not members:
+            return lead
+        draft: dict[str | int, Draft] = {members[0][0]: lead}
+        for key, part, inner in members[1:]:
+            draft[key] = yield from self.write(part, inner, (*path, key), lead.span)
+        return draft

@@ -1,95 +1,229 @@
-"""Finds the likely values among too many to list, by following the model a token at a time."""
+"""Follows the model a token at a time, for as long as it spells a line that is allowed.
+
+There are too many quotations of a text to list, so the allowed lines are given as places to start on a tape.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+import re
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from canonical_llama._answers.prefix import Branch, Prefix
+from canonical_llama._checking.tables import Tables
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits
 
-_LIKELY = 2.7  # nats; a line that is less likely than this is not followed
-_SEEN = 9.0  # nats; a token that is less likely is looked at only when nothing else fits
+# These bound the work. What they leave out is reported as unfinished.
+REACH = 2.5  # nats behind the best line at which another is not followed
+FLOOR = -4.0  # a line with a lower logprob is followed only if nothing else has been found
 _WIDTH = 3  # lines that are followed at once
+_LONGEST_PIECE = 48  # bytes
 _MOST_TOKENS = 1000  # in one value
 
-
-class Form(NamedTuple):
-    """The lines that may be written, less the space that opens them."""
-
-    may_begin: Callable[[bytes], bool]
-    is_whole: Callable[[bytes], bool]
-    fold: Callable[[bytes], bytes] = bytes  # lines that it makes equal are one value
+Sequel = Literal["line break", "no digit", "anything"]
 
 
-class _Line(NamedTuple):
+def total(logprobs: Sequence[float] | Logits) -> float:
+    """The logprob of any of these."""
+    return float(np.logaddexp.reduce(logprobs, initial=-math.inf))
+
+
+def fold(text: str) -> bytes:
+    """Without case. A letter whose other case has another length is left, so that offsets hold."""
+    if text.isascii():
+        return text.lower().encode()
+    pairs = ((letter.encode(), letter.casefold().encode()) for letter in text)
+    return b"".join(folded if len(folded) == len(own) else own for own, folded in pairs)
+
+
+class Tape:
+    """Text that a line may copy, in any case, up to one of the `ends`, which are offsets in bytes."""
+
+    def __init__(self, text: str, ends: Container[int] | None = None, then: Sequel = "line break") -> None:
+        """A line counts only if the model `then` writes that."""
+        self.written, self.folded = text.encode().lower(), fold(text)
+        self.ends, self.then = (len(self.folded),) if ends is None else ends, then
+
+
+class Place(NamedTuple):
+    """The bytes of a tape that a line has copied. Until its opening space, `end` is below `start`."""
+
+    tape: Tape
+    start: int
+    end: int
+
+    @classmethod
+    def at(cls, tape: Tape, start: int = 0) -> "Place":
+        return cls(tape, start, start - 1)
+
+    def ahead(self, letters: bytes) -> bytes:
+        opening = b" " if self.end < self.start else b""
+        return opening + letters[max(self.start, self.end) : self.end + _LONGEST_PIECE]
+
+
+@dataclass
+class Line:
+    """All spellings that differ only in case. The model is asked how the likeliest goes on."""
+
     logprob: float
-    written: bytes
-    context: Prefix
-    token: int | None = None  # which follows the context
+    places: list[Place]
+    folded: bytes = b""
+    ids: tuple[int, ...] = ()
+    following: Logits | None = None  # the logprobs of the token after a line that is found
 
 
-def _likeliest(logprobs: Logits, wants_more: Callable[[], bool]) -> Iterator[int]:
-    def ranked(tokens: Any) -> Any:
-        return tokens[np.argsort(-logprobs[tokens])].tolist()
-
-    yield from ranked(np.flatnonzero(logprobs >= -_SEEN))
-    if wants_more():
-        unlikely = np.flatnonzero((logprobs < -_SEEN) & (logprobs > -np.inf))
-        yield from takewhile(lambda _: wants_more(), ranked(unlikely))
+class Walked(NamedTuple):
+    found: list[Line]
+    unfinished: list[Line]  # what pruning left out
 
 
-def walk(context: Prefix, form: Form, *, needed: bool, greedy: bool = False) -> Steps[dict[bytes, float]]:
-    """The logprob of each whole line that was found. If one is `needed`, unlikely ones are tried too.
+class _Pieces:
+    """A vocabulary's tokens by their folded text. One that is `closing` has a line break after that text."""
 
-    A `greedy` walk takes the likeliest token each time, and so finds one line, however long.
-    """
-    tables, found = context.prompt.tables, dict[bytes, float]()
-    longer: dict[bytes, list[_Line]] = {}
-
-    def take(line: _Line, here: Prefix, _count: int, logprobs: Logits) -> None:
-        fits = 0
-
-        def wants_more() -> bool:
-            return needed and not found and fits < (1 if greedy else _WIDTH)
-
-        for token in _likeliest(logprobs, wants_more):
-            if fits and greedy:
-                return
-            ends = tables.ends_generation(token)
-            if not ends and (tables.is_special(token) or not tables.piece(token)):
+    def __init__(self, tables: Tables) -> None:
+        self.inner: dict[bytes, list[int]] = {}
+        self.closing: dict[bytes, list[int]] = {b"": tables.enders.tolist()}
+        self.no_digit = np.array([not re.match(rb"[ .,]?(\d|\Z)", each) for each in tables.pieces])
+        self.no_digit[tables.enders] = True
+        for token, piece in enumerate(tables.pieces):
+            if not piece or tables.is_special(token) or tables.ends_generation(token):
                 continue
-            piece, line_break, _ = (b"\n" if ends else tables.piece(token)).partition(b"\n")
-            written, logprob = line.written + piece, line.logprob + float(logprobs[token])
-            value = form.fold(written.removeprefix(b" "))
-            if line_break and form.is_whole(value := value.rstrip()):
-                found[value] = np.logaddexp(found.get(value, -math.inf), logprob)
-                fits += 1
-            elif not line_break and form.may_begin(value) and here.position.allows(token):
-                longer.setdefault(value, []).append(_Line(logprob, written, here, token))
-                fits += 1
+            text, line_break, _ = piece.partition(b"\n")
+            try:
+                text = fold(text.decode())
+            except UnicodeDecodeError:  # it has part of a letter
+                text = text.lower()
+            if line_break:
+                self.closing.setdefault(text.rstrip(), []).append(token)
+            else:
+                self.inner.setdefault(text, []).append(token)
 
-    lines, passed_over = [_Line(0.0, b"", context)], list[_Line]()
+
+_PIECES: "weakref.WeakKeyDictionary[Tables, _Pieces]" = weakref.WeakKeyDictionary()
+
+
+def _pieces_of(tables: Tables) -> _Pieces:
+    return _PIECES.get(tables) or _PIECES.setdefault(tables, _Pieces(tables))
+
+
+def closers(tables: Tables) -> list[int]:
+    """The tokens that end a line, or the whole answer."""
+    return _pieces_of(tables).closing[b""]
+
+
+def logprob_of_start(tables: Tables, logprobs: Logits, text: str) -> float:
+    """The logprob that the next token begins this text."""
+    folded, inner = fold(text), _pieces_of(tables).inner
+    if not text.partition("\n")[0].strip():
+        return total(logprobs[closers(tables)])
+    return total(
+        logprobs[[token for size in range(len(folded)) for token in inner.get(folded[: size + 1], ())]]
+    )
+
+
+def _continuations(
+    line: Line, index: dict[bytes, list[int]]
+) -> Iterator[tuple[bytes, list[int], list[Place]]]:
+    """Each folded text that may follow the line, with its tokens in the index and the places after it."""
+    alike = defaultdict(list)
+    for place in line.places:
+        alike[place.ahead(place.tape.folded), place.ahead(place.tape.written)].append(place)
+    tokens, places = defaultdict[bytes, set[int]](set), defaultdict[bytes, list[Place]](list)
+    for (folded, written), group in alike.items():
+        for size in range(len(folded) + 1):
+            if (text := folded[:size]) in index or written[:size] in index:
+                tokens[text].update(index.get(text, ()), index.get(written[:size], ()))
+                places[text] += [Place(tape, start, end + size) for tape, start, end in group]
+    return ((text, list(tokens[text]), places[text]) for text in tokens)
+
+
+def _merge(lines: dict[bytes, Line], line: Line) -> None:
+    if other := lines.get(line.folded):
+        likelier = max(line, other, key=lambda each: each.logprob)
+        line.ids, line.following = likelier.ids, likelier.following
+        line.logprob = float(np.logaddexp(line.logprob, other.logprob))
+        line.places = list(dict.fromkeys(other.places + line.places))
+    lines[line.folded] = line
+
+
+def walk(
+    prefix: Prefix,
+    starts: Iterable[Place],
+    accepts: Callable[[Place], bool] = lambda _place: True,
+    is_fallback: Callable[[Line], bool] = lambda _line: False,
+) -> Steps[Walked]:
+    """The likely lines, each with its logprob up to and including the line break.
+
+    A line is found only where `accepts` agrees. One that `is_fallback` does not end the search for others.
+    """
+    pieces = _pieces_of(prefix.prompt.tables)
+    found, waiting, newest = dict[bytes, Line](), dict[bytes, Line](), list[Line]()
+
+    def finish(
+        logprob: float, places: Sequence[Place], folded: bytes, then: Sequel, logprobs: Logits | None = None
+    ) -> None:
+        ended = (
+            each for each in places if each.tape.then == then and each.start < each.end in each.tape.ends
+        )
+        if logprob > -math.inf and (whole := list(filter(accepts, ended))):
+            _merge(found, Line(logprob, whole, folded, following=logprobs))
+
+    def take(line: Line, _count: int, logprobs: Logits) -> None:
+        for text, tokens, places in _continuations(line, pieces.closing):
+            finish(line.logprob + total(logprobs[tokens]), places, line.folded + text, "line break", logprobs)
+        if any(place.tape.then == "no digit" and place.end in place.tape.ends for place in line.places):
+            logprob = line.logprob + math.log(np.exp(logprobs).dot(pieces.no_digit) + 1e-30)
+            finish(logprob, line.places, line.folded, "no digit", logprobs)
+        for text, tokens, places in _continuations(line, pieces.inner):
+            each = logprobs[tokens]
+            logprob = line.logprob + total(each)
+            finish(logprob, places, line.folded + text, "anything")
+            going = [at for at in places if at.tape.then != "anything" or at.end not in at.tape.ends]
+            if going and logprob > -math.inf:
+                newest.append(Line(logprob, going, line.folded + text, (*line.ids, tokens[each.argmax()])))
+                _merge(waiting, newest[-1])
+
+    lines = [Line(0.0, list(starts))]
+    while lines:
+        if any(len(line.ids) > _MOST_TOKENS for line in lines):
+            raise ValueError(f"a value had not ended after {_MOST_TOKENS:,} tokens")
+        newest.clear()
+        yield [Branch(prefix.after(line.ids), (), partial(take, line)) for line in lines]
+        ranked = sorted(waiting.values(), key=lambda line: -line.logprob)[:_WIDTH]
+        finished = [line for line in found.values() if not is_fallback(line)]
+        best = max((line.logprob for line in ranked + finished), default=0.0)
+        lines = [line for line in ranked if line.logprob >= max(best - REACH, FLOOR)]
+        if not lines and not finished:  # going deeper comes to an end soonest
+            lines = sorted(newest, key=lambda line: -line.logprob)[:1] or ranked[:1]
+        lines = [waiting.pop(line.folded) for line in lines]
+    return Walked(list(found.values()), list(waiting.values()))
+
+
+def write_line(prefix: Prefix) -> Steps[tuple[str, float]]:
+    """A line of the model's own words, with the likeliest token each time, and its logprob."""
+    tables, pieces = prefix.prompt.tables, _pieces_of(prefix.prompt.tables)
+    ids, logprob = list[int](), 0.0
+
+    def take(_count: int, logprobs: Logits) -> None:
+        nonlocal logprob
+        endings = logprobs[tables.enders]
+        logprobs[tables.specials] = -math.inf
+        logprobs[tables.enders] = endings
+        if not b"".join(map(tables.piece, ids)).strip():
+            logprobs[pieces.closing[b""]] = -math.inf
+        ids.append(int(logprobs.argmax()))
+        is_break = ids[-1] in pieces.closing[b""]
+        logprob += float(np.logaddexp.reduce(logprobs[pieces.closing[b""] if is_break else ids[-1:]]))
+
     for _ in range(_MOST_TOKENS):
-        contexts = [line.context.after([] if line.token is None else [line.token]) for line in lines]
-        yield [
-            Branch(here, (), partial(take, line, here)) for line, here in zip(lines, contexts, strict=True)
-        ]
-        merged = [
-            same[0]._replace(logprob=np.logaddexp.reduce([line.logprob for line in same]))
-            for same in (sorted(each, key=lambda line: -line.logprob) for each in longer.values())
-        ]
-        merged.sort(key=lambda line: -line.logprob)
-        longer.clear()
-        lines = [line for line in merged[:_WIDTH] if line.logprob > -_LIKELY]
-        passed_over += reversed(merged[len(lines) :])
-        if needed and not lines and passed_over:  # a line may have led nowhere
-            best = max(found.values(), default=-math.inf)
-            lines = [line for line in [passed_over.pop()] if line.logprob > best]
-        if not lines:
-            return found
+        yield [Branch(prefix.after(ids), (), take)]
+        if tables.ends_generation(ids[-1]) or b"\n" in tables.piece(ids[-1]):
+            written = b"".join(tables.piece(token) for token in ids if not tables.ends_generation(token))
+            return written.partition(b"\n")[0].decode(errors="replace").strip(), logprob
     raise ValueError(f"a value had not ended after {_MOST_TOKENS:,} tokens")

@@ -118,3 +118,8 @@ def random_text(rng, matcher, most=300):
         matcher.accept(step)
         text += step
     return None
+
+
+def record(**fields):
+    """The schema of an object that has all of these fields."""
+    return {"type": "object", "properties": fields, "required": list(fields)}
