@@ -1,80 +1,91 @@
-"""Grades `choose` and `extract` beside stock calls on public data, and writes the tables of docs/answers.md.
+"""Grades `extract` beside chats that are held to the schema, and writes the tables of docs/answers.md.
 
-A value must match exactly, but for case and a full stop. The seconds are without examples, and include the
-work that is done once for a task. The calibration error is averaged over five equal groups.
+One chat is also shown the schema and one is not, and the better of the two counts. A value must match
+exactly, but for case and a full stop. The seconds include the work that is done once for a task.
 
 Results are kept in build/answers.json, so a run that was stopped goes on. Delete that file to start anew.
 """
 
 import json
 import time
+from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import assets, labelled
+from common import assets, generated, labelled
 from common.markdown import write_table
 
 import canonical_llama as cl
 
-ROWS = {"135M": 30, "360M": 24, "1.7B": 8}
-SHOTS = {"135M": (0, labelled.EXAMPLES), "360M": (0, labelled.EXAMPLES), "1.7B": (0,)}
+ROWS = {"360M": 12, "1.7B": 6}
+TASKS = [labelled.weather, labelled.addresses, generated.bills, generated.bakers]
+SETTINGS = {"n_ctx": 2048, "n_threads": 1, "n_threads_batch": 1, "n_gpu_layers": 0, "flash_attn": True}
 KEPT = Path(__file__).parents[1] / "build" / "answers.json"
 
 
-def ours(llm, task, texts, examples):
-    """For each text, a dict of each field's value and probability."""
-    fields = task.schema["properties"]
-    if list(fields) == ["label"]:
-        pairs = [(text, record["label"]) for text, record in examples]
-        answers = cl.choose(llm, texts, fields["label"]["enum"], instruction=task.instruction, examples=pairs)
-        return [{"label": (answer.value, answer.probability)} for answer in answers]
-    answers = cl.extract(llm, texts, task.schema, instruction=task.instruction, examples=examples)
+def ours(llm, task, texts):
+    """For each text, its record and the probability of each field."""
+    answers = cl.extract(llm, texts, task.schema, instruction=task.instruction)
     return [
-        {key: (each.value, each.probability) for key, each in answer.fields.items()} for answer in answers
+        (each.value or {}, {key: field.probability for key, field in each.fields.items()}) for each in answers
     ]
 
 
-def stock(llm, task, texts, examples):
-    """The schema as a grammar, and the examples as turns."""
-    turns = [("system", task.instruction)]
-    for text, record in examples:
-        turns += [("user", text), ("assistant", json.dumps(record, ensure_ascii=False))]
-    found, form = [], {"type": "json_object", "schema": task.schema}
-    for text in texts:
-        messages = [{"role": role, "content": content} for role, content in [*turns, ("user", text)]]
-        reply = llm.create_chat_completion(messages, response_format=form, temperature=0, max_tokens=100)
-        [choice] = reply["choices"]
-        record = (
-            json.loads(choice["message"]["content"], strict=False)
-            if choice["finish_reason"] == "stop"
-            else {}
-        )
-        found.append({key: (value, None) for key, value in record.items()})
-    return found
+def chats(llm, task, texts, *, is_shown):
+    system = task.instruction
+    if is_shown:
+        system += f" Reply with JSON that meets this schema: {json.dumps(task.schema)}"
+    requests = [
+        {
+            "messages": [{"role": "system", "content": system}, {"role": "user", "content": text}],
+            "response_format": {"type": "json_object", "schema": task.schema},
+            "temperature": 0,
+            "max_tokens": 200,
+        }
+        for text in texts
+    ]
+    choices = [result.response["choices"][0] for result in cl.batch(llm, requests)]
+    return [
+        (json.loads(each["message"]["content"], strict=False) if each["finish_reason"] == "stop" else {}, {})
+        for each in choices
+    ]
 
 
-def measure(method, llm, task, count, shots):
-    """Seconds of CPU for a row, and for each field whether it was right, given and wanted, and how sure."""
-    texts, records = zip(*task.graded[:count], strict=True)
+METHODS = {"ours": ours, "shown": partial(chats, is_shown=True), "not shown": partial(chats, is_shown=False)}
+
+
+def comparable(value):
+    if isinstance(value, dict):
+        return tuple((key, comparable(value[key])) for key in sorted(value))
+    return " ".join(value.casefold().split()).strip(" .") if isinstance(value, str) else value
+
+
+def counted(record):
+    """Each value that is not null, with its key. A list's items count one by one."""
+    lists = {key: value if isinstance(value, list) else [value] for key, value in record.items()}
+    return Counter((key, comparable(each)) for key in lists for each in lists[key] if each is not None)
+
+
+def measure(method, llm, task, count):
+    """The F1, the seconds of CPU for a row, and how sure and whether right each field was that is no list."""
+    texts, truths = zip(*task.graded[:count], strict=True)
     began = time.process_time()
-    found = method(llm, task, texts, task.examples[:shots])
-    seconds, fields = (time.process_time() - began) / count, []
-    for record, got in zip(records, found, strict=True):
-        for key, wanted in record.items():
-            value, probability = got.get(key, ("", 0))
-            is_right = str(value).casefold().strip(" .") == str(wanted).casefold().strip(" .")
-            fields.append([is_right, value is not None, wanted is not None, probability])
-    return {"seconds": seconds, "fields": fields}
+    found = method(llm, task, texts)
+    seconds, right, values, fields = (time.process_time() - began) / count, 0, 0, []
+    for truth, (record, probabilities) in zip(truths, found, strict=True):
+        right += (counted(truth) & counted(record)).total()
+        values += (counted(truth) + counted(record)).total()
+        fields += [
+            (probabilities.get(key, 0), key in record and comparable(record[key]) == comparable(wanted))
+            for key, wanted in truth.items()
+            if not isinstance(wanted, list)
+        ]
+    return {"f1": 2 * right / values, "seconds": seconds, "fields": fields}
 
 
-def f1(result):
-    right, given, wanted = np.array([field[:3] for field in result["fields"]]).T
-    return f"{2 * (right & wanted).sum() / (given.sum() + wanted.sum()):.2f}"
-
-
-def sureness(results):
-    fields = sorted((field for result in results for field in result["fields"]), key=lambda field: -field[3])
-    right, sure = np.array([(field[0], field[3]) for field in fields]).T
+def sureness(fields):
+    sure, right = np.array(sorted(fields, key=lambda field: -field[0])).T
     error = sum(abs(part.sum()) for part in np.array_split(sure - right, 5)) / len(right)
     half = len(right) // 2
     return len(right), f"{right[:half].mean():.0%}", f"{right[half:].mean():.0%}", f"{error:.2f}"
@@ -85,32 +96,26 @@ def main():
     KEPT.parent.mkdir(exist_ok=True)
     accuracy, calibration = [], []
     for size, count in ROWS.items():
-        settings = {
-            "n_ctx": 2048,
-            "n_threads": 1,
-            "n_threads_batch": 1,
-            "n_gpu_layers": 0,
-            "flash_attn": True,
-        }
-        with assets.open_llama(assets.smollm(size), **settings) as llm:
-            graded = []
-            for make in labelled.TASKS:
-                results = []
-                for shots in SHOTS[size]:
-                    for method in (stock, ours):
-                        name = f"{size} {make.__name__} {count} {shots} {method.__name__}"
-                        if name not in kept:
-                            kept[name] = measure(method, llm, make(), count, shots)
-                            KEPT.write_text(json.dumps(kept))
-                        print(name, f1(kept[name]), f"{kept[name]['seconds']:.2f} s", flush=True)
-                        results.append(kept[name])
-                graded += results[1::2]
-                scores = (", ".join(map(f1, pair)) for pair in (results[:2], results[2:]))
-                seconds = ", ".join(f"{each['seconds']:.2f}" for each in results[:2])
-                model = f"{size}, {count} rows" if make is labelled.TASKS[0] else ""
-                accuracy.append([model, make.__name__, *scores, seconds])
-        calibration.append([size, *sureness(graded)])
-    titles = ["Model", "Task", "Score", f"With {labelled.EXAMPLES} examples", "CPU seconds a row"]
+        fields = []
+        with assets.open_llama(assets.smollm(size), **SETTINGS) as llm:
+            for make in TASKS:
+                results = {}
+                for name, method in METHODS.items():
+                    key = f"{size}, {make.__name__}, {count} rows, {name}"
+                    if key not in kept:
+                        kept[key] = measure(method, llm, make(), count)
+                        KEPT.write_text(json.dumps(kept))
+                    results[name] = kept[key]
+                    print(f"{key}: {kept[key]['f1']:.2f} in {kept[key]['seconds']:.2f} s", flush=True)
+                own = results.pop("ours")
+                chat = max(results.values(), key=lambda result: result["f1"])
+                fields += own["fields"]
+                figures = [f"{each[figure]:.2f}" for figure in ("f1", "seconds") for each in (chat, own)]
+                accuracy.append(
+                    [f"{size}, {count} rows" if make is TASKS[0] else "", make.__name__, *figures]
+                )
+        calibration.append([size, *sureness(fields)])
+    titles = ["Model", "Task", "F1, chat", "F1, `extract`", "Seconds, chat", "Seconds, `extract`"]
     write_table("answers.md", "accuracy", titles, accuracy)
     titles = ["Model", "Fields", "Right, surer half", "Right, other half", "Calibration error"]
     write_table("answers.md", "calibration", titles, calibration)

@@ -49,7 +49,7 @@ def _read(archive, ending):
     return archive.extractfile(next(each for each in archive if each.name.endswith(ending))).read()
 
 
-def _task(instruction, fields, rows):
+def make_task(instruction, fields, rows):
     distinct = list(dict(rows).items())
     random.Random(0).shuffle(distinct)
     return Task(instruction, {"type": "object", "properties": fields, "required": list(fields)}, distinct)
@@ -70,7 +70,7 @@ def reviews():
         for _, rating, text in (line.split("\t") for line in lines)
         if abs(float(rating)) >= 1
     ]
-    return _task("Classify the product review.", {"label": {"enum": ["negative", "positive"]}}, rows)
+    return make_task("Classify the product review.", {"label": {"enum": ["negative", "positive"]}}, rows)
 
 
 def _weather_questions():
@@ -89,7 +89,9 @@ def questions():
         "GetWeatherTemperature": "temperature",
     }
     rows = [(text, {"label": labels[intent]}) for text, intent, _ in _weather_questions()]
-    return _task("Classify the question about the weather.", {"label": {"enum": [*labels.values()]}}, rows)
+    return make_task(
+        "Classify the question about the weather.", {"label": {"enum": [*labels.values()]}}, rows
+    )
 
 
 def weather():
@@ -99,7 +101,7 @@ def weather():
         weather_condition="The kind of weather, such as rain",
     )
     rows = [(text, {key: slots.get(key) for key in fields}) for text, _, slots in _weather_questions()]
-    return _task("Extract the details of the question about the weather.", fields, rows)
+    return make_task("Extract the details of the question about the weather.", fields, rows)
 
 
 def addresses():
@@ -131,7 +133,4 @@ def addresses():
         state="The state",
         zip="The ZIP code",
     )
-    return _task("Extract the parts of the address.", fields, rows)
-
-
-TASKS = [reviews, questions, weather, addresses]
+    return make_task("Extract the parts of the address.", fields, rows)
