@@ -31,6 +31,7 @@ _TILE = 4  # Kernels take about this many tokens at a time, so the sizes between
 _MOST_ROUNDS = 4
 _PATIENCE = 3.0  # After so many seconds, no further round is begun.
 _LEAST_BYTES = 32 << 20  # A smaller model is a toy, whose passes are too short to time.
+_ATTENTION_SLOWNESS = 4  # Its multiplications took 2 to 5.5 times as long as those by quantized weights.
 _LEAST_BUSY = 0.85  # Threads that ran for a smaller share of the time had to wait for other programs.
 # This leaves out the time of other programs. On Windows, that clock ticks too seldom.
 _OWN_TIME = time.perf_counter if os.name == "nt" else time.thread_time
@@ -111,6 +112,16 @@ def _read(path: Path) -> dict[int, float]:
     raise ValueError(f"{path} is damaged; delete it, and the model will be timed again")
 
 
+def _attention_beside_weights(model: Model) -> float:
+    """Return what attending to one token costs, as a share of multiplying by all the weights.
+
+    Timing that would take a long context, so it is worked out from the count of multiplications.
+    """
+    loaded = model.llm.model
+    multiplications = 2 * api.llama_model_n_layer(loaded) * api.llama_model_n_embd(loaded)
+    return float(_ATTENTION_SLOWNESS * multiplications / api.llama_model_n_params(loaded))
+
+
 def costs_of(model: Model) -> Pointer:
     """Return a new `cl_costs`. A model that has no times gets the engine's defaults."""
     costs = ffi.new("cl_costs *", lib.cl_sequence_defaults().costs)
@@ -120,4 +131,5 @@ def costs_of(model: Model) -> Pointer:
             seconds = times.get(size) or times[size - over] + max(times[_TILE + over] - times[_TILE], 0)
             costs.passes[size - 1] = seconds / times[1]
         costs.per_token = max(times[SHORT] - times[16], 0) / (SHORT - 16) / times[1]
+        costs.attention = costs.per_token * _attention_beside_weights(model)
     return costs

@@ -108,10 +108,11 @@ class DraftPool(Pool):
         if ours and theirs:
             costs.draft_step = ours[1] / theirs[1]
         else:
-            costs.draft_step = api.llama_model_size(self.model.llm.model) / api.llama_model_size(
-                target.llm.model
-            )
-        costs.draft_token = costs.draft_step * costs_of(self.model).per_token
+            sizes = [api.llama_model_size(each.llm.model) for each in (self.model, target)]
+            costs.draft_step = sizes[0] / sizes[1]
+        own = costs_of(self.model)
+        costs.draft_token = costs.draft_step * own.per_token
+        costs.draft_attention = costs.draft_step * own.attention
         ids = Llama.tokenize(target.llm, _SAMPLE, add_bos=False)[:SHORT]
         if np.mean(_likeliest(target, ids) == _likeliest(self.model, ids)) < _LEAST_AGREEMENT:
             costs.draft_agreement = 0

@@ -301,11 +301,11 @@ enum { CL_COSTED_TOKENS = 16 };
  * expects that to save more than it costs. llama.cpp rounds differently in passes of different sizes, so keep
  * these the same from run to run if a seed is to give the same tokens. */
 typedef struct cl_costs {
-    float passes[CL_COSTED_TOKENS]; /* of 1, 2, 3 and more tokens, each with its row */
+    float passes[CL_COSTED_TOKENS]; /* of 1, 2, 3 and more tokens, each with its row, in an empty context */
     float per_token;                /* each further token of a long pass */
-    float draft_step;               /* a draft model's pass of one token */
-    float draft_token;              /* each further token of its long pass */
-    float draft_agreement;          /* the share of its draws that are expected to be the model's own */
+    float attention;                /* what each token of a pass adds for each token before it */
+    float draft_step, draft_token, draft_attention; /* a draft model's passes[0], per_token and attention */
+    float draft_agreement; /* the share of its draws that are expected to be the model's own */
 } cl_costs;
 
 /* Costs by which each token after the first adds `per_token`, and a draft model is a tenth of the size. */

@@ -17,12 +17,24 @@ static bool is_cost(float value) {
 }
 
 bool cl_costs_are_valid(const cl_costs *costs) {
-    bool is_valid = is_cost(costs->per_token) && is_cost(costs->draft_step) && is_cost(costs->draft_token) &&
+    bool is_valid = is_cost(costs->per_token) && is_cost(costs->attention) && is_cost(costs->draft_step) &&
+                    is_cost(costs->draft_token) && is_cost(costs->draft_attention) &&
                     is_cost(costs->draft_agreement) && costs->draft_agreement <= 1;
     for (size_t i = 0; i < CL_COSTED_TOKENS; i++) {
         is_valid &= is_cost(costs->passes[i]) && costs->passes[i] > 0;
     }
     return is_valid;
+}
+
+cl_costs cl_costs_after(const cl_costs *costs, size_t context) {
+    cl_costs later = *costs;
+    float attention = costs->attention * (float)context;
+    for (size_t extra = 0; extra < CL_COSTED_TOKENS; extra++) {
+        later.passes[extra] += attention * (float)(1 + extra);
+    }
+    later.per_token += attention;
+    later.draft_step += costs->draft_attention * (float)context;
+    return later;
 }
 
 /* Past the end of the table, its last few steps repeat. */

@@ -32,6 +32,8 @@ typedef struct {
 } cl_plan;
 
 bool cl_costs_are_valid(const cl_costs *costs);
+/* Returns the costs with the attention to so many tokens added in. */
+cl_costs cl_costs_after(const cl_costs *costs, size_t context);
 /* A pass that fills a kernel's tiles can be cheaper than a shorter one. This gives the size to pad it to. */
 size_t cl_padded_size(const cl_costs *costs, size_t tokens);
 cl_plan cl_plan_pass(const cl_costs *costs, const cl_offer *offer);

@@ -26,7 +26,7 @@ static bool pays_to_draft(const cl_sequence *s, size_t held) {
     double catching_up = costs->draft_token * (double)(count - CL_MIN(held + 1, count)) / (double)horizon;
     cl_guesser blank = s->guesser;
     cl_guesser_restart(&blank, count);
-    cl_plan drafted = cl_plan_drafting(&blank, required_tokens(s), costs->draft_step);
+    cl_plan drafted = cl_plan_drafting(&blank, required_tokens(s));
     double rate_without = cl_plan_guesses(&s->guesser, required_tokens(s)).rate;
     return drafted.length && 1 / drafted.rate + catching_up < 1 / rate_without;
 }
@@ -84,7 +84,7 @@ bool cl_draft_goes_on(cl_sequence *draft) {
         return true;
     }
     return note_new_tokens(draft, drawn_at) &&
-           cl_plan_drafting(guesser, drafting->required, guesser->costs.draft_step).length > guesser->count;
+           cl_plan_drafting(guesser, drafting->required).length > guesser->count;
 }
 
 cl_status cl_sequence_take_draft(cl_sequence *sequence, const cl_sequence *draft) {

@@ -60,23 +60,24 @@ void cl_judge_guesses(cl_guesser *guesser, const cl_ids *text) {
 /* ---- Planning ---- */
 
 /* Bets past the guesses, up to `count`, are on tokens that a draft model has yet to draw. */
-static cl_plan plan(const cl_guesser *guesser, size_t required, size_t count, double price) {
+static cl_plan plan(const cl_guesser *guesser, size_t required, size_t count, bool drafts) {
+    cl_costs costs = cl_costs_after(&guesser->costs, guesser->start);
+    double price = drafts ? costs.draft_step : 0;
     cl_bet bets[CL_MAX_GUESSES];
     cl_guess unseen = undrafted(guesser);
     for (size_t at = 0; at < count; at++) {
         const cl_guess *guess = at < guesser->count ? &guesser->guesses[at] : &unseen;
         bets[at] = (cl_bet){chance_of(guesser, guess), guess->needs_draw ? price : 0, guess->needs_draw};
     }
-    return cl_plan_pass(&guesser->costs,
-                        &(cl_offer){bets, count, guesser->count, required, guesser->sharers});
+    return cl_plan_pass(&costs, &(cl_offer){bets, count, guesser->count, required, guesser->sharers});
 }
 
 cl_plan cl_plan_guesses(const cl_guesser *guesser, size_t required) {
-    return plan(guesser, required, guesser->count, 0);
+    return plan(guesser, required, guesser->count, false);
 }
 
-cl_plan cl_plan_drafting(const cl_guesser *guesser, size_t required, double price) {
-    return plan(guesser, required, CL_MAX_GUESSES, price);
+cl_plan cl_plan_drafting(const cl_guesser *guesser, size_t required) {
+    return plan(guesser, required, CL_MAX_GUESSES, true);
 }
 
 void cl_place_guesses(const cl_guesser *guesser, cl_batch *batch, size_t keep, size_t limit) {
@@ -85,7 +86,8 @@ void cl_place_guesses(const cl_guesser *guesser, cl_batch *batch, size_t keep, s
     size_t length = cl_plan_guesses(guesser, required).length;
     /* The first batch may come partly from a cache, so its size is not known. */
     if (keep && guesser->sharers <= 1) {
-        length = cl_padded_size(&guesser->costs, required + length) - required;
+        cl_costs costs = cl_costs_after(&guesser->costs, guesser->start);
+        length = cl_padded_size(&costs, required + length) - required;
     }
     cl_guess padding = {.token = batch->ids.ids[guesser->start - 1], .needs_draw = true};
     for (size_t at = 0; at < length; at++) {

@@ -47,8 +47,8 @@ void cl_judge_guesses(cl_guesser *guesser, const cl_ids *text);
 
 /* Plans a pass of `required` tokens and the guesses. */
 cl_plan cl_plan_guesses(const cl_guesser *guesser, size_t required);
-/* The same if a draft model may add to the guesses, at `price` for each. */
-cl_plan cl_plan_drafting(const cl_guesser *guesser, size_t required, double price);
+/* The same if a draft model may add to the guesses. */
+cl_plan cl_plan_drafting(const cl_guesser *guesser, size_t required);
 /* Puts the guesses that pay into a batch whose first `keep` tokens need no pass, in place of any others. */
 void cl_place_guesses(const cl_guesser *guesser, cl_batch *batch, size_t keep, size_t limit);
 

@@ -31,6 +31,9 @@ static void test_guesses_go_as_far_as_they_pay(void) {
     EXPECT(planned_length(&costs, 0.8, 1) == 3);
     EXPECT(planned_length(&costs, 0.7, 8) == 0);
     EXPECT(planned_length(&costs, 1, 1) == CL_MAX_GUESSES);
+    costs.attention = 0.001F;
+    cl_costs far_on = cl_costs_after(&costs, 1000);
+    EXPECT(planned_length(&far_on, 0.5, 1) == 0);
     costs.passes[1] = costs.passes[2] = costs.passes[3] = 2.5F;
     EXPECT(planned_length(&costs, 0.5, 1) == 0);
     EXPECT(cl_padded_size(&costs, 4) == 5 && cl_padded_size(&costs, 2) == 2);
