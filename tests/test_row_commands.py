@@ -177,3 +177,40 @@ def test_csv_is_not_written_under_the_name_of_a_workbook(tmp_path):
     with pytest.raises(ValueError, match=r"cannot write \.xlsx"):
         choose(write(tmp_path / "rows.csv", CLEAN), tmp_path / "out.xlsx")
     assert not (tmp_path / "out.xlsx").exists()
+
+
+def test_multiple_writes_the_tags_and_a_probability_for_each(tmp_path):
+    text = 'text,gold\nHi,"Other, billing"\nHo,none\nHa,\nHe,refund\n'
+    source, output = write(tmp_path / "rows.csv", text), tmp_path / "out.csv"
+    examples = write(tmp_path / "examples.csv", "text,label\nHi,other; billing\nHo,[]\nHa,\n")
+    printed = choose(source, output, "--multiple", "--examples", examples, "--truth", "gold").stdout
+    assert printed.startswith("Accuracy: 0.0% (0 of 1)") and "not offered, such as 'refund'" in printed
+    first, second, third, _ = rows_in(output)
+    assert list(first.values())[2:] == ['["billing", "other"]', "1.0", "0.0", "1.0", "1.0", ""]
+    assert (second["label"], second["probability"]) == ("[]", "1.0")
+    likely = [tag for tag in LABELS if float(third[f"{tag}_probability"]) > 0.5]
+    assert json.loads(third["label"]) == likely and float(third["probability"]) < 1
+    with pytest.raises(FileExistsError, match="--multiple"):
+        choose(source, output)
+
+
+@pytest.mark.parametrize("cell", ['["b, c", "a"]', ["A", "b, c"], 'a, "b, c"', '"b, c"\na'])
+def test_tags_are_read_as_people_type_them_and_graded_in_any_order(cell):
+    tags = ["a", "b, c", "d"]
+    layout = Layout(FieldSpec("list", parts={0: FieldSpec("closed", options=tags)}), "label", [], tags)
+    truth = layout.labelled({"gold": cell}, ["gold"])
+    answers = [cl.Answer(value, 1.0, dict.fromkeys(tags, 0.5)) for value in (["a", "b, c"], ["a"], [])]
+    cells = dict(enumerate(map(layout.cells, answers)))
+    assert grading.accuracy(layout, cells, dict.fromkeys(cells, truth)) == "33.3% (1 of 3)"
+
+
+def test_a_locale_may_be_added_for_the_rows_that_asked_for_one(tmp_path):
+    fields = {"properties": {"day": {"type": "string", "format": "date"}}, "required": ["day"]}
+    schema, output = write(tmp_path / "schema.json", json.dumps(fields)), tmp_path / "out.csv"
+    arguments = ["extract", write(tmp_path / "rows.txt", "03/04/26\n"), "-o", output, "--schema", schema]
+    assert command(*arguments).exit_code == 1
+    assert "locale" in rows_in(output)[0]["error"]
+    assert command(*arguments, "--locale", "en_GB").exit_code == 0
+    assert rows_in(output)[0]["day"] == "2026-04-03"
+    with pytest.raises(FileExistsError, match="another --locale"):
+        command(*arguments, "--locale", "en_US")

@@ -20,7 +20,7 @@ class Answer:
     probability: float = 0.0
     """Of the whole value."""
     probabilities: dict[Any, float] = field(default_factory=dict)
-    """From `choose`: of each label, in the order given. They sum to 1."""
+    """From `choose`: of each label, in the order given. They sum to 1, unless it gives `multiple`."""
     fields: dict[str, Field] = field(default_factory=dict)
     """From `extract`: by path, such as "guests.0.name"."""
     error: Exception | None = None

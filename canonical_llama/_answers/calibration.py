@@ -13,6 +13,19 @@ BLANK = "N/A"  # a text that says nothing (Zhao et al., arXiv 2102.09690)
 # logprob for the blank text is subtracted.
 PRIOR_WEIGHT = 0.8
 
+# The head's score is a cosine, and a cosine of 1 counts as this many nats. Fits to questions for a bank gave
+# from 11 to 15, on 135M and 360M. Examples refit it.
+HEAD_WEIGHT = 13.0
+
+# A plain sign of a tag, such as the model's yes or a mention of its name, adds this many nats to its odds.
+# A fit to tagged texts about a bank, a hotel and restaurants gave from 4 to 5. Examples refit it.
+TAG_WEIGHT = 4.5
+
+
+def temperature_for(listed: int) -> float:
+    """A model follows a long list of labels less well than a short one, so its logprobs then count less."""
+    return max(float(np.log(max(listed, 1))), 1.0)
+
 
 def softmax(scores: Scores, temperature: float = 1.0) -> Scores:
     """Probabilities that sum to 1 along the last axis."""

@@ -1,74 +1,28 @@
-"""`choose`: one label for each text."""
+"""`choose`: one label for each text, or several."""
 
-import enum
-import json
-import math
-from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any, Literal, get_args, get_origin
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.notation import names, shown
-from canonical_llama._answers.prefix import Branch, FewShotPrompt, Prefix
-from canonical_llama._answers.task import Task, run
-from canonical_llama._answers.tree import BLANK, Tree, shares
+from canonical_llama._answers.calibration import BLANK, HEAD_WEIGHT, Scores, softmax, temperature_for
+from canonical_llama._answers.fitting import fit_weights
+from canonical_llama._answers.head import Head
+from canonical_llama._answers.labels import Examples, LabelSet, described, paired
+from canonical_llama._answers.learning import Learner, Numbers
+from canonical_llama._answers.prefix import FewShotPrompt, Prefix
+from canonical_llama._answers.questions import question_for
+from canonical_llama._answers.tags import Tagger
+from canonical_llama._answers.task import run
+from canonical_llama._answers.tree import Tree
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits, Model
 
-Examples = Iterable[tuple[str, Any]]
 
-MOST_LABELS = 5000
-_MOST_COMPARED = 100  # more labels than this take too long to list and to read as texts
-_KEY = "Category:"
-_SKETCH = 4096  # logprobs that stand for a row
-_RESEMBLANCE = 13.0  # nats for a cosine of 1
-_TEMPERATURE = 1.5
-
-
-def described(labels: Any) -> dict[Any, str | None]:
-    """Each label, and its description if it has one."""
-    if isinstance(labels, str | bytes):
-        raise TypeError("labels must be a list, a dict, an Enum or a Literal, not one string")
-    listed = list(get_args(labels) if get_origin(labels) is Literal else labels)
-    if isinstance(labels, set | frozenset):
-        listed.sort(key=repr)
-    if not 1 <= len(listed) <= MOST_LABELS:
-        raise ValueError(f"there must be from 1 to {MOST_LABELS:,} labels, not {len(listed):,}")
-    if any(isinstance(label, float) and math.isnan(label) for label in listed):
-        raise ValueError("one of the labels is NaN, as an empty cell gives")
-    return {label: labels[label] if isinstance(labels, Mapping) else None for label in listed}
-
-
-def _plain(label: Any) -> Any:
-    if isinstance(label, enum.Enum):
-        return label.value if isinstance(label.value, str) else label.name.lower()
-    return label.item() if isinstance(label, np.generic) else label
-
-
-def paired(examples: Examples | None) -> list[tuple[str, Any]]:
-    pairs = examples.items() if isinstance(examples, Mapping) else () if examples is None else examples
-    return [(text, value) for text, value in pairs]
-
-
-def _sketch(logprobs: Logits) -> Logits:
-    """A row has far more entries than the model has dimensions, so a sample of them says as much."""
-    return logprobs[:: -(-len(logprobs) // _SKETCH)].clip(-40)
-
-
-def _directions(rows: Logits) -> Logits:
-    rows = rows - rows.mean(axis=-1, keepdims=True)
-    directions: Logits = rows / (np.linalg.norm(rows, axis=-1, keepdims=True) + 1e-6)
-    return directions
-
-
-class Chooser(Task):
-    """A label scores by its logprob, and by how much the model's logprobs resemble those for its own texts.
-
-    A label's own texts are its examples and its description, or else its name.
-    """
+class Chooser(Learner):
+    """A label's signals are the model's logprob for it, the head's score, and how common it is."""
 
     def __init__(
         self,
@@ -79,60 +33,56 @@ class Chooser(Task):
         capacity: int | None = None,
     ) -> None:
         """`labels` maps each to its description. `capacity` is that of the pool, if there already is one."""
-        self._labels, plain = list(labels), list(map(_plain, labels))
-        meanings = dict(zip(names(plain), labels.values(), strict=True))
-        quoted = [json.dumps(name, ensure_ascii=False) for name in meanings]
-        self._is_few = 1 < len(labels) <= _MOST_COMPARED
-        self._own_texts, turns = [[about or name] for name, about in meanings.items()], []
-        for text, label in examples:
-            if _plain(label) not in plain:
-                raise ValueError(f"an example has the label {label!r}, which is not among the labels")
-            at = plain.index(_plain(label))
-            self._own_texts[at].append(text)
-            turns.append((text, f"{_KEY} {quoted[at]}"))
-        listed = [
-            name + (f" ({shown(about)})" if about else "")
-            for name, about in zip(quoted, labels.values(), strict=True)
-        ]
-        task = instruction or "Classify the text."
-        if self._is_few or any(meanings.values()):
-            task += f"\nThe categories are: {', '.join(listed)}."
-        self.prompt = FewShotPrompt(model, [(task, turns)], capacity)
-        self._tree = Tree(self._context(BLANK), [f" {name}" for name in quoted], ends_line=False)
+        label_set = LabelSet(labels)
+        self._question = question = question_for(label_set, instruction)
+        numbered = [(text, (label_set.number_of(label),)) for text, label in examples]
+        super().__init__(model, label_set, numbered, label_set.texts if question.is_about_categories else [])
+        turns = [(text, question.key + question.spellings[number]) for text, [number] in self._shown]
+        lessons = [*self._if_there_is_room(model, question.lessons), (question.task, turns)]
+        self.prompt = FewShotPrompt(model, lessons, capacity)
+        self._blank = self.prompt.context(BLANK).writing(question.key)
+        self._tree = Tree(self._blank, question.spellings)
 
-    def _context(self, text: str) -> Prefix:
-        return self.prompt.context(text).writing(_KEY)
+    def count_tokens(self, text: str) -> int:
+        """Return how many the model reads before the label."""
+        return len(self._before_the_label(self.prompt.context(text)).ids)
 
-    def _prepare(self) -> Steps[None]:
-        yield from self._tree.learn_prior(self._context(BLANK))
-        if not self._is_few:
-            return
-        sketches: dict[str, Logits] = {}
+    def _before_the_label(self, prefix: Prefix) -> Prefix:
+        return prefix.writing(self._question.key).after(self._tree.stem)
 
-        def take(text: str, _count: int, logprobs: Logits) -> None:
-            sketches[text] = _sketch(logprobs)
+    def _calibrate(self) -> Steps[None]:
+        if self._question.is_about_categories:
+            yield from self._tree.learn_prior(self._blank)
+        # The head cannot speak for a label that has no text, so it counts less if there are such labels.
+        covered = float(np.mean(self._head.counts > 0))
+        temperature = temperature_for(len(self._label_texts))
+        self._weights = np.array([1 / temperature, HEAD_WEIGHT * covered, 1.0])
 
-        texts = [BLANK, *(text for own in self._own_texts for text in own)]
-        yield [Branch(self._context(text).after(self._tree.stem), (), partial(take, text)) for text in texts]
-        typical = np.array([np.mean([sketches[text] for text in own], axis=0) for own in self._own_texts])
-        self._centre = typical.mean(axis=0)
-        self._typical = _directions(typical - self._centre)
-        # Real texts lean towards some bare names. The blank one shows part of that, and examples show all.
-        has_examples = any(len(own) > 1 for own in self._own_texts)
-        self._offset = _directions(sketches[BLANK] - self._centre) * (0 if has_examples else 0.5)
+    def _signals(self, prefix: Prefix, text: str, head: Head) -> Steps[Scores]:
+        signals = np.zeros((len(self._labels), len(self._weights)))
+        logprobs, resemblance, commonness = signals.T
+        commonness[:] = np.log1p(head.counts)
 
-    def _resemblance(self, logprobs: Logits) -> Any:
-        return _RESEMBLANCE * self._typical @ (_directions(_sketch(logprobs) - self._centre) - self._offset)
+        def other_scores(first_logprobs: Logits) -> Scores:
+            resemblance[:] = head.scores(text, first_logprobs)
+            return signals @ self._weights
 
-    def _answer(self, context: Prefix, text: str) -> Steps[Answer]:
-        scores = yield from self._tree.weigh(
-            context.writing(_KEY), self._resemblance if self._is_few else None
-        )
-        scores *= bool(text.strip())  # a blank text gives no reason for any label
-        probabilities = shares(scores / _TEMPERATURE if self._is_few else scores)
+        if text.strip():  # A blank text gives no reason for any label.
+            asked = prefix.writing(self._question.key)
+            logprobs[:] = yield from self._tree.weigh(asked, other_scores, self._weights[0])
+        return signals
+
+    def _fitted_weights(self, signals: Scores, answers: Sequence[Numbers]) -> Scores:
+        return fit_weights(signals, [number for [number] in answers], self._weights)
+
+    def _probabilities(self, scores: Scores) -> Scores:
+        return softmax(scores)
+
+    def _as_answer(self, probabilities: Scores) -> Answer:
         best = int(probabilities.argmax())
-        each = dict(zip(self._labels, probabilities.tolist(), strict=True))
-        return Answer(self._labels[best], float(probabilities[best]), each)
+        return Answer(
+            self._labels.values[best], float(probabilities[best]), self._labels.by_label(probabilities)
+        )
 
 
 def choose(
@@ -142,12 +92,16 @@ def choose(
     *,
     instruction: str | None = None,
     examples: Examples | None = None,
+    multiple: bool = False,
 ) -> Any:
     """Give each text one of the labels: a list, a dict of label to description, an `Enum` or a `Literal`.
 
     One string gives one `Answer`, and raises its error. Any other iterable is read lazily, and gives answers
-    in order. `examples` are pairs of a text and its label. `llm` need not be attached.
+    in order. `examples` are pairs of a text and its label. With `multiple`, an answer and an example have
+    a list of all the labels that apply, which may be empty. `llm` need not be attached.
     """
-    arguments = described(labels), instruction, paired(examples)
-    key = (Chooser, [(label, type(label)) for label in arguments[0]], *arguments)
-    return run(llm, texts, lambda model: Chooser(model, *arguments), key)
+    task, arguments = Tagger if multiple else Chooser, (described(labels), instruction, paired(examples))
+    # The key holds copies of the examples' labels, since the caller may correct a list of them in place.
+    taught = [(text, repr(answer)) for text, answer in arguments[2]]
+    key = (task, [(label, type(label)) for label in arguments[0]], *arguments[:2], taught)
+    return run(llm, texts, lambda model: task(model, *arguments), key)

@@ -9,8 +9,8 @@ from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.calibration import BLANK
-from canonical_llama._answers.choosing import Examples, paired
 from canonical_llama._answers.fields import FieldSpec, read_fields
+from canonical_llama._answers.labels import Examples, paired
 from canonical_llama._answers.legibility import legible
 from canonical_llama._answers.lessons import made_up_tasks
 from canonical_llama._answers.mentions import parse_locale

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -72,13 +71,6 @@ class FewShotPrompt:
         # With this flag, text that spells a marker stays text.
         start = Prefix(self, [], Position(self.tables, flags_for("viable", "allow")))
         return start.after(self._ids(text))
-
-    @cached_property
-    def endings(self) -> list[int]:
-        """The tokens that end a line, or the whole answer."""
-        pieces = enumerate(self.tables.pieces)
-        breaks = {token for token, piece in pieces if piece.lstrip(b" ").startswith(b"\n")}
-        return sorted(breaks.union(self.tables.enders.tolist()))
 
 
 @dataclass(frozen=True)

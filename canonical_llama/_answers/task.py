@@ -27,13 +27,21 @@ class Task(ABC):
     slots_a_text = 5  # about as many branches as one text keeps
     is_prepared = False
 
+    def prepare(self) -> Steps[None]:
+        """Do the work that all texts share, unless it is done."""
+        if not self.is_prepared:
+            yield from self._prepare()
+            self.is_prepared = True
+
+    def answer(self, text: str) -> Steps[Answer]:
+        """These steps are for another task to take, once it has prepared this one."""
+        return self._answer(self.prompt.context(text), text)
+
     def job(self, text: str) -> Plan[Answer]:
         """For any `Scheduler` on the same model. It ends with an `error`, or with the answer as `result`."""
 
         def steps() -> Steps[Answer]:
-            if not self.is_prepared:
-                yield from self._prepare()
-                self.is_prepared = True
+            yield from self.prepare()
             return (yield from self._answer(context, text))
 
         job = Plan(steps())

@@ -1,13 +1,11 @@
 """Weighs values that can be listed. Their tokens form a tree, which is evaluated a level at a time."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from canonical_llama._answers.calibration import BLANK as BLANK
-from canonical_llama._answers.calibration import PRIOR_WEIGHT, Scores, softmax
+from canonical_llama._answers.calibration import PRIOR_WEIGHT, Scores
 from canonical_llama._answers.prefix import Branch, Prefix
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._generation.driver import Steps
@@ -15,17 +13,14 @@ from canonical_llama._native.host import Logits
 
 Node = tuple[int, ...]
 
-REACH = 3.0  # nats behind the best at which a value is left unfinished
-_END = -1  # stands for all tokens that end a line
-_LEAST = -60.0  # a logprob that is as good as impossible, and still a number
-shares = softmax
+REACH = 2.3  # This is in nats. A value that cannot get a tenth of the best one's probability is out of reach.
+_LEAST = -60.0  # This logprob is as good as impossible, and still a number.
 
 
 class Tree:
-    def __init__(self, context: Prefix, values: Sequence[str], *, ends_line: bool) -> None:
-        """For contexts that end as this one does. Unless it `ends_line`, a value has its own closing mark."""
-        end = [_END] if ends_line else []
-        spellings = [context.spell(value) + end for value in values]
+    def __init__(self, prefix: Prefix, values: Sequence[str]) -> None:
+        """It serves all prefixes that end as this one does. No value may be the beginning of another."""
+        spellings = [prefix.spell(value) for value in values]
         self.stem = spellings[0][: shared_prefix(min(spellings), max(spellings))]
         self._leaves = [tuple(ids[len(self.stem) :]) for ids in spellings]
         self._children: dict[Node, set[int]] = {}
@@ -37,48 +32,70 @@ class Tree:
     def learn_prior(self, blank: Prefix) -> Steps[None]:
         """A small model has favourites, which it names whatever the text. They are marked down."""
         logprobs: dict[Node, float] = {}
-        yield from self._explore(blank, logprobs, {}, math.inf, None)
+        while forks := {node for node in self._reached(logprobs) if node in self._children}:
+            yield self._branches(blank, forks, logprobs)
         self._prior = {node: PRIOR_WEIGHT * logprob for node, logprob in logprobs.items()}
 
-    def weigh(self, context: Prefix, hint: Callable[[Logits], Scores] | None = None) -> Steps[Scores]:
-        """Each value's logprob after the stem, less its prior, plus what `hint` makes of the first logprobs.
-
-        A value that is left unfinished keeps the score that it had.
-        """
-        return self._explore(context, {}, self._prior, REACH, hint)
-
-    def _explore(
-        self,
-        context: Prefix,
-        known: dict[Node, float],
-        prior: dict[Node, float],
-        reach: float,
-        hint: Callable[[Logits], Scores] | None,
+    def weigh(
+        self, prefix: Prefix, other_scores: Callable[[Logits], Scores] | None = None, weight: float = 1.0
     ) -> Steps[Scores]:
-        hints = np.zeros(len(self._leaves))
-        reached: list[Node] = [()] * len(self._leaves)
+        """Return each value's logprob after the stem, less its prior.
+
+        The caller will multiply that by `weight`, and add what `other_scores` makes of the first logprobs.
+        A value is left unfinished only if it would then be out of reach even were its other tokens certain.
+        It keeps the score that it had.
+        """
+        logprobs: dict[Node, float] = {}
+        others, whole_priors = np.zeros(len(self._leaves)), self._priors(self._leaves)
+
+        def take_first(first_logprobs: Logits) -> None:
+            if other_scores:
+                others[:] = other_scores(first_logprobs)
+
+        while True:
+            reached = self._reached(logprobs)
+            so_far = np.array([logprobs.get(node, 0.0) for node in reached])
+            scores: Scores = so_far - self._priors(reached)
+            at_most = weight * (so_far - whole_priors) + others
+            hopeful = np.flatnonzero(at_most >= (weight * scores + others).max() - REACH)
+            if not (forks := {reached[at] for at in hopeful if reached[at] in self._children}):
+                return scores
+            yield self._branches(prefix, forks, logprobs, take_first)
+
+    def _priors(self, nodes: Sequence[Node]) -> Scores:
+        return np.array([self._prior.get(node, 0.0) for node in nodes])
+
+    def _reached(self, logprobs: dict[Node, float]) -> list[Node]:
+        """Return for each value its longest beginning whose logprob is known."""
+        reached = []
+        for leaf in self._leaves:
+            length = 0
+            while length < len(leaf) and leaf[: length + 1] in logprobs:
+                length += 1
+            reached.append(leaf[:length])
+        return reached
+
+    def _branches(
+        self,
+        prefix: Prefix,
+        forks: set[Node],
+        known: dict[Node, float],
+        take_first: Callable[[Logits], None] = lambda _: None,
+    ) -> list[Branch]:
+        """Return the jobs that add to `known` what follows these nodes, up to the next forks."""
 
         def take(start: Node, run: Node, count: int, logprobs: Logits) -> None:
             node = start + run[:count]
-            if hint and not node:
-                hints[:] = hint(logprobs)
+            if not node:
+                take_first(logprobs)
             for token in self._children[node]:
-                step = np.logaddexp.reduce(logprobs[context.prompt.endings if token == _END else [token]])
-                known[(*node, token)] = known.get(node, 0.0) + max(float(step), _LEAST)
+                known[(*node, token)] = known.get(node, 0.0) + max(float(logprobs[token]), _LEAST)
 
-        while True:
-            for at, leaf in enumerate(self._leaves):
-                while reached[at] != leaf and leaf[: len(reached[at]) + 1] in known:
-                    reached[at] = leaf[: len(reached[at]) + 1]
-            scores = hints + [known.get(node, 0.0) - prior.get(node, 0.0) for node in reached]
-            hopeful = (reached[at] for at in np.flatnonzero(scores >= scores.max() - reach))
-            runs = {node: self._run_from(node) for node in hopeful if node in self._children}
-            if not runs:
-                return scores
-            yield [
-                Branch(context.after([*self.stem, *node]), run, partial(take, node, run))
-                for node, run in runs.items()
-            ]
+        runs = {node: self._run_from(node) for node in sorted(forks)}
+        return [
+            Branch(prefix.after([*self.stem, *node]), run, partial(take, node, run))
+            for node, run in runs.items()
+        ]
 
     def _run_from(self, node: Node) -> Node:
         """The tokens up to the next fork, which one pass can evaluate together."""

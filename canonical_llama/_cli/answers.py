@@ -173,6 +173,9 @@ def choose(
     labels: Annotated[
         str, typer.Option(help="With commas between them, or a .json file with a list or with descriptions.")
     ],
+    multiple: Annotated[
+        bool, typer.Option("--multiple", help="Give each row all the labels that apply, which may be none.")
+    ] = False,
     column: Column = None,
     encoding: Encoding = None,
     instruction: Instruction = None,
@@ -197,11 +200,16 @@ def choose(
     is_flat = isinstance(listed, list | dict) and not any(isinstance(each, list | dict) for each in listed)
     if not is_flat or len(listed) < 2:
         raise ValueError("--labels takes two or more, with commas between them or in a .json file")
+    spec, tags = FieldSpec("closed", options=list(listed)), []
+    arguments: dict[str, Any] = {"--labels": listed, "--instruction": instruction}
+    if multiple:
+        spec, tags = FieldSpec("list", parts={0: spec}), list(dict.fromkeys(listed))
+        arguments["--multiple"] = True
     _run(
         _Files(file, output, column or [], encoding, examples, truth or []),
-        lambda table: Layout(FieldSpec("closed", options=list(listed)), "label", table.columns),
-        partial(cl.choose, labels=listed, instruction=instruction),
-        {"--labels": listed, "--instruction": instruction},
+        lambda table: Layout(spec, "label", table.columns, tags),
+        partial(cl.choose, labels=listed, instruction=instruction, multiple=multiple),
+        arguments,
         model,
         options.opened(model, gpu_layers, ctx, threads),
     )
@@ -211,6 +219,9 @@ def extract(
     file: File,
     output: Output,
     schema: Annotated[Path, typer.Option(help="A JSON schema of the fields.")],
+    locale: Annotated[
+        str | None, typer.Option(help="How the texts write dates and numbers, such as en_GB or de_DE.")
+    ] = None,
     column: Column = None,
     encoding: Encoding = None,
     instruction: Instruction = None,
@@ -230,12 +241,14 @@ def extract(
     fields = _json_in(schema)
     if not isinstance(fields, dict):
         raise ValueError(f"{schema} must hold a JSON schema, which is an object")
-    spec = read_fields(fields, "--schema")
+    spec, arguments = read_fields(fields, "--schema"), {"--schema": fields, "--instruction": instruction}
+    if locale:
+        arguments["--locale"] = locale
     _run(
         _Files(file, output, column or [], encoding, examples, truth or []),
         lambda table: Layout(spec, "value", table.columns),
-        partial(cl.extract, schema=fields, instruction=instruction),
-        {"--schema": fields, "--instruction": instruction},
+        partial(cl.extract, schema=fields, instruction=instruction, locale=locale),
+        arguments,
         model,
         options.opened(model, gpu_layers, ctx, threads),
     )

@@ -1,6 +1,7 @@
 """How a value stands in a cell, and an answer in a row."""
 
 import contextlib
+import csv
 import json
 import math
 import re
@@ -11,7 +12,7 @@ from typing import Any
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.fields import FieldSpec, Path, dotted
-from canonical_llama._answers.notation import shown
+from canonical_llama._answers.notation import ABSENT, shown
 from canonical_llama._rows.names import folded, named, unique
 from canonical_llama._rows.table import Row, Table, as_text, is_filled
 
@@ -39,9 +40,30 @@ def has_failed(new: Row) -> bool:
     return is_filled(error) and not any(map(is_filled, answer))
 
 
+def tags_of(spec: FieldSpec) -> Sequence[Any]:
+    """The values that a list's items may have, if they can be listed."""
+    return spec.parts[0].options if spec.kind == "list" and spec.parts[0].kind == "closed" else ()
+
+
+def _tags(text: str, item: FieldSpec) -> list[Any]:
+    """A JSON list, or the tags as a person types them: with commas or semicolons between them."""
+    with contextlib.suppress(ValueError):
+        if isinstance(listed := json.loads(text), list):
+            return [_value(each, item) for each in listed]
+    if (only := _value(text, item)) in item.options:
+        return [only]
+    cells = (
+        cell for row in csv.reader(text.strip("[] ").splitlines(), skipinitialspace=True) for cell in row
+    )
+    parts = (part for cell in cells for part in ([cell] if cell in item.options else cell.split(";")))
+    return [] if folded(text) == ABSENT else [_value(part, item) for part in parts if part.strip()]
+
+
 def _value(cell: Any, spec: FieldSpec) -> Any:
     """The same for a cell of CSV and for a JSON value, so that the label "1" is also the number 1."""
     text = _unescaped(cell)
+    if tags_of(spec):
+        return _tags(text, spec.parts[0]) or None
     if text in spec.options:
         return text
     for option in spec.options:
@@ -75,13 +97,14 @@ def _inside(value: Any, path: Path) -> Any:
 class Layout:
     """The new columns: a value and a probability for each field, and then the row's probability and error."""
 
-    def __init__(self, spec: FieldSpec, whole: str, taken: Iterable[str]) -> None:
-        """`whole` names a value that has no fields."""
-        self.fields, taken = dict(_parts(spec)), list(taken)
+    def __init__(self, spec: FieldSpec, whole: str, taken: Iterable[str], tags: Sequence[Any] = ()) -> None:
+        """`whole` names a value that has no fields. Each of the `tags` gets a column for its probability."""
+        self.fields, self._tags, taken = dict(_parts(spec)), tags, list(taken)
         self.names = {path: dotted(path) or whole for path in self.fields}
         wanted = []
         for path, name in self.names.items():
             wanted += [name, f"{name}_probability"] if path else [name]
+        wanted += [f"{as_text(tag)}_probability" for tag in tags]
         self.columns = list(unique([*wanted, "probability", "error"]))
         while any(named(column, taken) for column in self.columns):
             self.columns = [_PREFIX + column for column in self.columns]
@@ -100,6 +123,7 @@ class Layout:
             cells.append(_inside(answer.value, path))
             if path:
                 cells.append(round(math.prod(related), 4))
+        cells += [round(answer.probabilities[tag], 4) for tag in self._tags]
         return dict(zip(self.columns, [*cells, round(answer.probability, 4), None], strict=True))
 
     def answered(self, row: Row) -> dict[Path, Any]:
@@ -159,9 +183,9 @@ class Layout:
             for path, value in self.labelled(row, columns).items():
                 *outer, last = (None, *path)
                 reduce(lambda record, key: record.setdefault(key, {}), outer, root)[last] = value
-            is_unlabelled = not root and () in self.fields and self.fields[()].kind == "closed"
-            if (text := table.text_of(row)).strip() and not is_unlabelled:
-                examples.append((text, root.get(None)))
+            takes_labels = self._tags or (() in self.fields and self.fields[()].kind == "closed")
+            if (text := table.text_of(row)).strip() and (root or not takes_labels):
+                examples.append((text, (root[None] or []) if self._tags else root.get(None)))
         if not examples:
             raise ValueError("no row of the examples has both a text and an answer")
         return examples

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from canonical_llama._answers.fields import Path
-from canonical_llama._rows.cells import Layout, has_failed
+from canonical_llama._answers.fields import FieldSpec, Path
+from canonical_llama._rows.cells import Layout, has_failed, tags_of
 from canonical_llama._rows.names import folded
 from canonical_llama._rows.table import Row, as_text
 
@@ -38,10 +38,20 @@ def _plain(value: Any) -> Any:
     return folded(value) if isinstance(value, str) else value
 
 
+def _agree(found: Any, true: Any, spec: FieldSpec) -> bool:
+    """Tags may be in any order."""
+    if tags_of(spec):
+        return set(map(as_text, found or ())) == set(map(as_text, true or ()))
+    return bool(_plain(found) == _plain(true))
+
+
 def _marks(layout: Layout, answer: Row, truth: dict[Path, Any]) -> dict[Path, bool]:
     """Whether each field is right. In a row that failed, none is."""
     found = layout.answered(answer)
-    return {path: not has_failed(answer) and _plain(found[path]) == _plain(truth[path]) for path in truth}
+    return {
+        path: not has_failed(answer) and _agree(found[path], truth[path], layout.fields[path])
+        for path in truth
+    }
 
 
 def _probability(cell: Any) -> float:
@@ -64,6 +74,11 @@ def by_field(layout: Layout, answers: Mapping[int, Row], truths: Truths) -> Iter
     marks = [_marks(layout, answers[at], truth) for at, truth in truths.items()]
     for path, name in layout.names.items():
         options, given = layout.fields[path].options, [truth.get(path) for truth in truths.values()]
+        if tags := tags_of(layout.fields[path]):
+            options, given = (
+                tags,
+                [next((tag for tag in row or () if tag not in tags), None) for row in given],
+            )
         if options and (others := [value for value in given if value not in (*options, None)]):
             yield f"  {len(others):,} rows have a true {name} that was not offered, such as {others[0]!r}"
         if path and (of_field := [row[path] for row in marks if path in row]):

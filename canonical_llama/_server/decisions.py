@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, Field
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.choosing import MOST_LABELS, Chooser, choose
+from canonical_llama._answers.choosing import Chooser, choose
+from canonical_llama._answers.labels import MOST_LABELS
 from canonical_llama._answers.prefix import TooLong
 from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._native.host import Model
@@ -134,7 +135,7 @@ def _chooser(model: Model, capacity: int, labels: _Labels, instruction: str) -> 
 
 def _tokens(chooser: Chooser, state: str) -> int:
     """The size of a question's prompt. It raises `TooLong` if that does not fit."""
-    count, capacity = len(chooser.prompt.context(state).ids), chooser.prompt.capacity
+    count, capacity = chooser.count_tokens(state), chooser.prompt.capacity
     if count >= capacity:
         raise TooLong(f"the state and a question need {count + 1:,} tokens; the context has {capacity:,}")
     return count

@@ -42,7 +42,7 @@ def test_without_pruning_each_value_weighs_what_score_gives(architecture, slots,
             .context("The sky is blue. " * 8)
             .writing("It:")
         )
-        scores = finished(llm, Plan(tree.Tree(context, values, ends_line=False).weigh(context)), slots)
+        scores = finished(llm, Plan(tree.Tree(context, values).weigh(context)), slots)
         assert len(context.ids) > files.WINDOW
         expected = [cl.score(llm, value, context=context.ids).logprob for value in values]
     assert scores.tolist() == pytest.approx(expected, abs=0.1)
