@@ -1,4 +1,4 @@
-"""`choose` and `extract`: what holds for any model, on tiny ones, and what a real one answers."""
+"""`choose`: what holds for any model, on tiny ones, and what a real one answers."""
 
 import contextlib
 import enum
