@@ -78,7 +78,7 @@ def test_no_context_is_alive_at_exit(metal):
         cl.choose(llm, "I was charged twice.", ["billing", "delivery"])
         unfinished = cl.batch(llm, requests), cl.choose(llm, ["Text"] * 500, ["yes", "no"])
         next(unfinished[0]), next(unfinished[1])
-        cl.attach(llm)
+        cl.attach(llm, draft=sys.argv[1])
         next(stream := llm("Monday", stream=True))
     """
     assert program(metal, code) == (0, "")
