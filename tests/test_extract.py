@@ -169,6 +169,13 @@ class Booking(pydantic.BaseModel):
     guests: list[Guest]
 
 
+def test_a_list_of_enums_has_only_the_tags_that_apply(smollm):
+    topics = {"type": "array", "items": {"enum": ["parking", "pets", "pool", "wifi"]}}
+    answer = cl.extract(smollm, "Is there parking at the hotel?", record(topics=topics))
+    assert answer.value == {"topics": ["parking"]}
+    assert answer.fields["topics.0"].span == (9, 16)
+
+
 def test_a_required_field_with_no_basis_is_unsure(smollm):
     schema = record(name={"type": "string", "description": "The name of the person"})
     absent, present = cl.extract(smollm, ["The weather is fine.", "My name is Ana."], schema)

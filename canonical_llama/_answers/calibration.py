@@ -46,9 +46,9 @@ DISCOUNT = 0.25
 # fields were right more often than they claimed, by up to 0.3.
 FIELD_TEMPERATURE = 0.7
 
-# A small model that finds no value often makes one up, so words that the text lacks count for absence. That
-# holds only if it gives "none" about this probability or more. Below that, it has not followed the task.
-LEAST_FOR_ABSENCE = 0.001
+# Even a model that is certain slips at times, so a field's probability is lowered by this share. Without it,
+# one short record in three that 1.7B gave 0.8 or more had a wrong field. Examples refit the result.
+SLIP = 0.05
 
 ABSENT, UNKNOWN = -2, -1  # the places of these two in `beliefs`
 _TINY = 1e-35  # keeps a probability's logarithm finite
@@ -68,9 +68,11 @@ def without_prior(probabilities: Scores, blank: Scores) -> Scores:
 def beliefs(candidates: Sequence[float], absent: float, unknown: float = 0.0, stray: float = 0.0) -> Scores:
     """Turn the model's probabilities into ours: one for each candidate, then for `ABSENT` and `UNKNOWN`.
 
-    What is `unknown` lowers all the others. `stray` is the probability of words that the text lacks.
+    What is `unknown` lowers all the others. `stray` is the probability of words that the text lacks. A small
+    model that finds no value often makes one up, so those count for absence. But if its "none" is far rarer
+    than a slip, it has not followed the task, and they count as unknown.
     """
-    for_absence = absent / (absent + LEAST_FOR_ABSENCE)
+    for_absence = absent / (absent + SLIP**2)
     absent += stray * for_absence
     unknown += DISCOUNT * stray * (1 - for_absence)
     return shares(np.array([*candidates, DISCOUNT * absent, unknown]), FIELD_TEMPERATURE)

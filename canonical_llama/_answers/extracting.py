@@ -9,7 +9,7 @@ from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.calibration import BLANK
-from canonical_llama._answers.fields import FieldSpec, read_fields
+from canonical_llama._answers.fields import FieldSpec, dotted, read_fields
 from canonical_llama._answers.labels import Examples, paired
 from canonical_llama._answers.legibility import legible
 from canonical_llama._answers.lessons import made_up_tasks
@@ -19,10 +19,12 @@ from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.prefix import FewShotPrompt, Lesson, Prefix
 from canonical_llama._answers.record import RecordWriter
 from canonical_llama._answers.record_types import RecordType
+from canonical_llama._answers.reliability import Reliability, outcomes
 from canonical_llama._answers.results import FilledRecord
+from canonical_llama._answers.tag_lists import TagList, tag_lists
 from canonical_llama._answers.task import Task, run
 from canonical_llama._answers.weighing import Weigher
-from canonical_llama._generation.driver import Steps
+from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._native.host import Model
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 _RULE = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
 _ROOM_FOR_LESSONS = 1024  # tokens of context, below which the made-up tasks are left out
 _ANSWER_ROOM = 1024  # tokens
+_MOST_SHOWN = 16  # examples in the prompt
+_MOST_HELD_OUT = 64  # further examples, which refit the probabilities
 
 
 def _as_in_the_text(passage: Passage, spec: FieldSpec, value: Any) -> Any:
@@ -62,31 +66,64 @@ class Extractor(Task):
     ) -> None:
         """`examples` hold plain JSON values."""
         self._type, self._locale, spec = record_type, locale, record_type.spec
-        lessons = []
-        if model.original_context >= _ROOM_FOR_LESSONS:
-            for task in made_up_tasks(spec):
-                lessons.append(
-                    _lesson(task.instruction, read_fields({"properties": task.properties}), task.examples)
-                )
-        lessons.append(
-            _lesson(instruction or spec.description or "Extract the details.", spec, examples, locale)
-        )
+        self._held_out, self._reliability = examples[_MOST_SHOWN:][:_MOST_HELD_OUT], Reliability()
+        instruction = instruction or spec.description or "Extract the details."
+        for _, value in examples:
+            written(spec, value, Opening(), lambda _spec, each: each)  # It refuses one that does not fit.
+        self._tag_lists = {
+            path: TagList(model, each, path, instruction, examples) for path, each in tag_lists(spec)
+        }
+        leaves = {path: leaf for path, leaf in spec.leaves() if path[:-1] not in self._tag_lists}
+        lessons = [
+            _lesson(task.instruction, read_fields({"properties": task.properties}), task.examples)
+            for task in made_up_tasks(leaves)
+            if model.original_context >= _ROOM_FOR_LESSONS
+        ]
+        lessons.append(_lesson(instruction, spec, examples[:_MOST_SHOWN], locale))
         self.prompt = FewShotPrompt(model, lessons, answer_room=_ANSWER_ROOM)
+        for tagger in (each.tagger for each in self._tag_lists.values()):
+            self.prompt.capacity = max(self.prompt.capacity, tagger.prompt.capacity)
+            self.slots_a_text = max(self.slots_a_text, tagger.slots_a_text)
         blank, self._weighers, is_described = self.prompt.context(BLANK), {}, is_wide(spec)
-        for path, leaf in spec.leaves():
+        for path, leaf in leaves.items():
             key = next((step for step in reversed(path) if isinstance(step, str)), "value")
             text = key_text(key, leaf, is_described=is_described)
             self._weighers[path] = Weigher(leaf, partial(blank.writing, text))
 
     def _prepare(self) -> Steps[None]:
-        yield []
+        """The examples that the prompt has no room for show how far the probabilities can be trusted."""
+        for each in self._tag_lists.values():
+            yield from each.tagger.prepare()
+        known = []
+        for start in range(0, len(self._held_out) if self._weighers else 0, _MOST_SHOWN):
+            plans = [Plan(self._outcomes(*each)) for each in self._held_out[start : start + _MOST_SHOWN]]
+            yield plans
+            known += [outcome for plan in plans for outcome in plan.result]
+        self._reliability.fit(known)
 
-    def _answer(self, prefix: Prefix, text: str) -> Steps[Answer]:
-        spec, passage = self._type.spec, Passage(text, self._locale)
+    def _outcomes(self, text: str, truth: Any) -> Steps[list[tuple[float, bool]]]:
+        """Tags are left out, since their `Tagger` has learnt from this example."""
+        try:
+            record = yield from self._fill(self.prompt.context(text), text)
+        except ValueError:  # Such a row would have no probabilities.
+            return []
+        tags = tuple(f"{dotted(path)}." for path in self._tag_lists)
+        fields = {name: field for name, field in record.fields.items() if not f"{name}.".startswith(tags)}
+        return list(outcomes(self._type.spec, fields, [truth]))
+
+    def _fill(self, prefix: Prefix, text: str) -> Steps[FilledRecord]:
+        spec, passage, tags = self._type.spec, Passage(text, self._locale), {}
+        for path, tag_list in self._tag_lists.items():
+            tags[path] = yield from tag_list.items(passage)
         if (shown := legible(text)) != text:
             prefix = self.prompt.context(shown)
-        draft = yield from RecordWriter(self._weighers, prefix, passage).write(spec, Opening.of_record(spec))
-        record = FilledRecord(spec, draft, passage)
+        draft = yield from RecordWriter(self._weighers, prefix, passage, tags).write(
+            spec, Opening.of_record(spec)
+        )
+        return FilledRecord(spec, draft, passage, self._reliability)
+
+    def _answer(self, prefix: Prefix, text: str) -> Steps[Answer]:
+        record = yield from self._fill(prefix, text)
         return Answer(self._type.validated(record.value), record.probability, fields=record.fields)
 
 

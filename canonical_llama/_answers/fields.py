@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Annotated, Any, Literal
 
 from canonical_llama._grammars.grammar import SchemaError, for_schema, matcher_for
@@ -71,6 +71,11 @@ class FieldSpec:
 
 def dotted(path: Path) -> str:
     return ".".join(map(str, path))
+
+
+def value_at(record: Any, path: Path) -> Any:
+    """What a record has under these keys, or None."""
+    return reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, path, record)
 
 
 def read_fields(schema: Mapping[str, Any], name: str = "extract") -> FieldSpec:

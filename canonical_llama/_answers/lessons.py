@@ -1,11 +1,12 @@
 """Made-up tasks that go before the real one: a small model learns a form from examples, not from rules.
 
-They are read once for each call, so they are short. Every field is present in one and absent in another.
+They are read once for each call, so they are short.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from canonical_llama._answers.fields import FieldSpec
+from canonical_llama._answers.fields import FieldSpec, Path
 
 
 class MadeUpTask(NamedTuple):
@@ -86,9 +87,8 @@ _FARM = MadeUpTask(
 )
 
 
-def made_up_tasks(spec: FieldSpec) -> list[MadeUpTask]:
+def made_up_tasks(leaves: Mapping[Path, FieldSpec]) -> list[MadeUpTask]:
     """When to say "none" is the hardest to learn, so a record with optional fields gets a second task."""
-    leaves = dict(spec.leaves())
     if any(0 in path for path in leaves):
         return [_FARM]
     return [_PARCEL, _TALK] if any(each.may_lack for each in leaves.values()) else [_FULL_PARCEL]

@@ -76,8 +76,11 @@ def _words(draft: Draft) -> list[str | None]:
 
 
 class RecordWriter:
-    def __init__(self, weighers: Mapping[Path, Weigher], prefix: Prefix, passage: Passage) -> None:
-        """`weighers` are by the paths of `FieldSpec.leaves`."""
+    def __init__(
+        self, weighers: Mapping[Path, Weigher], prefix: Prefix, passage: Passage, tags: Mapping[Path, Items]
+    ) -> None:
+        """`weighers` are by the paths of `FieldSpec.leaves`. The lists of `tags` are filled already."""
+        self._tags = tags
         self._weighers, self._prefix, self._passage = weighers, prefix, passage
         self._entries: list[Entry] = []
         self._page_start = 0
@@ -86,6 +89,8 @@ class RecordWriter:
         self, spec: FieldSpec, opening: Opening, path: Path = (), anchor: Span | None = None
     ) -> Steps[Draft]:
         """Within a list's item, the `anchor` is where the text has that item."""
+        if path in self._tags:
+            return self._tags[path]
         if spec.kind == "list":
             return (yield from self._items(spec, opening, path))
         if spec.kind != "object":

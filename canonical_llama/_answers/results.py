@@ -1,6 +1,7 @@
 """Turns the draft of a record into its value, its fields and its probability."""
 
 import math
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -11,16 +12,19 @@ from canonical_llama._answers.notation import plain, shown
 from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.placeholders import placeholder
 from canonical_llama._answers.record import Draft, Entry, Items, entries
+from canonical_llama._answers.reliability import Reliability
 
 
 class FilledRecord:
     """Its `value` is plain JSON, except that a field of the form "decimal" holds a `Decimal`."""
 
-    def __init__(self, spec: FieldSpec, draft: Draft, passage: Passage) -> None:
+    def __init__(self, spec: FieldSpec, draft: Draft, passage: Passage, reliability: Reliability) -> None:
         self._passage = passage
         self._ends = 1.0  # the probability that the lists with items have no others
         self.fields: dict[str, Field] = {}
         self.value = self._value(spec, draft, ())
+        for name, field in self.fields.items():
+            self.fields[name] = replace(field, probability=reliability.probability(field.probability))
         self.probability = self._ends * math.prod(each.probability for each in self.fields.values())
 
     def _value(self, spec: FieldSpec, draft: Draft, path: Path) -> Any:

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import Any
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.fields import FieldSpec, Path, dotted
+from canonical_llama._answers.fields import FieldSpec, Path, dotted, value_at
 from canonical_llama._answers.notation import ABSENT, shown
 from canonical_llama._rows.names import folded, named, unique
 from canonical_llama._rows.table import Row, Table, as_text, is_filled
@@ -90,10 +90,6 @@ def _bare(column: str) -> str:
     return re.sub(f"^({_PREFIX})+", "", column)
 
 
-def _inside(value: Any, path: Path) -> Any:
-    return reduce(lambda outer, key: outer.get(key) if isinstance(outer, dict) else None, path, value)
-
-
 class Layout:
     """The new columns: a value and a probability for each field, and then the row's probability and error."""
 
@@ -120,7 +116,7 @@ class Layout:
                 for key, field in answer.fields.items()
                 if f"{key}.".startswith(f"{name}.") or name.startswith(f"{key}.")
             )
-            cells.append(_inside(answer.value, path))
+            cells.append(value_at(answer.value, path))
             if path:
                 cells.append(round(math.prod(related), 4))
         cells += [round(answer.probabilities[tag], 4) for tag in self._tags]
@@ -153,7 +149,7 @@ class Layout:
                 ):
                     raise ValueError(f"the column {column!r} must be named as a field, or hold JSON records")
             if place or as_text(cell).strip():
-                cells |= {path: _inside(cell, rest) for path, rest in inner.items()}
+                cells |= {path: value_at(cell, rest) for path, rest in inner.items()}
         return {path: _value(cell, self.fields[path]) for path, cell in cells.items()}
 
     def _answer_columns(self, table: Table, truth: Sequence[str]) -> list[str]:
