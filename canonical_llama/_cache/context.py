@@ -35,6 +35,8 @@ def _apply_adapter(llm: Any, context: Any) -> None:
 def new_context(model: Model, params: Any) -> Any:
     """Make a context with the `Llama`'s threads and adapter. The caller frees it."""
     llm = model.llm
+    if llm.model_params.vocab_only:  # llama.cpp would abort at the first pass.
+        raise ValueError("the Llama was loaded with vocab_only=True, so it has no weights to run")
     with captured_log(hides=not llm.verbose) as errors:
         context = api.llama_init_from_model(llm.model, params)
     if not context:

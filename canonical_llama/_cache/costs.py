@@ -25,13 +25,13 @@ from canonical_llama._native.devices import devices_of, is_offloaded
 from canonical_llama._native.host import Model
 from canonical_llama._native.library import Pointer, ffi, lib
 
-SHORT = 32  # A short pool holds this many tokens.
+SHORT = 32  # This many tokens fit in a `short_pool`, and make the longest pass that is timed.
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, SHORT)  # These passes are timed.
 _TILE = 4  # Kernels take about this many tokens at a time, so the sizes between follow the same steps.
 _MOST_ROUNDS = 4
 _PATIENCE = 3.0  # After so many seconds, no further round is begun.
 _LEAST_BYTES = 32 << 20  # A smaller model is a toy, whose passes are too short to time.
-_ATTENTION_SLOWNESS = 4  # Its multiplications took 2 to 5.5 times as long as those by quantized weights.
+_ATTENTION_SLOWNESS = 4  # Attention multiplied 2 to 5.5 times as slowly as quantized weights did.
 _LEAST_BUSY = 0.85  # Threads that ran for a smaller share of the time had to wait for other programs.
 # This leaves out the time of other programs. On Windows, that clock ticks too seldom.
 _OWN_TIME = time.perf_counter if os.name == "nt" else time.thread_time
@@ -76,7 +76,10 @@ def _measure(model: Model) -> dict[int, float]:
         if is_offloaded(model.llm) or not _threads_were_kept_waiting(pool):
             return _time_passes(pool, time.perf_counter)
         api.llama_set_n_threads(pool.context.pointer, 1, 1)  # With one, a guess never looks too cheap.
-        return _time_passes(pool, _OWN_TIME)
+        times = _time_passes(pool, _OWN_TIME)
+        if min(times.values()) <= 0:  # In some containers, that clock also ticks too seldom.
+            return _time_passes(pool, time.perf_counter)
+        return times
 
 
 def _file_for(model: Model) -> Path:
@@ -92,11 +95,17 @@ def _file_for(model: Model) -> Path:
     return store.cache_folder() / "costs" / f"{hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}.json"
 
 
+def _is_worth_timing(model: Model) -> bool:
+    llm = model.llm
+    generates = not (llm.model_params.vocab_only or llm.context_params.embeddings)
+    return generates and not model.is_recurrent and api.llama_model_size(llm.model) >= _LEAST_BYTES
+
+
 def seconds_by_size(model: Model) -> dict[int, float] | None:
     """Return the times of passes, or None if they cannot be both measured and kept."""
     if model.key not in _KNOWN:
         times = None
-        if api.llama_model_size(model.llm.model) >= _LEAST_BYTES and not model.is_recurrent:
+        if _is_worth_timing(model):
             path = _file_for(model)
             with contextlib.suppress(OSError, MemoryError, FailedPass):
                 store.create_once(path, lambda file: file.write_text(json.dumps(_measure(model))))
@@ -125,11 +134,12 @@ def _attention_beside_weights(model: Model) -> float:
 def costs_of(model: Model) -> Pointer:
     """Return a new `cl_costs`. A model that has no times gets the engine's defaults."""
     costs = ffi.new("cl_costs *", lib.cl_sequence_defaults().costs)
-    if times := seconds_by_size(model):
-        for size in range(1, lib.CL_COSTED_TOKENS + 1):
-            over = size % _TILE
-            seconds = times.get(size) or times[size - over] + max(times[_TILE + over] - times[_TILE], 0)
-            costs.passes[size - 1] = seconds / times[1]
-        costs.per_token = max(times[SHORT] - times[16], 0) / (SHORT - 16) / times[1]
-        costs.attention = costs.per_token * _attention_beside_weights(model)
+    with model.in_use():
+        if times := seconds_by_size(model):
+            for size in range(1, lib.CL_COSTED_TOKENS + 1):
+                over = size % _TILE
+                seconds = times.get(size) or times[size - over] + max(times[_TILE + over] - times[_TILE], 0)
+                costs.passes[size - 1] = seconds / times[1]
+            costs.per_token = max(times[SHORT] - times[16], 0) / (SHORT - 16) / times[1]
+            costs.attention = costs.per_token * _attention_beside_weights(model)
     return costs

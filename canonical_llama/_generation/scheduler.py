@@ -71,10 +71,17 @@ class Scheduler(Driver):
         except RuntimeError as error:  # llama.cpp does not say whose tokens it failed on.
             for seat in self._seats:
                 seat.job.error = error
-        for job in [seat.job for seat in self._seats if seat.job.error or seat.job.is_done]:
-            self.remove(job)
+        self._remove_finished()
         for plan in self._plans[::-1]:
             self._go_on(plan)
+
+    def _make_pass(self, seats: list[Seat]) -> None:
+        super()._make_pass(seats)
+        self._remove_finished()  # Another job's pass may follow at once, and must not preempt these.
+
+    def _remove_finished(self) -> None:
+        for job in [seat.job for seat in self._seats if seat.job.error or seat.job.is_done]:
+            self.remove(job)
 
     # ---- Sharing a batch ----
 
