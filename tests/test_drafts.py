@@ -16,6 +16,7 @@ from support.loading import batches_of, streamed, text_of
 from support.serving import serving
 
 import canonical_llama as cl
+from canonical_llama._cache.context import FailedPass
 from canonical_llama._cache.draft import DraftPool
 from canonical_llama._cache.pool import Pool
 from canonical_llama._grammars.grammar import for_schema
@@ -162,6 +163,53 @@ def test_what_cannot_draft_is_refused_with_its_cause(tiny, tiny_spm, recurrent, 
             list(cl.batch(llm, [], draft=draft))
 
 
+def test_a_refused_draft_leaves_the_llama_attached_as_it_was(tiny):
+    with cl.attach(tiny) as handle:
+        with pytest.raises(FileNotFoundError):
+            cl.attach(tiny, draft="missing.gguf")
+        tiny("Hello", max_tokens=2)
+        assert handle.last.ids
+
+
+def test_a_llama_without_weights_is_no_draft(tiny):
+    with open_llama(tiny.model_path, vocab_only=True) as draft, pytest.raises(ValueError, match="vocab_only"):
+        cl.attach(tiny, draft=draft)
+
+
+def test_a_reply_goes_on_without_a_draft_whose_pass_fails(tiny, cheap_drafts, monkeypatch):
+    request, tries = {"prompt": "Hello", "max_tokens": 12, "seed": 1}, []
+
+    def failing(*_):
+        tries.append(1)
+        raise FailedPass("out of memory")
+
+    expected, plain = outcomes(tiny, [request])
+    with cl.attach(tiny, draft=tiny), batches_of(tiny) as batches:
+        with monkeypatch.context() as patch:
+            patch.setattr(DraftPool, "_decode", failing)
+            assert text_of(tiny(**request)) == expected[0][0]
+        assert len(tries) == 1
+        batches.clear()
+        assert text_of(tiny(**request)) == expected[0][0]
+        assert len(batches) < plain
+
+
+def test_a_reply_outgrows_a_draft_whose_context_is_bounded(tiny, cheap_drafts, draft_passes):
+    """A LongRoPE model that was loaded with a short context gets no second one past its original size."""
+    request = {"prompt": " a" * (files.ORIGINAL_CONTEXT - 8), "max_tokens": 24, "seed": 1}
+    with open_llama(files.tiny_model("gpt-2", "longrope"), n_ctx=256) as draft:
+        assert outcomes(tiny, [request], draft=draft)[0] == outcomes(tiny, [request])[0]
+    assert draft_passes
+
+
+def test_a_draft_is_tried_on_a_text_that_begins_as_prompts_do(tiny_spm, monkeypatch):
+    """Without BOS, models such as Gemma write nonsense, on which they need not agree."""
+    samples = []
+    monkeypatch.setattr("canonical_llama._cache.draft._likeliest", lambda _model, ids: samples.append(ids))
+    cl.attach(tiny_spm, draft=tiny_spm).detach()
+    assert [ids[0] for ids in samples] == [tiny_spm.token_bos()] * 2
+
+
 def test_a_closed_draft_is_named_and_a_loaded_one_is_freed(tiny, cheap_drafts):
     with open_llama(tiny.model_path) as draft, cl.attach(tiny, draft=draft):
         draft.close()
@@ -183,6 +231,16 @@ def test_a_prediction_saves_passes_even_after_an_edit(tiny):
         found, passes = outcomes(tiny, [request | {"prediction": prediction}], mode="sample")
         assert found == [(text, report)]
         assert passes < most * plain
+
+
+def test_nothing_is_drawn_past_a_stop_string(tiny):
+    request = {"prompt": "Hello", "max_tokens": 40, "seed": 1, **UNTRUNCATED}
+    [(text, _)], _ = outcomes(tiny, [request], mode="sample")
+    request["stop"] = text[60:70]
+    expected, plain = outcomes(tiny, [request], mode="sample")
+    found, passes = outcomes(tiny, [request | {"prediction": text}], mode="sample")
+    assert found == expected
+    assert passes < plain
 
 
 def test_a_reply_that_repeats_itself_is_guessed(tiny):

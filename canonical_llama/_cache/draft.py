@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from llama_cpp import Llama
@@ -20,7 +19,7 @@ from canonical_llama._native.library import Pointer, ffi
 DraftModel = Llama | str | os.PathLike[str]
 
 _MOST_EXTRA_TOKENS = 1024  # The sizes of one family pad the same vocabulary to different lengths.
-# Any two trained models mostly agree on this text. A draft that does not, is never asked.
+# Any two trained models mostly agree on this text. A draft that disagrees on it is never asked.
 _SAMPLE = b"One, two, three, four, five, six. Monday, Tuesday, Wednesday, Thursday, Friday"
 _LEAST_AGREEMENT = 0.2
 
@@ -72,7 +71,7 @@ class DraftPool(Pool):
         self._owner = target.model.lifetime
         self._loaded: Llama | None = None
         if not isinstance(draft, Llama):
-            draft = self._load(os.fspath(draft), target.model.llm)
+            draft = self._load(os.fspath(draft), target.model)
         try:
             model = Model(draft)
             _check_goes_back(model, "the draft")
@@ -86,13 +85,14 @@ class DraftPool(Pool):
             raise
         self._padded = np.full(target.model.vocabulary_size, -np.inf, np.float32)
 
-    def _load(self, name: str, like: Any) -> Llama:
+    def _load(self, name: str, target: Model) -> Llama:
+        like = target.llm
         threads = {"n_threads": like.n_threads, "n_threads_batch": like.n_threads_batch}
         placement = {"n_gpu_layers": like.model_params.n_gpu_layers, "main_gpu": like.model_params.main_gpu}
         self._loaded = loading.load(
             store.resolve(name), verbose=like.verbose, **threads, **placement, **UNUSED_CONTEXT
         )
-        configure_pools(self._loaded, None)
+        configure_pools(self._loaded, None, tries_flash_attention=target.tries_flash_attention)
         self._owner.own_context(self._loaded.close)
         return self._loaded
 
@@ -113,7 +113,7 @@ class DraftPool(Pool):
         own = costs_of(self.model)
         costs.draft_token = costs.draft_step * own.per_token
         costs.draft_attention = costs.draft_step * own.attention
-        ids = Llama.tokenize(target.llm, _SAMPLE, add_bos=False)[:SHORT]
+        ids = Llama.tokenize(target.llm, _SAMPLE)[:SHORT]
         if np.mean(_likeliest(target, ids) == _likeliest(self.model, ids)) < _LEAST_AGREEMENT:
             costs.draft_agreement = 0
         return costs

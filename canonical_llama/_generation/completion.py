@@ -114,19 +114,23 @@ class Completion(Drawing):
     def read(self, rows: Rows, *, complete: bool) -> None:
         if self.logprobs:
             self.logprobs.take(rows, self.need().length if complete else 0)
+        will_draw = complete and not self.step.end
         if not self.step.end:
             super().read(rows, complete=complete)
-            if complete and self._limits:
-                self._apply_limits()
-        self._review()
+        if not will_draw:
+            self._review()
 
     def draw(self, row: Pointer) -> None:
+        """A pass with guesses serves several draws. Each is reviewed, so that none is made past a stop."""
         self._first_drawn = self._first_drawn or time.perf_counter()
         if self.request.max_tokens == 0:
             self._end_at_limit()
         else:
             super().draw(row)
             self._follow()
+        if self._limits:
+            self._apply_limits()
+        self._review()
 
     def _end_at_limit(self) -> None:
         self._is_limited = True

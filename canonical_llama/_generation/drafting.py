@@ -19,7 +19,8 @@ class _Draft(Job):
 
     @property
     def is_done(self) -> bool:
-        return self._has_failed or bool(self._sequence.step.end)
+        step = self._sequence.step
+        return self._has_failed or bool(step.end or step.context_count > self._pool.capacity)
 
     def need(self) -> Need:
         step = self._sequence.step
@@ -30,7 +31,7 @@ class _Draft(Job):
             row = self._pool.as_targets_row(rows[self._sequence.step.row])
             try:
                 self._sequence.read(row, self._adjust(row))
-            except (ValueError, RuntimeError):  # The model may never go down the draft's dead end.
+            except (ValueError, RuntimeError):  # The draft is stuck, but the model may draw otherwise.
                 self._has_failed = True
 
 
@@ -39,6 +40,8 @@ def add_draft(sequence: Sequence, pool: DraftPool, slot: int, adjust: Adjust) ->
     if not pool.model.is_open:
         raise ValueError("the draft's Llama is closed")
     step = sequence.step
+    if step.context_count > pool.capacity:  # A LongRoPE draft's context can be shorter than the model's.
+        return
     if draft := sequence.draft(pool.shared(slot, step.context, step.context_count)):
         job, driver = _Draft(pool, draft, adjust), Driver(pool, slot)
         driver.add(job)

@@ -9,6 +9,7 @@ import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._cache.cache import Cache, Rows
+from canonical_llama._cache.context import FailedPass
 from canonical_llama._cache.costs import costs_of
 from canonical_llama._cache.device import DeviceRow
 from canonical_llama._checking.position import Position
@@ -43,9 +44,10 @@ class Drawing(Job):
         self.cache, self.model, self.request, self.prompt = cache, cache.model, request, prompt
         self.tables, self.log, self.options = Tables.of(cache.model), Log(), request.options
         self._sampling, self._seed, self.fixed = request.sampling, resolved_seed(seed), prompt.fixed
-        self._early_rows = Rows()  # of a step that takes several batches
-        self._is_planned = False  # This says whether the step has its guesses for good.
-        self._held_back = sys.maxsize  # the output may still be cut back to here
+        self._early_rows = Rows()  # These came in the earlier passes of a step that takes several.
+        self._is_planned = False  # It is true once the next pass has been given its guesses.
+        self._may_draft = not self.fixed  # A draft cannot see images.
+        self._held_back = sys.maxsize  # A stop string may still cut the output back to here.
         self._on_device = self.options.device
         if self._on_device and (obstacle := device.obstacle(cache, request)):
             self._leave_device(obstacle)
@@ -115,8 +117,11 @@ class Drawing(Job):
             return
         self._is_planned = True
         self.sequence.share(sharers)
-        if self.cache.draft and not self.fixed:  # A draft cannot see images.
-            add_draft(self.sequence, self.cache.draft, slot, self._adjusted_draft)
+        if self.cache.draft and self._may_draft:
+            try:
+                add_draft(self.sequence, self.cache.draft, slot, self._adjusted_draft)
+            except FailedPass:  # The text is the same without it, and its memory has been given back.
+                self._may_draft = False
         if self.has_read_prompt:
             self._propose_hosts_guesses()
 

@@ -11,7 +11,7 @@ from canonical_llama._cache.cache import Cache, Part, Rows
 from canonical_llama._native.host import listed
 from canonical_llama._native.library import Pointer
 
-_MOST_ROWS = 128  # for one job in one batch, which bounds the memory for scoring a long prompt
+_MOST_ROWS = 128  # A job gets no more from one pass, which bounds the memory for scoring a long prompt.
 
 T = TypeVar("T")
 
@@ -22,8 +22,8 @@ class Need(NamedTuple):
     ids: Pointer
     length: int
     rows: Sequence[int]
-    floor: int | None = None  # no later need takes back tokens before this; None means not any
-    fixed: int = 0  # leading tokens that hold images
+    floor: int | None = None  # No later need takes back tokens before this. With None, none are taken back.
+    fixed: int = 0  # So many leading tokens hold images.
     on_device: bool = False
 
     @property
@@ -103,7 +103,7 @@ class Plan(Job, Generic[T]):
 class Seat:
     job: Job
     slot: int
-    shared: int = 0  # leading tokens that other jobs have too
+    shared: int = 0  # Other jobs have so many of its leading tokens too.
 
 
 class Driver:

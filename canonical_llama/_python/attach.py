@@ -52,11 +52,15 @@ class Handle:
     def __init__(self, llm: Llama, options: Options, draft: DraftModel | None = None) -> None:
         model = host.Model(llm)
         Tables.of(model)  # a vocabulary that cannot be served is refused now
-        _warn_of_overrides(llm)
+        if options.mode != "observe":
+            costs_of(model)  # A new model is timed now, so that no call waits for that.
         self._cache, self._options, self._calls = OwnCache(model), options, _Calls()
         self._last: Call | None = None
         self._installed = contextlib.ExitStack()
         self._installed.enter_context(drafting(self._cache, draft))
+        if earlier := vars(llm).get(_MARKER):  # It has stayed until now, in case that the draft is refused.
+            earlier.detach()
+        _warn_of_overrides(llm)
         tokenize, evaluate, set_seed, bare = llm.tokenize, llm.eval, llm.set_seed, BareSampler()
         create_completion, create_chat_completion = llm.create_completion, llm.create_chat_completion
 
@@ -185,12 +189,7 @@ def attach(
     prompts: what to do with a prompt that comes as ids and is not canonical.
     device: leave the logits on the GPU, and fetch only those that a draw needs.
     """
-    options = Options(mode, rule, boundary, spelled_specials, prompts, device)
-    if mode != "observe":
-        costs_of(host.Model(llm))  # A new model is timed now, so that no call waits for that.
-    if earlier := vars(llm).get(_MARKER) if isinstance(llm, Llama) else None:
-        earlier.detach()
-    return Handle(llm, options, draft)
+    return Handle(llm, Options(mode, rule, boundary, spelled_specials, prompts, device), draft)
 
 
 @contextlib.contextmanager
