@@ -1,10 +1,10 @@
 #include "sequence/guessing.h"
 
-/* The usual evidence counts as much as this many outcomes of even odds, divided by four. */
+/* The usual evidence has this weight in a track record. One outcome at even odds has a quarter. */
 #define PRIOR_WEIGHT 2.0
 /* A track record shrinks by this factor at each draw, so a kind that was given up is tried again. */
 #define FADING 0.98
-#define SUREST 0.99 /* This keeps a measured agreement of 0 or 1 from being beyond all learning. */
+#define SUREST 0.99 /* An agreement of 0 or 1 would have infinite log-odds, which no outcome could move. */
 
 void cl_guesser_restart(cl_guesser *guesser, size_t start) {
     guesser->count = guesser->judged = 0;
