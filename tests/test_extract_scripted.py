@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import pydantic
 import pytest
+from common.assets import open_llama
+from support import files
 from support.schemas import record
 from support.scripted import follow_script
 
@@ -260,3 +262,19 @@ def test_examples_beyond_those_in_the_prompt_refit_the_probabilities(extract, tr
     examples = [("Ana or Tom", {"name": truth})] * 60
     assert 0.5 < extract(*arguments, examples=examples[:16]).probability < 0.7
     assert least < extract(*arguments, examples=examples).probability < most
+
+
+def test_an_item_may_hold_the_words_of_an_earlier_one_but_not_repeat_it(extract):
+    script = {"genres:": "\n- rock\n- hard rock\n-", "hard rock\n-": " rock\n"}
+    answer = extract("rock, hard rock and more rock", record(genres=list_of(TEXT)), script)
+    assert answer.value == {"genres": ["rock", "hard rock"]}
+
+
+@pytest.mark.parametrize(("said", "expected"), [(": none\n", []), (":\n- Acme Inc.\nend", ["Acme Inc."])])
+def test_a_list_ends_although_the_tokenizer_joins_marks_to_line_breaks(monkeypatch, said, expected):
+    with open_llama(files.tiny_model("llama-bpe")) as llm:
+        assert len(llm.tokenize(b":\n", add_bos=False)) == 1
+        follow_script(monkeypatch, llm, {"firms": {said: 1.0}, "Inc.\n-": {" Beta\n": 1.0}})
+        answer = cl.extract(llm, "Acme Inc. and Beta", record(firms=list_of(TEXT)))
+    assert answer.value == {"firms": expected}
+    assert answer.probability > 0.9

@@ -5,14 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from canonical_llama._answers.fields import FieldSpec
 from canonical_llama._answers.mentions import Span, overlaps
 from canonical_llama._answers.notation import plain, shown
 from canonical_llama._answers.numbers import CURRENCY
 from canonical_llama._answers.passage import Passage
-from canonical_llama._answers.walk import Place, Tape
+from canonical_llama._answers.walk import Tape, TapePlace
 
 _MOST_WORDS = 40  # from one start that are tried against a string's pattern, format or least length
 _UNIT_BEFORE = re.compile(rf"(?:[A-Z]{{0,2}}{CURRENCY}|\b[A-Z]{{2,3}}|#) ?\Z")
@@ -25,6 +25,16 @@ class Candidate:
     spans: list[Span] = field(default_factory=list)  # the one that is meant first
     probability: float = 0.0  # the model's own
     is_quotation: bool = False
+
+
+class Taken(NamedTuple):
+    """What the earlier items of a list have taken."""
+
+    spans: tuple[Span, ...] = ()  # No later item may overlap these.
+    repeats: tuple[Span, ...] = ()  # These have the same words, and may only be part of a longer item.
+
+
+NOTHING_TAKEN = Taken()
 
 
 def _spellings(passage: Passage, span: Span, readings: Sequence[Any], *, is_number: bool) -> Iterator[str]:
@@ -52,7 +62,7 @@ def pointers(spec: FieldSpec, passage: Passage, used: Sequence[Span]) -> dict[Ta
     return {tape: candidate for candidate in tapes for tape in tapes[candidate].values()}
 
 
-def quotation_starts(spec: FieldSpec, passage: Passage, used: Sequence[Span]) -> Iterator[Place]:
+def quotation_starts(spec: FieldSpec, passage: Passage, used: Sequence[Span]) -> Iterator[TapePlace]:
     """Those from which some run of words meets the schema, so that no search is begun in vain."""
     if "string" not in spec.forms:
         return

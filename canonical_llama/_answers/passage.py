@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from canonical_llama._answers.dates import find_dates, find_datetimes, find_times
 from canonical_llama._answers.mentions import Mention, Span
 from canonical_llama._answers.numbers import find_numbers
-from canonical_llama._answers.walk import Place, Tape
+from canonical_llama._answers.walk import Tape, TapePlace
 
 if TYPE_CHECKING:
     from babel import Locale
@@ -47,11 +47,11 @@ class Passage:
             self._ends[len(copy)] = end
         self.tape = Tape(copy.decode(), self._ends)
 
-    def starts(self) -> dict[int, Place]:
+    def starts(self) -> dict[int, TapePlace]:
         """Where a quotation can begin, by its offset in the text."""
-        return {start: Place.at(self.tape, offset) for offset, start in self._starts.items()}
+        return {start: TapePlace.at(self.tape, offset) for offset, start in self._starts.items()}
 
-    def span(self, place: Place) -> Span:
+    def span(self, place: TapePlace) -> Span:
         return self._starts[place.start], self._ends[place.end]
 
     def quote(self, span: Span) -> str:

@@ -100,18 +100,18 @@ class Prefix:
 
 
 class Branch(Job):
-    """Gives `take` the canonical logprobs after the context, and after each of the `ids` that follow it."""
+    """Gives `take` the canonical logprobs after the prefix, and after each of the `ids` that follow it."""
 
     is_branch = True
 
-    def __init__(self, context: Prefix, ids: Sequence[int], take: Callable[[int, Logits], None]) -> None:
-        self.longest, capacity = len(context.ids) + len(ids), context.prompt.capacity
+    def __init__(self, prefix: Prefix, ids: Sequence[int], take: Callable[[int, Logits], None]) -> None:
+        self.longest, capacity = len(prefix.ids) + len(ids), prefix.prompt.capacity
         if self.longest > capacity:
             raise TooLong(
                 f"the text and its answer need {self.longest:,} tokens; the context has {capacity:,}"
             )
-        self._context, self._ids, self._take = context, ids, take
-        self._pointer, self._position = ffi.new("int32_t[]", [*context.ids, *ids]), context.position.copy()
+        self._prefix, self._ids, self._take = prefix, ids, take
+        self._pointer, self._position = ffi.new("int32_t[]", [*prefix.ids, *ids]), prefix.position.copy()
         self._count = 0  # of rows read
 
     @property
@@ -119,8 +119,8 @@ class Branch(Job):
         return self._count > len(self._ids)
 
     def need(self) -> Need:
-        rows = range(len(self._context.ids) - 1 + self._count, self.longest)
-        return Need(self._pointer, self.longest, rows, self._context.prompt.shared)
+        rows = range(len(self._prefix.ids) - 1 + self._count, self.longest)
+        return Need(self._pointer, self.longest, rows, self._prefix.prompt.shared)
 
     def read(self, rows: Rows, *, complete: bool) -> None:
         for row in rows.values():

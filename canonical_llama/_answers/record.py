@@ -1,22 +1,20 @@
 """Writes one text's record in order, so that the model sees the fields before the one that is next."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from canonical_llama._answers import calibration, occurrences
-from canonical_llama._answers.candidates import Candidate
+from canonical_llama._answers.candidates import NOTHING_TAKEN, Candidate, Taken
 from canonical_llama._answers.decisions import Decision, settled
 from canonical_llama._answers.fields import FieldSpec, Path, dotted
+from canonical_llama._answers.list_ends import goes_on
 from canonical_llama._answers.mentions import Span, overlaps
-from canonical_llama._answers.notation import ABSENT, PAGE, Opening, label, lead_of
+from canonical_llama._answers.notation import PAGE, Opening, label, lead_of
 from canonical_llama._answers.passage import Passage
-from canonical_llama._answers.prefix import Branch, Prefix
-from canonical_llama._answers.walk import closers, total
+from canonical_llama._answers.prefix import Prefix
 from canonical_llama._answers.weighing import Weigher
-from canonical_llama._checking.position import shared_prefix
 from canonical_llama._generation.driver import Steps
-from canonical_llama._native.host import Logits
 
 MOST_ITEMS = 200
 
@@ -43,31 +41,31 @@ class Entry:
 
 
 @dataclass(eq=False)
-class Items:
+class ListDraft:
     items: list["Draft"] = field(default_factory=list)
     ended: float = 1.0  # the probability that the model stops after these
-    used: list[Span] = field(default_factory=list)  # by the items' leading fields
+    taken: Taken = NOTHING_TAKEN
     passed_over: dict[Candidate, float] = field(default_factory=dict)  # with the belief that each was next
 
     @property
     def completeness(self) -> float:
         """The probability that there are no more items, even among those that the model passed over."""
-        taken = {entry.decision.chosen.words for entry in entries(self) if entry.decision.chosen}
+        listed = {entry.decision.chosen.words for entry in entries(self) if entry.decision.chosen}
         left_out = (
             belief
             for each, belief in self.passed_over.items()
-            if each.words not in taken and not any(overlaps(span, self.used) for span in each.spans)
+            if each.words not in listed and not any(overlaps(span, self.taken.spans) for span in each.spans)
         )
         return self.ended * math.prod(1 - belief for belief in left_out)
 
 
-Draft = Entry | Items | dict[str | int, "Draft"]
+Draft = Entry | ListDraft | dict[str | int, "Draft"]
 
 
 def entries(draft: Draft) -> list[Entry]:
     if isinstance(draft, Entry):
         return [draft]
-    parts = draft.items if isinstance(draft, Items) else draft.values()
+    parts = draft.items if isinstance(draft, ListDraft) else draft.values()
     return [entry for part in parts for entry in entries(part)]
 
 
@@ -77,11 +75,14 @@ def _words(draft: Draft) -> list[str | None]:
 
 class RecordWriter:
     def __init__(
-        self, weighers: Mapping[Path, Weigher], prefix: Prefix, passage: Passage, tags: Mapping[Path, Items]
+        self,
+        weighers: Mapping[Path, Weigher],
+        prefix: Prefix,
+        passage: Passage,
+        tags: Mapping[Path, ListDraft],
     ) -> None:
         """`weighers` are by the paths of `FieldSpec.leaves`. The lists of `tags` are filled already."""
-        self._tags = tags
-        self._weighers, self._prefix, self._passage = weighers, prefix, passage
+        self._weighers, self._prefix, self._passage, self._tags = weighers, prefix, passage, tags
         self._entries: list[Entry] = []
         self._page_start = 0
 
@@ -113,28 +114,25 @@ class RecordWriter:
         path: Path,
         *,
         needed: bool,
-        used: Sequence[Span] = (),
+        taken: Taken = NOTHING_TAKEN,
         more: float | None = None,
     ) -> Steps[Entry]:
         """For the first field of a list's item, `more` is the probability that the model begins that item."""
         weigher = self._weighers[tuple(0 if isinstance(step, int) else step for step in path)]
         prefix = self._prefix.writing(self._text(opening.text))
-        weighed = yield from weigher.weigh(prefix, self._passage, needed=needed, used=used)
-        candidates, absent, unknown = (
-            [each.probability for each in weighed.candidates],
-            weighed.absent,
-            weighed.unknown,
-        )
+        weighed = yield from weigher.weigh(prefix, self._passage, needed=needed, taken=taken)
+        candidates = [each.probability for each in weighed.candidates]
+        absent, unknown = weighed.absent, weighed.unknown
         if more is not None:
             beliefs = calibration.item_beliefs(candidates, absent, unknown, weighed.stray, more)
-        elif weigher.spec.kind == "closed":
+        elif weigher.spec.kind == "closed":  # Its stray words are mostly other words for an option.
             beliefs = calibration.beliefs(candidates, absent, unknown)
         else:
             beliefs = calibration.beliefs(candidates, absent, unknown, weighed.stray)
         return Entry(Decision(weighed.candidates, beliefs, needed), opening, weigher.absent)
 
     def _choose_places(self, entry: Entry, cues: str, anchor: Span | None) -> None:
-        """Each of these orders outweighs those before it."""
+        """Places go by their distance from the item, then by the field's cues, then by being free."""
         text = self._passage.text
         for candidate in (each for each in entry.decision.candidates if len(each.spans) > 1):
             taken = [each.span for each in self._entries if each.span]
@@ -151,11 +149,11 @@ class RecordWriter:
 
     # ---- Lists ----
 
-    def _items(self, spec: FieldSpec, opening: Opening, path: Path) -> Steps[Items]:
-        item, listed = spec.parts[0], Items()
+    def _items(self, spec: FieldSpec, opening: Opening, path: Path) -> Steps[ListDraft]:
+        item, listed = spec.parts[0], ListDraft()
         while (index := len(listed.items)) < spec.most_items:
             needed, count = index < spec.least_items, len(self._entries)
-            more = yield from self._goes_on(opening, index)
+            more = yield from goes_on(self._prefix, self._text(opening.item(index).text), is_first=not index)
             listed.ended = float(calibration.beliefs([more], 1 - more)[calibration.ABSENT])
             if not calibration.may_go_on(more) and not needed:
                 return listed
@@ -173,30 +171,15 @@ class RecordWriter:
             listed.items.append(draft)
         return replace(listed, ended=1.0)
 
-    def _goes_on(self, opening: Opening, index: int) -> Steps[float]:
-        """The probability that a list has another item, which begins with a line break and a dash."""
-        dash = opening.item(index).text
-        ids = self._prefix.spell(self._text(dash))
-        start = shared_prefix(ids, self._prefix.spell(self._text(dash.rpartition("\n")[0])))
-        rows: list[Logits] = []
-        yield [Branch(self._prefix.after(ids[:start]), ids[start:-1], lambda _count, row: rows.append(row))]
-        dashed = math.exp(sum(row[token] for row, token in zip(rows, ids[start:], strict=True)))
-        closed = math.exp(total(rows[0][closers(self._prefix.prompt.tables)]))
-        if index:
-            return min(dashed / closed, 1.0) if closed else 0.0
-        # After the key, anything but "none" or a line without a dash shows that the model has an item.
-        says_none = math.exp(rows[0][self._prefix.writing("a:").spell(f" {ABSENT}")[0]])
-        return min(max(1 - says_none - (closed - dashed), 0.0), 1.0)
-
     def _item(
-        self, spec: FieldSpec, opening: Opening, path: Path, listed: Items, more: float, *, needed: bool
+        self, spec: FieldSpec, opening: Opening, path: Path, listed: ListDraft, more: float, *, needed: bool
     ) -> Steps[Draft | None]:
         """The next item, if there is one. Its leading field takes no words that an earlier item's took."""
         if spec.parts and lead_of(spec) is None:  # It holds only lists and objects.
             return (yield from self.write(spec, opening, path)) if needed or more > 1 - more else None
         members = list(opening.members(spec))
         lead_opening, lead_path = (members[0][2], (*path, members[0][0])) if members else (opening, path)
-        lead = yield from self._ask(lead_opening, lead_path, needed=needed, used=listed.used, more=more)
+        lead = yield from self._ask(lead_opening, lead_path, needed=needed, taken=listed.taken, more=more)
         trial = replace(lead.decision)
         for earlier in self._entries:
             _, trial.beliefs = settled(earlier.decision, trial)
@@ -207,7 +190,8 @@ class RecordWriter:
             listed.passed_over |= trial.others(best)
             lead.decision = lead.decision.as_item(best)
             best.spans.sort()
-            listed.used += best.spans if spec.kind == "quoted" else best.spans[:1]
+            repeats = best.spans if spec.kind == "quoted" else []
+            listed.taken = Taken((*listed.taken.spans, *best.spans[:1]), (*listed.taken.repeats, *repeats))
         lead.decision.needed = needed or bool(members)
         self._keep(lead)
         if not members:

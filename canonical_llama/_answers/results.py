@@ -11,7 +11,7 @@ from canonical_llama._answers.fields import FieldSpec, Path, dotted
 from canonical_llama._answers.notation import plain, shown
 from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.placeholders import placeholder
-from canonical_llama._answers.record import Draft, Entry, Items, entries
+from canonical_llama._answers.record import Draft, Entry, ListDraft, entries
 from canonical_llama._answers.reliability import Reliability
 
 
@@ -31,7 +31,7 @@ class FilledRecord:
         if isinstance(draft, Entry):
             self.fields[dotted(path)] = field = self._field(spec, draft, path)
             return field.value
-        if isinstance(draft, Items):
+        if isinstance(draft, ListDraft):
             return self._list(spec, draft, path)
         decisions = [each.decision for each in entries(draft)]
         is_item = bool(path) and isinstance(path[-1], int)
@@ -43,7 +43,7 @@ class FilledRecord:
             key: value for key, value in values.items() if value is not None or spec.parts[key].is_nullable
         }
 
-    def _list(self, spec: FieldSpec, draft: Items, path: Path) -> list[Any]:
+    def _list(self, spec: FieldSpec, draft: ListDraft, path: Path) -> list[Any]:
         values, ended = list[Any](), draft.completeness
         for item in draft.items:
             if isinstance(item, Entry) and not item.decision.chosen and not item.decision.needed:

@@ -11,7 +11,7 @@ from canonical_llama._answers.decisions import Decision
 from canonical_llama._answers.fields import FieldSpec, Path, value_at
 from canonical_llama._answers.notation import ABSENT, Opening, label, shown
 from canonical_llama._answers.passage import Passage
-from canonical_llama._answers.record import Entry, Items
+from canonical_llama._answers.record import Entry, ListDraft
 from canonical_llama._answers.tags import Tagger
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Model
@@ -40,12 +40,12 @@ class TagList:
             [(text, value_at(record, path)) for text, record in examples],
         )
 
-    def items(self, passage: Passage) -> Steps[Items]:
+    def items(self, passage: Passage) -> Steps[ListDraft]:
         """The likeliest tags, as many as the schema allows, in the schema's order."""
         answer = yield from self.tagger.answer(passage.text)
         count = int(min(max(len(answer.value), self._spec.least_items), self._spec.most_items))
         kept = sorted(answer.probabilities, key=lambda tag: -answer.probabilities[tag])[:count]
-        listed = Items(
+        listed = ListDraft(
             ended=math.prod(1 - each for tag, each in answer.probabilities.items() if tag not in kept)
         )
         for tag, probability in answer.probabilities.items():

@@ -51,7 +51,7 @@ class Tape:
         self.ends, self.then = (len(self.folded),) if ends is None else ends, then
 
 
-class Place(NamedTuple):
+class TapePlace(NamedTuple):
     """The bytes of a tape that a line has copied. Until its opening space, `end` is below `start`."""
 
     tape: Tape
@@ -59,7 +59,7 @@ class Place(NamedTuple):
     end: int
 
     @classmethod
-    def at(cls, tape: Tape, start: int = 0) -> "Place":
+    def at(cls, tape: Tape, start: int = 0) -> "TapePlace":
         return cls(tape, start, start - 1)
 
     def ahead(self, letters: bytes) -> bytes:
@@ -68,19 +68,19 @@ class Place(NamedTuple):
 
 
 @dataclass
-class Line:
+class AnswerLine:
     """All spellings that differ only in case. The model is asked how the likeliest goes on."""
 
     logprob: float
-    places: list[Place]
+    places: list[TapePlace]
     folded: bytes = b""
     ids: tuple[int, ...] = ()
     following: Logits | None = None  # the logprobs of the token after a line that is found
 
 
 class Walked(NamedTuple):
-    found: list[Line]
-    unfinished: list[Line]  # what pruning left out
+    found: list[AnswerLine]
+    unfinished: list[AnswerLine]  # what pruning left out
 
 
 class _Pieces:
@@ -128,22 +128,22 @@ def logprob_of_start(tables: Tables, logprobs: Logits, text: str) -> float:
 
 
 def _continuations(
-    line: Line, index: dict[bytes, list[int]]
-) -> Iterator[tuple[bytes, list[int], list[Place]]]:
+    line: AnswerLine, index: dict[bytes, list[int]]
+) -> Iterator[tuple[bytes, list[int], list[TapePlace]]]:
     """Each folded text that may follow the line, with its tokens in the index and the places after it."""
     alike = defaultdict(list)
     for place in line.places:
         alike[place.ahead(place.tape.folded), place.ahead(place.tape.written)].append(place)
-    tokens, places = defaultdict[bytes, set[int]](set), defaultdict[bytes, list[Place]](list)
+    tokens, places = defaultdict[bytes, set[int]](set), defaultdict[bytes, list[TapePlace]](list)
     for (folded, written), group in alike.items():
         for size in range(len(folded) + 1):
             if (text := folded[:size]) in index or written[:size] in index:
                 tokens[text].update(index.get(text, ()), index.get(written[:size], ()))
-                places[text] += [Place(tape, start, end + size) for tape, start, end in group]
+                places[text] += [TapePlace(tape, start, end + size) for tape, start, end in group]
     return ((text, list(tokens[text]), places[text]) for text in tokens)
 
 
-def _merge(lines: dict[bytes, Line], line: Line) -> None:
+def _merge(lines: dict[bytes, AnswerLine], line: AnswerLine) -> None:
     if other := lines.get(line.folded):
         likelier = max(line, other, key=lambda each: each.logprob)
         line.ids, line.following = likelier.ids, likelier.following
@@ -154,27 +154,31 @@ def _merge(lines: dict[bytes, Line], line: Line) -> None:
 
 def walk(
     prefix: Prefix,
-    starts: Iterable[Place],
-    accepts: Callable[[Place], bool] = lambda _place: True,
-    is_fallback: Callable[[Line], bool] = lambda _line: False,
+    starts: Iterable[TapePlace],
+    accepts: Callable[[TapePlace], bool] = lambda _place: True,
+    is_fallback: Callable[[AnswerLine], bool] = lambda _line: False,
 ) -> Steps[Walked]:
     """The likely lines, each with its logprob up to and including the line break.
 
     A line is found only where `accepts` agrees. One that `is_fallback` does not end the search for others.
     """
     pieces = _pieces_of(prefix.prompt.tables)
-    found, waiting, newest = dict[bytes, Line](), dict[bytes, Line](), list[Line]()
+    found, waiting, newest = dict[bytes, AnswerLine](), dict[bytes, AnswerLine](), list[AnswerLine]()
 
     def finish(
-        logprob: float, places: Sequence[Place], folded: bytes, then: Sequel, logprobs: Logits | None = None
+        logprob: float,
+        places: Sequence[TapePlace],
+        folded: bytes,
+        then: Sequel,
+        logprobs: Logits | None = None,
     ) -> None:
         ended = (
             each for each in places if each.tape.then == then and each.start < each.end in each.tape.ends
         )
         if logprob > -math.inf and (whole := list(filter(accepts, ended))):
-            _merge(found, Line(logprob, whole, folded, following=logprobs))
+            _merge(found, AnswerLine(logprob, whole, folded, following=logprobs))
 
-    def take(line: Line, _count: int, logprobs: Logits) -> None:
+    def take(line: AnswerLine, _count: int, logprobs: Logits) -> None:
         for text, tokens, places in _continuations(line, pieces.closing):
             finish(line.logprob + total(logprobs[tokens]), places, line.folded + text, "line break", logprobs)
         if any(place.tape.then == "no digit" and place.end in place.tape.ends for place in line.places):
@@ -186,10 +190,12 @@ def walk(
             finish(logprob, places, line.folded + text, "anything")
             going = [at for at in places if at.tape.then != "anything" or at.end not in at.tape.ends]
             if going and logprob > -math.inf:
-                newest.append(Line(logprob, going, line.folded + text, (*line.ids, tokens[each.argmax()])))
+                newest.append(
+                    AnswerLine(logprob, going, line.folded + text, (*line.ids, tokens[each.argmax()]))
+                )
                 _merge(waiting, newest[-1])
 
-    lines = [Line(0.0, list(starts))]
+    lines = [AnswerLine(0.0, list(starts))]
     while lines:
         if any(len(line.ids) > _MOST_TOKENS for line in lines):
             raise ValueError(f"a value had not ended after {_MOST_TOKENS:,} tokens")
@@ -199,7 +205,7 @@ def walk(
         finished = [line for line in found.values() if not is_fallback(line)]
         best = max((line.logprob for line in ranked + finished), default=0.0)
         lines = [line for line in ranked if line.logprob >= max(best - REACH, FLOOR)]
-        if not lines and not finished:  # going deeper comes to an end soonest
+        if not lines and not finished:  # A value is still needed, and going deeper finds one soonest.
             lines = sorted(newest, key=lambda line: -line.logprob)[:1] or ranked[:1]
         lines = [waiting.pop(line.folded) for line in lines]
     return Walked(list(found.values()), list(waiting.values()))

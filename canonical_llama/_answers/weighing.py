@@ -11,13 +11,21 @@ import numpy as np
 
 from canonical_llama._answers import calibration
 from canonical_llama._answers.calibration import Scores
-from canonical_llama._answers.candidates import Candidate, pointers, quotation_starts
+from canonical_llama._answers.candidates import NOTHING_TAKEN, Candidate, Taken, pointers, quotation_starts
 from canonical_llama._answers.fields import FieldSpec
-from canonical_llama._answers.mentions import Span, overlaps
+from canonical_llama._answers.mentions import overlaps
 from canonical_llama._answers.notation import MOST_OPTIONS_IN_A_QUESTION, either, names, plain, shown
 from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.prefix import Prefix
-from canonical_llama._answers.walk import Line, Place, Tape, fold, logprob_of_start, walk, write_line
+from canonical_llama._answers.walk import (
+    AnswerLine,
+    Tape,
+    TapePlace,
+    fold,
+    logprob_of_start,
+    walk,
+    write_line,
+)
 from canonical_llama._generation.driver import Steps
 
 _SENTENCE_MARKS = b".,;:!? "
@@ -44,7 +52,7 @@ def _name_tapes(spellings: Sequence[str]) -> list[Tape]:
     return [Tape(each, then="line break" if fold(each) in continued else "anything") for each in spellings]
 
 
-def _share_out(line: Line, listed: Mapping[Tape, Candidate]) -> bool:
+def _share_out(line: AnswerLine, listed: Mapping[Tape, Candidate]) -> bool:
     """Give the line's probability to the listed candidates that it spells. False if there are none."""
     meant = {listed[place.tape] for place in line.places if place.tape in listed}
     for candidate in meant:
@@ -60,7 +68,7 @@ def _weigh_names(
     last = [*listed][-1]
     walked = yield from walk(
         prefix,
-        map(Place.at, listed),
+        map(TapePlace.at, listed),
         is_fallback=lambda line: last_is_fallback and line.places[0].tape is last,
     )
     for line in [*walked.found, *walked.unfinished]:
@@ -89,14 +97,14 @@ class Weigher:
         return calibration.without_prior(options, self._priors[question])
 
     def weigh(
-        self, prefix: Prefix, passage: Passage, *, needed: bool, used: Sequence[Span] = ()
+        self, prefix: Prefix, passage: Passage, *, needed: bool, taken: Taken = NOTHING_TAKEN
     ) -> Steps[Weighed]:
-        """If a value is `needed`, the search goes on until it has one. None takes words that are `used`."""
+        """If a value is `needed`, the search goes on until it has one."""
         if self.spec.kind == "free":
             return (yield from self._own_words(prefix, needed=needed))
         if self.spec.kind == "closed":
             return (yield from self._listed(prefix, passage))
-        weighed = yield from self._from_the_text(prefix, passage, needed=needed, used=used)
+        weighed = yield from self._from_the_text(prefix, passage, needed=needed, taken=taken)
         candidates = []
         for each in weighed.candidates:
             is_open = self.spec.kind == "number" and len(each.readings) > 1
@@ -126,24 +134,25 @@ class Weigher:
         return Weighed(candidates, float(absent), 0.0)
 
     def _from_the_text(
-        self, prefix: Prefix, passage: Passage, *, needed: bool, used: Sequence[Span]
+        self, prefix: Prefix, passage: Passage, *, needed: bool, taken: Taken
     ) -> Steps[Weighed]:
         absent = Candidate((None,), self.absent)
         named = [*self._options(passage), absent]
         listed = dict(zip(_name_tapes([each.words for each in named]), named, strict=True))
-        listed |= pointers(self.spec, passage, used)
+        listed |= pointers(self.spec, passage, taken.spans)
 
-        def accepts(place: Place) -> bool:
+        def accepts(place: TapePlace) -> bool:
             if place.tape in listed:
                 return True
             span = passage.span(place)
-            return not overlaps(span, used) and self.spec.permits(shown(passage.quote(span)))
+            is_free = not overlaps(span, taken.spans) and span not in taken.repeats
+            return is_free and self.spec.permits(shown(passage.quote(span)))
 
-        def is_no_value(line: Line) -> bool:
+        def is_no_value(line: AnswerLine) -> bool:
             meant = (listed.get(place.tape) for place in line.places)
             return any(each and (each is absent or not each.readings) for each in meant)
 
-        starts = [*map(Place.at, listed), *quotation_starts(self.spec, passage, used)]
+        starts = [*map(TapePlace.at, listed), *quotation_starts(self.spec, passage, taken.spans)]
         found, unfinished = yield from walk(
             prefix, starts, accepts, lambda line: needed and is_no_value(line)
         )
@@ -177,7 +186,7 @@ def _each_reading(prefix: Prefix, figure: Candidate) -> Steps[list[Candidate]]:
     ]
 
 
-def _quotations(lines: Sequence[Line], passage: Passage) -> list[Candidate]:
+def _quotations(lines: Sequence[AnswerLine], passage: Passage) -> list[Candidate]:
     """Lines that differ only by a closing full stop or comma are one candidate, in the likelier form."""
     alike = defaultdict(list)
     for line in sorted(lines, key=lambda line: -line.logprob):
@@ -190,7 +199,9 @@ def _quotations(lines: Sequence[Line], passage: Passage) -> list[Candidate]:
     return candidates
 
 
-def _order_places(candidate: Candidate, found: Sequence[Line], prefix: Prefix, passage: Passage) -> None:
+def _order_places(
+    candidate: Candidate, found: Sequence[AnswerLine], prefix: Prefix, passage: Passage
+) -> None:
     """A model that copies is drawn to go on copying, which shows which of several places it has in mind."""
     spelled = fold(f" {candidate.words}")
     logprobs = next((line.following for line in found if line.folded == spelled), None)
