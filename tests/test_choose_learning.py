@@ -94,7 +94,7 @@ def test_the_head_is_the_same_with_more_texts_than_features(monkeypatch):
     monkeypatch.setattr(head, "_WIDTH", 16)
     monkeypatch.setattr(head, "FEATURE_COUNT", 32)
     rng = np.random.default_rng(0)
-    feature_map, logprobs = head.FeatureMap(rng.normal(size=50)), rng.normal(size=50)
+    feature_map, logprobs = head.FeatureMap(rng.normal(size=50), has_examples=True), rng.normal(size=50)
     features, labels = rng.normal(size=(32, 32)).astype(np.float16), [[at % 3] for at in range(32)]
     few = head.Head(feature_map, features, labels, 4).scores("Some text", logprobs)
     # A text that is its label's mean changes neither that mean nor the scatter around it.

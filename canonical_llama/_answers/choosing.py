@@ -7,7 +7,7 @@ import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.calibration import BLANK, HEAD_WEIGHT, Scores, softmax, temperature_for
+from canonical_llama._answers.calibration import BLANK, HEAD_WEIGHT, PRIOR_WEIGHT, Scores, softmax, temperature_for
 from canonical_llama._answers.fitting import fit_weights
 from canonical_llama._answers.head import Head
 from canonical_llama._answers.labels import Examples, LabelSet, described, paired
@@ -50,9 +50,11 @@ class Chooser(Learner):
     def _before_the_label(self, prefix: Prefix) -> Prefix:
         return prefix.writing(self._question.key).after(self._tree.stem)
 
-    def _calibrate(self) -> Steps[None]:
+    def _calibrate(self, blank_resemblance: Scores) -> Steps[None]:
         if self._question.is_about_categories:
             yield from self._tree.learn_prior(self._blank)
+        # Real texts lean towards some bare names. The blank text shows part of that, and examples show all.
+        self._leaning = 0.0 if self._examples else PRIOR_WEIGHT / 2 * blank_resemblance
         # The head cannot speak for a label that has no text, so it counts less if there are such labels.
         covered = float(np.mean(self._head.counts > 0))
         temperature = temperature_for(len(self._label_texts))
@@ -64,7 +66,7 @@ class Chooser(Learner):
         commonness[:] = np.log1p(head.counts)
 
         def other_scores(first_logprobs: Logits) -> Scores:
-            resemblance[:] = head.scores(text, first_logprobs)
+            resemblance[:] = head.scores(text, first_logprobs) - self._leaning
             return signals @ self._weights
 
         if text.strip():  # A blank text gives no reason for any label.

@@ -5,6 +5,7 @@ in which the texts of one label differ among themselves count for less. With one
 its name, a score is the plain cosine between a text and that one.
 """
 
+import math
 import re
 import zlib
 from collections.abc import Iterator, Sequence
@@ -36,9 +37,14 @@ def letter_groups(text: str) -> Iterator[str]:
 class FeatureMap:
     """Describes a text by its spelling, and by the logprobs with which the model would begin its label."""
 
-    def __init__(self, blank_logprobs: Logits) -> None:
-        # The vocabulary is far larger than the model is wide, so the likeliest tokens say as much as all.
-        self._tokens = np.argsort(-blank_logprobs)[:_WIDTH]
+    def __init__(self, blank_logprobs: Logits, *, has_examples: bool) -> None:
+        """The vocabulary is far larger than the model is wide, so a sample of it says as much as all.
+
+        The likeliest tokens tell real texts apart best. Bare names are better matched on an even sample.
+        """
+        size = len(blank_logprobs)
+        evenly = np.arange(0, size, math.ceil(size / _WIDTH))
+        self._tokens = np.argsort(-blank_logprobs)[:_WIDTH] if has_examples else evenly
 
     def __call__(self, text: str, logprobs: Logits) -> Features:
         meaning, sample = np.zeros(_WIDTH), logprobs[self._tokens].clip(_MASKED)

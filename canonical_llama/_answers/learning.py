@@ -86,7 +86,7 @@ class Learner(Task):
         """Return the place whose logprobs are a text's features."""
 
     @abstractmethod
-    def _calibrate(self) -> Steps[None]:
+    def _calibrate(self, blank_resemblance: Scores) -> Steps[None]:
         """Learn the model's leanings, and set the `_weights` that hold until examples say otherwise."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ class Learner(Task):
         for_blank: list[Logits] = []
         blank = self._before_the_label(self.prompt.context(BLANK))
         yield [Branch(blank, (), lambda _count, logprobs: for_blank.append(logprobs))]
-        feature_map = FeatureMap(*for_blank)
+        feature_map = FeatureMap(for_blank[0], has_examples=bool(self._examples))
         known = [*((text, (at,)) for at, text in enumerate(self._label_texts)), *self._examples.values()]
         features = yield from self._read([text for text, _ in known], feature_map)
         rows = np.flatnonzero(features.any(axis=1)).tolist()
@@ -120,7 +120,7 @@ class Learner(Task):
             return Head(feature_map, features[rows], [known[row][1] for row in rows], label_count)
 
         self._head = head_of(rows)
-        yield from self._calibrate()
+        yield from self._calibrate(self._head.scores("", for_blank[0]))
         unseen = [row for row in rows if row >= len(self._label_texts) and known[row] not in self._shown]
         held_out = random.Random(0).sample(unseen, min(len(unseen), _MOST_HELD_OUT))
         signals, answers = [], []

@@ -106,7 +106,7 @@ class Tagger(Learner):
         relative: Scores = log_odds[: len(self._labels)] - log_odds.mean()
         return relative
 
-    def _calibrate(self) -> Steps[None]:
+    def _calibrate(self, blank_resemblance: Scores) -> Steps[None]:
         """Measure how far the model's yes rises for a text that is only the tag's name."""
         texts = [BLANK, *self._labels.names[:_MOST_PROBES]]
         blank, *probes = plans = [Plan(self._ask(self.prompt.context(text))) for text in texts]

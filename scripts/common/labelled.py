@@ -1,5 +1,7 @@
 """Downloads public texts that people have labelled, and makes tasks of them."""
 
+import bisect
+import csv
 import io
 import json
 import random
@@ -7,6 +9,8 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import urllib.request
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -16,6 +20,10 @@ from common.assets import MODELS
 
 EXAMPLES = 8
 TUNED_ON = 40  # rows that were used to choose the prompts and weights, and are never graded
+_BANKING77 = (
+    "https://raw.githubusercontent.com/PolyAI-LDN/task-specific-datasets"
+    "/57ec275d8078af65b7731c2a98be812d844a6d6b/banking_data/test.csv"
+)
 
 
 class Task(NamedTuple):
@@ -60,17 +68,55 @@ def _quotations(**descriptions):
     return {key: {"anyOf": either, "description": about} for key, about in descriptions.items()}
 
 
-def reviews():
-    """Hutto and Gilbert, ICWSM 2014; MIT. Sentences that raters put at least 1 from neutral, of 4."""
+def _rated_sentences():
+    """Hutto and Gilbert, ICWSM 2014; MIT. Sentences of reviews, with their mean ratings from -4 to 4."""
     inner = io.BytesIO(_member("vaderSentiment", "3.3.2", "hutto_ICWSM_2014.tar.gz"))
     with tarfile.open(fileobj=inner) as archive:
         lines = _read(archive, "amazonReviewSnippets_GroundTruth.txt").decode().splitlines()
+    return [(text, float(rating)) for _, rating, text in (line.split("\t") for line in lines)]
+
+
+def reviews():
+    """The sentences that raters put at least 1 from neutral."""
     rows = [
-        (text, {"label": "positive" if float(rating) > 0 else "negative"})
-        for _, rating, text in (line.split("\t") for line in lines)
-        if abs(float(rating)) >= 1
+        (text, {"label": "positive" if rating > 0 else "negative"})
+        for text, rating in _rated_sentences()
+        if abs(rating) >= 1
     ]
     return make_task("Classify the product review.", {"label": {"enum": ["negative", "positive"]}}, rows)
+
+
+def _balanced(instruction, labels, pairs):
+    """A task with as many texts for each label."""
+    by_label = [[(text, {"label": label}) for text, given in pairs if given == label] for label in labels]
+    count, rng = min(map(len, by_label)), random.Random(0)
+    rows = [row for each in by_label for row in rng.sample(each, count)]
+    return make_task(instruction, {"label": {"enum": labels}}, rows)
+
+
+def complaints():
+    pairs = [(text, "Yes" if rating < 0 else "No") for text, rating in _rated_sentences() if abs(rating) >= 1]
+    return _balanced("Is it a complaint about the product?", ["Yes", "No"], pairs)
+
+
+def ratings():
+    """The mean ratings, cut into five levels."""
+    pairs = [
+        (text, 1 + bisect.bisect([-1.75, -0.6, 0.6, 1.75], rating)) for text, rating in _rated_sentences()
+    ]
+    return _balanced("Rate the product review from 1 to 5 stars.", [1, 2, 3, 4, 5], pairs)
+
+
+def banking():
+    """The test set of Casanueva et al., arXiv 2003.04807; CC BY 4.0."""
+    fetch = partial(urllib.request.urlretrieve, _BANKING77)
+    with store.create_once(MODELS / "banking77.csv", fetch).open(encoding="utf-8", newline="") as file:
+        rows = [
+            (row["text"].strip(), {"label": row["category"].lower().rstrip("?")})
+            for row in csv.DictReader(file)
+        ]
+    labels = sorted({record["label"] for _, record in rows})
+    return make_task("Classify the customer's question.", {"label": {"enum": labels}}, rows)
 
 
 def _weather_questions():
