@@ -223,3 +223,64 @@ def test_old_json_lines_of_extract_go_on_as_lines(tmp_path):
     assert command("extract", source, "-o", output, "--schema", schema, "--ctx", 1024).exit_code == 0
     first, second = output.read_text().splitlines(keepends=True)
     assert (first, json.loads(second)["text"]) == (text, "Bye")
+
+
+NO_TEXT = "the row has no text, or its line is not a JSON object"
+RECORD = {
+    "properties": {
+        "who": {"type": "string"},
+        "trip": {"properties": {"paid": {"type": "boolean"}}, "required": ["paid"]},
+        "tags": {"type": "array", "items": {"enum": ["a", "b"]}},
+    },
+    "required": ["who", "trip"],
+}
+# Release 0.4.0 wrote each output, less its last row, and the digests, for these arguments and files.
+OLD_RUNS = {
+    "out.csv": (
+        "choose rows.csv --column body --labels billing,other --examples examples.csv",
+        {
+            "rows.csv": '\ufeffid;Body;label\r\n1;"Grüße,\n""Ann""";billing\r\n'
+            "2;;\r\n3;=1+1;other\r\n4;Bye;other\r\n",
+            "examples.csv": "Body;label\nRefund me;Billing\n",
+        },
+        "\ufeffid;Body;label;answer_label;answer_probability;answer_error\r\n"
+        f'1;"Grüße,\n""Ann""";billing;billing;0.9659;\r\n2;;;;;{NO_TEXT}\r\n3;=1+1;other;other;0.5306;\r\n',
+        {"--labels": "51a6f289300b7fdd", "--column": "faaa4f6b40001667", "--examples": "ccbd0d3eaa97d88a"},
+    ),
+    "out.tsv": (
+        "choose rows.tsv --column text --labels labels.json",
+        {"rows.tsv": "id\ttext\n1\tHi, there\n2\tBye\n", "labels.json": '{"billing":"Bills","other":null}'},
+        "id\ttext\tlabel\tprobability\terror\r\n1\tHi, there\tother\t0.9649\t\r\n",
+        {"--labels": "fa17228864a482b0"},
+    ),
+    "out.jsonl": (
+        "choose rows.jsonl --labels billing,other",
+        {"rows.jsonl": '{"text":"Hi","n":1.5}\nnot json\n{"text":"Bye"}\n'},
+        '{"text": "Hi", "n": 1.5, "label": "billing", "probability": 0.9999, "error": null}\n'
+        f'{{"unreadable_line": "not json", "label": null, "probability": null, "error": "{NO_TEXT}"}}\n',
+        {"--labels": "51a6f289300b7fdd"},
+    ),
+    "records.csv": (
+        "extract rows.txt --schema schema.json --examples examples.csv --ctx 1024",
+        {
+            "rows.txt": "Hi\n=2\nBye\n",
+            "schema.json": json.dumps(RECORD),
+            "examples.csv": 'text,who,trip.paid,tags\nHi Ann,Ann,yes,"[""b"", ""a""]"\nHo Bo,Bo,no,\n',
+        },
+        "text,who,who_probability,trip.paid,trip.paid_probability,tags,tags_probability,probability,error\r\n"
+        'Hi,,0.0001,false,0.5533,"[""a""]",0.4789,0.0,\r\n\'=2,2,0.0,true,0.4945,[],0.5941,0.0,\r\n',
+        {"--schema": "8d2dc910a688eb0e", "--examples": "7752b6cc6bde07d2"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OLD_RUNS)
+def test_what_the_last_release_wrote_resumes(tmp_path, monkeypatch, name):
+    arguments, inputs, written, run = OLD_RUNS[name]
+    monkeypatch.chdir(tmp_path)
+    for file, text in inputs.items():
+        write(tmp_path / file, text)
+    output = old_output(tmp_path / name, written, run)
+    assert command(*arguments.split(), "-o", name).exit_code == int(NO_TEXT in written)
+    kept, added = output.read_bytes()[: len(written.encode())], output.read_bytes()[len(written.encode()) :]
+    assert (kept.decode(), b"Bye" in added, added.count(b"\n")) == (written, True, 1)

@@ -7,7 +7,14 @@ import numpy as np
 from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
-from canonical_llama._answers.calibration import BLANK, HEAD_WEIGHT, PRIOR_WEIGHT, Scores, softmax, temperature_for
+from canonical_llama._answers.calibration import (
+    BLANK,
+    HEAD_WEIGHT,
+    PRIOR_WEIGHT,
+    Scores,
+    softmax,
+    temperature_for,
+)
 from canonical_llama._answers.fitting import fit_weights
 from canonical_llama._answers.head import Head
 from canonical_llama._answers.labels import Examples, LabelSet, described, paired
