@@ -208,10 +208,9 @@ def test_a_list_of_labels_in_an_example_needs_multiple(tiny):
 # ---- Yes or no, and ratings ----
 
 
-@pytest.mark.parametrize(("labels", "yes"), [(["no", "yes"], "yes"), ([True, False], True)])
-def test_a_real_model_answers_yes_or_no(smollm, labels, yes):
+def test_a_real_model_answers_yes_or_no(smollm):
     text, question = "Please refund the duplicate charge.", "Does it ask for a refund?"
-    assert cl.choose(smollm, text, labels, instruction=question).value == yes
+    assert cl.choose(smollm, text, [False, True], instruction=question).value is True
 
 
 @pytest.mark.parametrize(
@@ -228,3 +227,14 @@ def test_a_real_model_answers_yes_or_no(smollm, labels, yes):
 def test_the_labels_tell_the_kind_of_question(labels, instruction, written):
     question = question_for(LabelSet(described(labels)), instruction)
     assert question.key + question.spellings[0] == written
+
+
+@pytest.mark.parametrize("multiple", [False, True])
+def test_a_marker_in_a_question_or_a_tag_stays_text(tiny, passes, multiple):
+    def markers(word):
+        passes.clear()
+        labels = [word, "other"] if multiple else ["yes", "no"]
+        cl.choose(tiny, "Some text", labels, instruction=f"Is it {word}?", multiple=multiple)
+        return sum(each.count(tiny.token_eos()) for each in passes)
+
+    assert markers("<|endoftext|>") == markers("plain")

@@ -14,6 +14,7 @@ EXAMPLES = {
         "docs/answers.md",
         "docs/batch.md",
         "docs/chats.md",
+        "docs/choose.md",
         "docs/recipes.md",
         "docs/rollouts.md",
     )

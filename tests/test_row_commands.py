@@ -116,6 +116,8 @@ def test_an_earlier_output_gives_its_corrections_as_examples_or_a_message(tmp_pa
     assert examples("") == examples("Billing") == [("Hi", "billing")]
     with pytest.raises(ValueError, match="both 'label' and 'answer_label', which differ in row 1"):
         examples("other")
+    partly = table.read(write(path, "text,truth,label\nHi,other,other\nHo,,billing\n"))
+    assert layout.examples(partly, ["truth"]) == [("Hi", "other"), ("Ho", "billing")]
     record = table.read(write(path, "text,answer_who,answer_who_probability\nHi,Ann,0.3\n"))
     assert Layout(read_fields(SCHEMA), "value", []).examples(record, []) == [("Hi", {"who": "Ann"})]
 

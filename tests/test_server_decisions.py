@@ -69,6 +69,11 @@ def test_each_kind_of_question(client):
     assert reply.usage.input_tokens > 100 and reply.usage.output_tokens == 0
 
 
+def test_a_request_for_a_refund_is_one(client):
+    question = {"q": sdk.Noul(instructions="Does it ask for a refund?")}
+    assert client.system_one("Please refund the duplicate charge.", question).answers["q"].noul > 0.5
+
+
 @pytest.mark.parametrize("model", ["tiny", "embedder"])
 def test_the_probabilities_are_those_of_choose(client, model):
     reply = client.system_one(STATE, {"team": sdk.Choice(criteria=TEAMS), **NOUL}, model=model)

@@ -155,6 +155,8 @@ def _run(
         )
         llm = cache(lambda: stack.enter_context(opened))
         if rows := written.unanswered():
+            if pairs:
+                terminal.note(f"The {len(pairs):,} examples are read before the first answer.")
             answered = _answered(table, layout, rows, lambda texts: ask(llm(), texts, examples=pairs))
             _fill(written, layout, answered, len(rows))
         answers = {at: new for at, new in enumerate(written.answers) if not table.is_spacer(table.rows[at])}

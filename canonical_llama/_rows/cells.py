@@ -164,7 +164,8 @@ class Layout:
             if self._place(first) != self._place(second):
                 continue
             for number, row in enumerate(table.rows, 1):
-                if self.labelled(row, [first]) != self.labelled(row, [second]):
+                one, other = self.labelled(row, [first]), self.labelled(row, [second])
+                if one and other and one != other:
                     raise ValueError(
                         f"the examples have answers under both {first!r} and {second!r}, which differ in "
                         f"row {number:,}; delete the column that does not hold your corrections"
