@@ -93,6 +93,19 @@ def test_a_string_comes_back_as_that_string(caller):
         assert list(caller.handle.last.ids) == caller.tokenize(text.encode(), False, True)
 
 
+def test_a_call_that_was_cut_off_can_be_sent_back(caller):
+    for arguments, is_shown in (('{"city": "Trondh', True), ("oops", False), ("[1]", False)):
+        call = {"id": "1", "function": {"name": "weather", "arguments": arguments}}
+        later = [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": "That is not valid JSON."},
+        ]
+        caller.create_chat_completion([*QUESTION, *later], tools=TOOLS, max_tokens=1)
+        prompt = text_of_ids(caller, caller.handle.last.prompt_ids)
+        assert "not valid JSON" in prompt
+        assert ("Trondh" in prompt) == is_shown
+
+
 def test_a_model_that_draws_at_random_still_meets_the_schema(caller):
     row = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
     tools = tools_taking(

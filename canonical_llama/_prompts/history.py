@@ -8,6 +8,8 @@ from dataclasses import replace
 from hashlib import sha256
 from itertools import groupby
 
+from pydantic_core import from_json
+
 from canonical_llama._prompts.shield import Shield
 from canonical_llama._replies.calls import NAME_AND_ARGUMENTS
 from canonical_llama._replies.dialect import Dialect
@@ -59,14 +61,27 @@ def _with_thought(dialect: Dialect, shield: Shield, message: Json) -> Json:
     return message | {dialect.thought_key: thought}
 
 
+def _members_so_far(arguments: str) -> Json:
+    """Returns what can be read of arguments that `max_tokens` has cut off, or that are no object at all."""
+    with contextlib.suppress(ValueError):
+        if isinstance(members := from_json(arguments, allow_partial="trailing-strings"), dict):
+            return members
+    return {}
+
+
 def _with_calls(dialect: Dialect, shield: Shield, message: Json, given: Json) -> list[Json]:
     functions, content = [call["function"] for call in message["tool_calls"]], message["content"]
     for function, call in zip(functions, given["tool_calls"], strict=True):
-        with contextlib.suppress(ValueError, AttributeError):  # They may have been cut off by max_tokens.
-            members = shield.over(dict(json.loads(call["function"]["arguments"] or "{}").items()))
-            # pydantic-ai drops the spaces that a model copies from our example. The cache needs them back.
-            text = function["arguments"] if dialect.renders_calls else json.dumps(members, ensure_ascii=False)
-            function["arguments"] = Arguments(members, text or "{}")
+        arguments = call["function"]["arguments"] or "{}"
+        try:
+            members = shield.over(dict(json.loads(arguments).items()))
+        except (ValueError, AttributeError):
+            if not (dialect.calls and dialect.calls.notation):  # A template that writes JSON shows the text.
+                continue
+            members = shield.over(_members_so_far(arguments))
+        # pydantic-ai drops the spaces that a model copies from our example. The cache needs them back.
+        text = function["arguments"] if dialect.renders_calls else json.dumps(members, ensure_ascii=False)
+        function["arguments"] = Arguments(members, text or "{}")
     if dialect.calls and not dialect.renders_calls:
         calls = dialect.calls.written([(each["name"], str(each["arguments"])) for each in functions])
         return [{"role": "assistant", "content": f"{content}\n{calls}" if content else calls}]
