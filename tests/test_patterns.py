@@ -134,8 +134,10 @@ def test_syntax(pattern, good, bad):
         (r"\xZ", "not a known escape"),
         (r"a*+a", "possessive"),
         (r"(?<=^a)b", "lookbehind"),
-        (r"(?x) a", "out of place"),
-        (r"(?>a)", "out of place"),
+        (r"(?x) a", "(?x) is not supported"),
+        (r"(?>a)", "(?> is not supported"),
+        (r"(?P<n>a)(?P=n)", "(?P= is not supported"),
+        (r"*a", "* is out of place"),
     ],
 )
 def test_what_is_refused(pattern, cause):

@@ -12,7 +12,8 @@ from canonical_llama._grammars.matcher import of_terminal
 
 _REPEAT = re.compile(r"([*+?]|\{(?:[0-9]+|[0-9]*,[0-9]*)\})([?+]?)")
 _OPENER = r"\(\?(?:<?[=!]|P?<\w+>|[imsu]*[:)])"
-_TOKEN = re.compile(rf"{ESCAPE}|{CLASS}|{_OPENER}|{_REPEAT.pattern}|.", re.DOTALL)
+_OTHER_OPENER = r"\(\?\w*\W?"  # This begins a group or flag that the dialect lacks.
+_TOKEN = re.compile(rf"{ESCAPE}|{CLASS}|{_OPENER}|{_OTHER_OPENER}|{_REPEAT.pattern}|.", re.DOTALL)
 _BACKREFERENCE = re.compile(r"\\(?:[1-9]|k<\w+>)")
 _STARTS, _ENDS, _LOOKAHEADS = ("^", r"\A"), ("$", r"\Z", r"\z"), ("(?=", "(?!")
 _ASSERTIONS = (*_STARTS, *_ENDS, *_LOOKAHEADS)
@@ -92,6 +93,8 @@ class Translation:
                 branches.append([])
             elif token in ("[", "\\") or (repeat and not items):
                 raise ValueError(f"{token} is out of place")
+            elif token.startswith("(?") and not re.fullmatch(_OPENER, token):
+                raise ValueError(f"{token} is not supported")
             elif repeat:
                 items[-1] = _repeated(items[-1], repeat)
             elif re.fullmatch(r"\(\?\w*\)", token):
