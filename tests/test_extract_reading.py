@@ -121,6 +121,7 @@ def test_what_a_locale_writes_is_read_back(locale):
         ("नमस्ते", "नमस", []),
         ("concatenate", "cat", []),
         ("5kg", "5", [(0, 1)]),
+        ("the 14th", "14", []),
     ],
 )
 def test_a_quotation_is_of_whole_words(text, words, spans):

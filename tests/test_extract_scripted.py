@@ -49,7 +49,7 @@ def words(text, field):
 # ---- Numbers and dates ----
 
 
-@pytest.mark.parametrize("said", [" 3 418,75 kr\n", " 3418.75\n", " $3418.75\n"])
+@pytest.mark.parametrize("said", [" 3 418,75 kr\n", " 3418.75\n", " $3,418.75\n"])
 def test_the_model_may_point_at_a_number_in_several_ways(extract, said):
     text = "Order 3: pay 3 418,75 kr."
     field = extract(text, record(total=NUMBER), {"total:": said}).fields["total"]
@@ -278,3 +278,13 @@ def test_a_list_ends_although_the_tokenizer_joins_marks_to_line_breaks(monkeypat
         answer = cl.extract(llm, "Acme Inc. and Beta", record(firms=list_of(TEXT)))
     assert answer.value == {"firms": expected}
     assert answer.probability > 0.9
+
+
+def test_an_item_leaves_its_count_to_that_field_and_takes_the_count_beside_it(extract):
+    schema = record(items=list_of(record(name=TEXT, count={"type": "integer"})))
+    script = {
+        "items:": "\n-",
+        "name:": {" 6 cups\n": 0.6, " cups\n": 0.4},
+        "count:": {" 71\n": 0.7, " 6\n": 0.3},
+    }
+    assert extract("Order 71\n6 cups", schema, script).value == {"items": [{"name": "cups", "count": 6}]}

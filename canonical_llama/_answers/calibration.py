@@ -92,6 +92,12 @@ def item_beliefs(
     )
 
 
+def favouring_near(candidates: Sequence[float], are_far: Sequence[bool]) -> list[float]:
+    """A value outside an item's clause may be another item's, and is discounted as repeated words are."""
+    weights = np.where(are_far, DISCOUNT**2, 1.0) * candidates
+    return [float(share * sum(candidates)) for share in shares(weights)] if candidates else []
+
+
 def may_go_on(more: float) -> bool:
     """Whether even a certain item would outweigh the list's end."""
     return bool(item_beliefs([1.0], 0.0, 0.0, 0.0, more)[ABSENT] < 0.5)

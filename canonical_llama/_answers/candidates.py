@@ -15,6 +15,7 @@ from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.walk import Tape, TapePlace
 
 _MOST_WORDS = 40  # from one start that are tried against a string's pattern, format or least length
+_COUNT = re.compile(r"\A\d+(?: ?[x×])? | (?:\(\d+\)|[x×] ?\d+)\Z")
 _UNIT_BEFORE = re.compile(rf"(?:[A-Z]{{0,2}}{CURRENCY}|\b[A-Z]{{2,3}}|#) ?\Z")
 
 
@@ -40,6 +41,7 @@ NOTHING_TAKEN = Taken()
 def _spellings(passage: Passage, span: Span, readings: Sequence[Any], *, is_number: bool) -> Iterator[str]:
     """The text's words, or the plain form. Before a number may come its currency, or a dollar sign."""
     forms = [passage.quote(span), *map(str, readings), *(shown(plain(each)) for each in readings)]
+    forms += [f"{each:,}" for each in readings if is_number]
     unit = _UNIT_BEFORE.search(passage.text, max(span[0] - 4, 0), span[0])
     for before in ["", "$", unit[0] if unit else ""] if is_number else [""]:
         yield from (shown(before + each) for each in forms)
@@ -60,6 +62,18 @@ def pointers(spec: FieldSpec, passage: Passage, used: Sequence[Span]) -> dict[Ta
             for words in _spellings(passage, span, permitted, is_number=is_number):
                 tapes[candidate][words] = Tape(words, then="no digit" if is_number else "anything")
     return {tape: candidate for candidate in tapes for tape in tapes[candidate].values()}
+
+
+def without_counts(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Where a count has its own field, "6 x cups" counts for "cups", if the model considers that too."""
+    by_words, kept = {each.words: each for each in candidates}, []
+    for each in candidates:
+        bare = by_words.get(_COUNT.sub("", each.words), each)
+        if bare is each:
+            kept.append(each)
+        else:
+            bare.probability += each.probability
+    return kept
 
 
 def quotation_starts(spec: FieldSpec, passage: Passage, used: Sequence[Span]) -> Iterator[TapePlace]:

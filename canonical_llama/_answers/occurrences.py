@@ -26,11 +26,11 @@ def by_cues(text: str, spans: Sequence[Span], cues: str) -> list[Span]:
     return sorted(spans, key=lambda span: -len(wanted & _stems(_clause(text, span))))
 
 
+def distance(text: str, span: Span, anchor: Span) -> tuple[int, int]:
+    """How many clauses end between the two, and how many characters stand there."""
+    between = text[min(span[1], anchor[1]) : max(span[0], anchor[0])]
+    return len(_CLAUSE_END.findall(between)), len(between)
+
+
 def by_distance(text: str, spans: Sequence[Span], anchor: Span) -> list[Span]:
-    """Places come first that fewer clauses part from the `anchor`, and then fewer characters."""
-
-    def distance(span: Span) -> tuple[int, int]:
-        between = text[min(span[1], anchor[1]) : max(span[0], anchor[0])]
-        return len(_CLAUSE_END.findall(between)), len(between)
-
-    return sorted(spans, key=distance)
+    return sorted(spans, key=lambda span: distance(text, span, anchor))

@@ -19,7 +19,7 @@ _JOINED = (
     "\u05d0-\u05f2\u0620-\u06d3\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
 )
 _MARKS = "".join(each for each in map(chr, range(0x300, 0x3100)) if unicodedata.category(each)[0] == "M")
-_WORD = re.compile(rf"(?:[^\W\d_{_JOINED}][{_MARKS}]*)+|\d+|\S[{_MARKS}\ufe0f]*")
+_WORD = re.compile(rf"(?:[^\W\d_{_JOINED}][{_MARKS}]*)+|\d+(?:(?:st|nd|rd|th)\b)?|\S[{_MARKS}\ufe0f]*")
 
 _FINDERS: dict[str, Callable[[str, "Locale | None"], list[Mention]]] = {
     "number": find_numbers,

@@ -1,11 +1,11 @@
 """Writes one text's record in order, so that the model sees the fields before the one that is next."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from canonical_llama._answers import calibration, occurrences
-from canonical_llama._answers.candidates import NOTHING_TAKEN, Candidate, Taken
+from canonical_llama._answers.candidates import NOTHING_TAKEN, Candidate, Taken, without_counts
 from canonical_llama._answers.decisions import Decision, settled
 from canonical_llama._answers.fields import FieldSpec, Path, dotted
 from canonical_llama._answers.list_ends import goes_on
@@ -13,7 +13,7 @@ from canonical_llama._answers.mentions import Span, overlaps
 from canonical_llama._answers.notation import PAGE, Opening, label, lead_of
 from canonical_llama._answers.passage import Passage
 from canonical_llama._answers.prefix import Prefix
-from canonical_llama._answers.weighing import Weigher
+from canonical_llama._answers.weighing import Weighed, Weigher
 from canonical_llama._generation.driver import Steps
 
 MOST_ITEMS = 200
@@ -95,9 +95,7 @@ class RecordWriter:
         if spec.kind == "list":
             return (yield from self._items(spec, opening, path))
         if spec.kind != "object":
-            entry = yield from self._ask(opening, path, needed=not spec.may_lack)
-            self._choose_places(entry, f"{label(path[-1]) if path else ''} {spec.description}", anchor)
-            return self._keep(entry)
+            return self._keep((yield from self._field(spec, opening, path, anchor)))
         members: dict[str | int, Draft] = {}
         for key, part, inner in opening.members(spec):
             if not path and len(self._entries) - self._page_start >= PAGE:
@@ -108,33 +106,36 @@ class RecordWriter:
     def _text(self, ending: str) -> str:
         return ("".join(entry.line for entry in self._entries[self._page_start :]) + ending).lstrip("\n")
 
-    def _ask(
-        self,
-        opening: Opening,
-        path: Path,
-        *,
-        needed: bool,
-        taken: Taken = NOTHING_TAKEN,
-        more: float | None = None,
-    ) -> Steps[Entry]:
-        """For the first field of a list's item, `more` is the probability that the model begins that item."""
-        weigher = self._weighers[tuple(0 if isinstance(step, int) else step for step in path)]
+    def _weigh(
+        self, opening: Opening, path: Path, *, needed: bool, taken: Taken = NOTHING_TAKEN
+    ) -> Steps[Weighed]:
         prefix = self._prefix.writing(self._text(opening.text))
-        weighed = yield from weigher.weigh(prefix, self._passage, needed=needed, taken=taken)
-        candidates = [each.probability for each in weighed.candidates]
-        absent, unknown = weighed.absent, weighed.unknown
-        if more is not None:
-            beliefs = calibration.item_beliefs(candidates, absent, unknown, weighed.stray, more)
-        elif weigher.spec.kind == "closed":  # Its stray words are mostly other words for an option.
-            beliefs = calibration.beliefs(candidates, absent, unknown)
-        else:
-            beliefs = calibration.beliefs(candidates, absent, unknown, weighed.stray)
-        return Entry(Decision(weighed.candidates, beliefs, needed), opening, weigher.absent)
+        return self._weigher(path).weigh(prefix, self._passage, needed=needed, taken=taken)
 
-    def _choose_places(self, entry: Entry, cues: str, anchor: Span | None) -> None:
+    def _weigher(self, path: Path) -> Weigher:
+        return self._weighers[tuple(0 if isinstance(step, int) else step for step in path)]
+
+    def _field(self, spec: FieldSpec, opening: Opening, path: Path, anchor: Span | None) -> Steps[Entry]:
+        weighed = yield from self._weigh(opening, path, needed=not spec.may_lack)
+        candidates = weighed.candidates
+        self._choose_places(candidates, f"{label(path[-1]) if path else ''} {spec.description}", anchor)
+        probabilities, stray = [each.probability for each in candidates], weighed.stray
+        if spec.kind == "closed":
+            stray = 0.0  # Such words are mostly other words for an option.
+        elif anchor:
+            text = self._passage.text
+            are_far = [
+                any(occurrences.distance(text, span, anchor)[0] for span in each.spans[:1])
+                for each in candidates
+            ]
+            probabilities = calibration.favouring_near(probabilities, are_far)
+        beliefs = calibration.beliefs(probabilities, weighed.absent, weighed.unknown, stray)
+        return Entry(Decision(candidates, beliefs, not spec.may_lack), opening, self._weigher(path).absent)
+
+    def _choose_places(self, candidates: Sequence[Candidate], cues: str, anchor: Span | None) -> None:
         """Places go by their distance from the item, then by the field's cues, then by being free."""
         text = self._passage.text
-        for candidate in (each for each in entry.decision.candidates if len(each.spans) > 1):
+        for candidate in (each for each in candidates if len(each.spans) > 1):
             taken = [each.span for each in self._entries if each.span]
             spans = sorted(candidate.spans, key=lambda span: overlaps(span, taken))
             spans = occurrences.by_cues(text, spans, cues)
@@ -174,12 +175,18 @@ class RecordWriter:
     def _item(
         self, spec: FieldSpec, opening: Opening, path: Path, listed: ListDraft, more: float, *, needed: bool
     ) -> Steps[Draft | None]:
-        """The next item, if there is one. Its leading field takes no words that an earlier item's took."""
+        """The next item, if there is one. `more` is the probability that the model begins one."""
         if spec.parts and lead_of(spec) is None:  # It holds only lists and objects.
             return (yield from self.write(spec, opening, path)) if needed or more > 1 - more else None
         members = list(opening.members(spec))
         lead_opening, lead_path = (members[0][2], (*path, members[0][0])) if members else (opening, path)
-        lead = yield from self._ask(lead_opening, lead_path, needed=needed, taken=listed.taken, more=more)
+        weighed = yield from self._weigh(lead_opening, lead_path, needed=needed, taken=listed.taken)
+        candidates, stray = weighed.candidates, weighed.stray
+        if any(part.kind == "number" for _, part, _ in members[1:]):
+            candidates = without_counts(candidates)
+        probabilities = [each.probability for each in candidates]
+        beliefs = calibration.item_beliefs(probabilities, weighed.absent, weighed.unknown, stray, more)
+        lead = Entry(Decision(candidates, beliefs, needed), lead_opening, self._weigher(lead_path).absent)
         trial = replace(lead.decision)
         for earlier in self._entries:
             _, trial.beliefs = settled(earlier.decision, trial)
