@@ -9,6 +9,7 @@ import ctypes
 import hashlib
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +31,7 @@ _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, SHORT)  # These passes are timed.
 _TILE = 4  # Kernels take about this many tokens at a time, so the sizes between follow the same steps.
 _MOST_ROUNDS = 4
 _PATIENCE = 3.0  # After so many seconds, no further round is begun.
+_SLOW_PASS = 0.1  # If one token takes more seconds than this, a person will notice the wait.
 _LEAST_BYTES = 32 << 20  # A smaller model is a toy, whose passes are too short to time.
 _ATTENTION_SLOWNESS = 4  # Attention multiplied 2 to 5.5 times as slowly as quantized weights did.
 _LEAST_BUSY = 0.85  # Threads that ran for a smaller share of the time had to wait for other programs.
@@ -72,7 +74,10 @@ def _threads_were_kept_waiting(pool: Pool) -> bool:
 
 def _measure(model: Model) -> dict[int, float]:
     with model.in_use(), short_pool(model) as pool:
+        start = time.perf_counter()
         pool.evaluate([Part(0, [0], [0], is_prompt=False)])  # This reads the weights from the disk.
+        if time.perf_counter() > start + _SLOW_PASS and sys.stderr and sys.stderr.isatty():
+            print("Timing the model's passes on this machine. This happens once.", file=sys.stderr)
         if is_offloaded(model.llm) or not _threads_were_kept_waiting(pool):
             return _time_passes(pool, time.perf_counter)
         api.llama_set_n_threads(pool.context.pointer, 1, 1)  # With one, a guess never looks too cheap.

@@ -278,7 +278,7 @@ cl_status cl_sequence_place_guesses(cl_sequence *s) {
 
 cl_status cl_sequence_share(cl_sequence *sequence, size_t sharers) {
     cl_sequence *s = sequence;
-    bool has_changed = sharers != s->guesser.sharers;
+    bool has_changed = s->guesses && sharers != s->guesser.sharers;
     s->guesser.sharers = sharers;
     return has_changed && cl_sequence_can_guess(s) ? cl_sequence_place_guesses(s) : s->journal.status;
 }
