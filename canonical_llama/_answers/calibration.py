@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
+from canonical_llama._answers.fields import FieldSpec
+
 Scores = npt.NDArray[np.float64]
 
 BLANK = "N/A"  # a text that says nothing (Zhao et al., arXiv 2102.09690)
@@ -63,6 +65,13 @@ def without_prior(probabilities: Scores, blank: Scores) -> Scores:
     """Listed values are marked down by their probabilities for the blank text. Their sum stays as it was."""
     marked_down: Scores = shares(probabilities / (blank + _TINY) ** PRIOR_WEIGHT) * probabilities.sum()
     return marked_down
+
+
+def share_made_up(spec: FieldSpec) -> float:
+    """How much of what a model writes beside the candidates is made up, and not other words for one."""
+    if spec.kind == "closed":
+        return 0.0
+    return DISCOUNT if spec.kind in ("number", "date") and not spec.may_lack else 1.0
 
 
 def beliefs(candidates: Sequence[float], absent: float, unknown: float = 0.0, stray: float = 0.0) -> Scores:

@@ -119,16 +119,15 @@ class RecordWriter:
         weighed = yield from self._weigh(opening, path, needed=not spec.may_lack)
         candidates = weighed.candidates
         self._choose_places(candidates, f"{label(path[-1]) if path else ''} {spec.description}", anchor)
-        probabilities, stray = [each.probability for each in candidates], weighed.stray
-        if spec.kind == "closed":
-            stray = 0.0  # Such words are mostly other words for an option.
-        elif anchor:
+        probabilities = [each.probability for each in candidates]
+        if anchor and spec.kind != "closed":
             text = self._passage.text
             are_far = [
                 any(occurrences.distance(text, span, anchor)[0] for span in each.spans[:1])
                 for each in candidates
             ]
             probabilities = calibration.favouring_near(probabilities, are_far)
+        stray = weighed.stray * calibration.share_made_up(spec)
         beliefs = calibration.beliefs(probabilities, weighed.absent, weighed.unknown, stray)
         return Entry(Decision(candidates, beliefs, not spec.may_lack), opening, self._weigher(path).absent)
 
