@@ -86,7 +86,8 @@ def test_flags_win_over_the_file(config):
 
 def test_every_option_of_attach_has_a_flag(started, config):
     defaults = {name: each.default for name, each in inspect.signature(cl.attach).parameters.items()}
-    del defaults["llm"]
+    del defaults["llm"], defaults["draft"]
+    assert started("--config_file", config, "--draft", "small.gguf")[0].draft == "small.gguf"
     assert started("--config_file", config)[2] == Options(**defaults)
     chosen = {"mode": "sample", "rule": "strict", "boundary": "free", "spelled_specials": "allow"}
     chosen["prompts"] = "canonicalize"

@@ -35,6 +35,8 @@ MODULE_NAMES = f"""
     llama_model_n_ctx_train llama_n_threads llama_n_threads_batch llama_set_n_threads
     llama_perf_context_print llama_synchronize llama_supports_gpu_offload
     llama_perf_context_reset llama_vocab_get_add_bos llama_vocab_get_add_eos
+    llama_model_desc llama_model_size llama_model_n_params llama_model_n_layer llama_model_n_embd
+    llama_print_system_info llama_vocab_get_attr llama_vocab_get_text LLAMA_TOKEN_ATTR_NORMAL
     llama_vocab_fim_pre llama_vocab_fim_suf llama_vocab_fim_mid llama_vocab_fim_rep llama_vocab_fim_sep"""
 LLAMA_NAMES = """
     _model.model _model._exit_stack _model.token_get_text _ctx.ctx _ctx.memory _batch.batch _batch.set_batch
