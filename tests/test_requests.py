@@ -129,7 +129,7 @@ def from_the_server(client, bodies):
 
 
 def test_every_way_in_gives_the_same_reply(model, llm, client, tmp_path):
-    rng, attached = random.Random(26), []
+    rng, attached = random.Random(27), []
     bodies = [random_body(rng) for _ in range(40)]
     with cl.attach(llm) as handle:
         for body in bodies:

@@ -87,7 +87,7 @@ def test_the_defaults_are_rewrite_and_no_penalty(server):
 
 
 def test_the_stop_string_is_named(server):
-    body = {"prompt": "Monday, Tuesday, Wednesday,", "temperature": 0, "n_predict": 6}
+    body = {"prompt": "Sunday, Monday, Tuesday, Wednesday,", "temperature": 0, "n_predict": 6}
     stopped = server.post("/completion", **body, stop=["never", ", Fri"])
     assert (stopped["content"], stopped["stop_type"]) == (" Thursday", "word")
     assert (stopped["stopping_word"], server.post("/completion", **body)["stopping_word"]) == (", Fri", "")

@@ -32,7 +32,9 @@ def test_a_scored_prompt_gets_the_models_own_scores(client, model, max_tokens):
         "北京是中国的首都，鑫淼犇",  # tokens that are parts of characters
     ]
     path = assets.smollm() if model == "smol" else files.tiny_model("llama-spm")
-    with open_llama(path, n_ctx=256, n_threads=1, n_threads_batch=1, logits_all=True) as stock:
+    with open_llama(
+        path, n_ctx=256, n_threads=1, n_threads_batch=1, logits_all=True, flash_attn=True
+    ) as stock:
         prompts = [stock.tokenize(text.encode(), special=True) for text in texts]  # with BOS, for tiny
         by_ids = harness_scores(client, model, prompts, max_tokens=max_tokens)
         by_text = harness_scores(client, model, texts, max_tokens=max_tokens)

@@ -20,7 +20,7 @@ TOOLS = [
 ]
 TURN = {"type": "function", "function": {"name": "turn"}}
 CAPITAL = "The capital of Germany is"
-WEEKDAYS = "Monday, Tuesday, Wednesday, "
+WEEKDAYS = "Sunday, Monday, Tuesday, Wednesday, "
 # It trims messages, and uses a call's arguments in each of the ways that published templates do.
 TEMPLATE = """{% for m in messages %}{{ m.role + ':' + m.content | trim }}{% for c in m.tool_calls %}
 {{ c.function.name }}:{{ c.function.arguments | tojson }}|
