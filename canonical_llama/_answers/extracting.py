@@ -9,7 +9,7 @@ from llama_cpp import Llama
 
 from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.calibration import BLANK
-from canonical_llama._answers.fields import FieldSpec, dotted, read_fields
+from canonical_llama._answers.fields import FieldSpec, read_fields
 from canonical_llama._answers.labels import Examples, paired
 from canonical_llama._answers.legibility import legible
 from canonical_llama._answers.lessons import made_up_tasks
@@ -107,9 +107,7 @@ class Extractor(Task):
             record = yield from self._fill(self.prompt.context(text), text)
         except ValueError:  # Such a row would have no probabilities.
             return []
-        tags = tuple(f"{dotted(path)}." for path in self._tag_lists)
-        fields = {name: field for name, field in record.fields.items() if not f"{name}.".startswith(tags)}
-        return list(outcomes(self._type.spec, fields, [truth]))
+        return list(outcomes(self._type.spec, record.weighed, [truth]))
 
     def _fill(self, prefix: Prefix, text: str) -> Steps[FilledRecord]:
         spec, passage, tags = self._type.spec, Passage(text, self._locale), {}

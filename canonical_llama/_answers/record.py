@@ -44,6 +44,7 @@ class Entry:
 class ListDraft:
     items: list["Draft"] = field(default_factory=list)
     ended: float = 1.0  # the probability that the model stops after these
+    has_tags: bool = False  # If so, a `Tagger` gave its probabilities, and has calibrated them.
     taken: Taken = NOTHING_TAKEN
     passed_over: dict[Candidate, float] = field(default_factory=dict)  # with the belief that each was next
 

@@ -12,15 +12,15 @@ from canonical_llama._answers.fitting import fit_weights
 from canonical_llama._answers.notation import shown
 
 
-def _wrong_or_right(probabilities: Sequence[float]) -> Scores:
+def _wrong_or_right(beliefs: Sequence[float]) -> Scores:
     """The signals for being right are the log odds, 1 and -1. Those for being wrong are 0."""
-    right = np.array(probabilities)
+    right = np.array(beliefs) * (1 - SLIP)
     signals = np.stack([np.log(right / (1 - right)), np.ones_like(right), -np.ones_like(right)], axis=-1)
     return np.stack([np.zeros_like(signals), signals], axis=1)
 
 
 class Reliability:
-    """A line through the log odds, as in Platt scaling. Until it is fitted, it changes nothing."""
+    """A line through the log odds, as in Platt scaling. Until it is fitted, it only allows for a slip."""
 
     def __init__(self) -> None:
         self._weights: Scores = np.ones(3)
@@ -28,10 +28,10 @@ class Reliability:
     def probability(self, belief: float) -> float:
         if belief <= 0:
             return 0.0
-        return float(softmax(_wrong_or_right([belief * (1 - SLIP)]) @ self._weights)[0, 1])
+        return float(softmax(_wrong_or_right([belief]) @ self._weights)[0, 1])
 
     def fit(self, outcomes: Sequence[tuple[float, bool]]) -> None:
-        """Each outcome is a probability that this gave before, and whether the field was right."""
+        """Each outcome is the belief in a field, and whether the field was right."""
         if usable := [(probability, int(is_right)) for probability, is_right in outcomes if probability > 0]:
             probabilities, are_right = zip(*usable, strict=True)
             self._weights = fit_weights(_wrong_or_right(probabilities), are_right, self._weights)

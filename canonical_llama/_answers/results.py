@@ -16,14 +16,19 @@ from canonical_llama._answers.reliability import Reliability
 
 
 class FilledRecord:
-    """Its `value` is plain JSON, except that a field of the form "decimal" holds a `Decimal`."""
+    """Its `value` is plain JSON, except that a field of the form "decimal" holds a `Decimal`.
+
+    `weighed` has the fields other than tags, as they were before the `Reliability` was applied.
+    """
 
     def __init__(self, spec: FieldSpec, draft: Draft, passage: Passage, reliability: Reliability) -> None:
         self._passage = passage
         self._ends = 1.0  # the probability that the lists with items have no others
         self.fields: dict[str, Field] = {}
+        self._tags = set[str]()
         self.value = self._value(spec, draft, ())
-        for name, field in self.fields.items():
+        self.weighed = {name: field for name, field in self.fields.items() if name not in self._tags}
+        for name, field in self.weighed.items():
             self.fields[name] = replace(field, probability=reliability.probability(field.probability))
         self.probability = self._ends * math.prod(each.probability for each in self.fields.values())
 
@@ -54,6 +59,8 @@ class FilledRecord:
             self._ends *= ended
         else:
             self.fields[dotted(path)] = Field([], ended)
+        if draft.has_tags:
+            self._tags |= {dotted(path), *(dotted((*path, at)) for at in range(len(values)))}
         return values
 
     def _field(self, spec: FieldSpec, entry: Entry, path: Path) -> Field:

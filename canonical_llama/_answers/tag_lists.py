@@ -46,7 +46,8 @@ class TagList:
         count = int(min(max(len(answer.value), self._spec.least_items), self._spec.most_items))
         kept = sorted(answer.probabilities, key=lambda tag: -answer.probabilities[tag])[:count]
         listed = ListDraft(
-            ended=math.prod(1 - each for tag, each in answer.probabilities.items() if tag not in kept)
+            ended=math.prod(1 - each for tag, each in answer.probabilities.items() if tag not in kept),
+            has_tags=True,
         )
         for tag, probability in answer.probabilities.items():
             if tag in kept:
