@@ -288,3 +288,9 @@ def test_an_item_leaves_its_count_to_that_field_and_takes_the_count_beside_it(ex
         "count:": {" 71\n": 0.7, " 6\n": 0.3},
     }
     assert extract("Order 71\n6 cups", schema, script).value == {"items": [{"name": "cups", "count": 6}]}
+
+
+def test_the_time_alone_points_at_a_date_with_a_time(extract):
+    schema = record(start=optional({"type": "string", "format": "date-time"}))
+    answer = extract("We meet on 12 May 2027 at 2:30 pm.", schema, {"start:": " 2:30 pm\n"})
+    assert answer.value == {"start": "2027-05-12T14:30:00"}

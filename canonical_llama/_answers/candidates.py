@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from canonical_llama._answers.fields import FieldSpec
@@ -42,6 +43,12 @@ def _spellings(passage: Passage, span: Span, readings: Sequence[Any], *, is_numb
     """The text's words, or the plain form. Before a number may come its currency, or a dollar sign."""
     forms = [passage.quote(span), *map(str, readings), *(shown(plain(each)) for each in readings)]
     forms += [f"{each:,}" for each in readings if is_number]
+    if any(isinstance(each, datetime) for each in readings):  # Its time alone points at it too.
+        forms += [
+            passage.quote(time.span) for time in passage.mentions("time") if overlaps(time.span, [span])
+        ]
+    if not is_number:  # A line counts as soon as it has one form, so a longer one would count it twice.
+        forms = [each for each in forms if not any(each.startswith(other) for other in set(forms) - {each})]
     unit = _UNIT_BEFORE.search(passage.text, max(span[0] - 4, 0), span[0])
     for before in ["", "$", unit[0] if unit else ""] if is_number else [""]:
         yield from (shown(before + each) for each in forms)
