@@ -22,7 +22,7 @@ from canonical_llama._answers.head import FeatureMap, Head
 from canonical_llama._checking.comparison import load
 
 COUNTS, PLOTTED_ROWS, PLOTTED_MODEL = (0, 8, 40, 400), 100, "360M"
-JUDGED_ROWS = {"135M": 100, "360M": 100, "1.7B": 40}
+JUDGED_ROWS = {"135M": 100, "360M": 100}
 ENCODER = "Xenova/all-MiniLM-L6-v2"
 KEPT = Path(__file__).parents[1] / "build" / "examples.json"
 

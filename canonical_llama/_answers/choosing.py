@@ -27,6 +27,8 @@ from canonical_llama._answers.tree import Tree
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits, Model
 
+_ENOUGH_EXAMPLES = 8
+
 
 class Chooser(Learner):
     """A label's signals are the model's logprob for it, the head's score, and how common it is."""
@@ -62,8 +64,8 @@ class Chooser(Learner):
             yield from self._tree.learn_prior(self._blank)
         # Real texts lean towards some bare names. The blank text shows part of that, and examples show all.
         self._leaning = 0.0 if self._examples else PRIOR_WEIGHT / 2 * blank_resemblance
-        # The head cannot speak for a label that has no text, so it counts less if there are such labels.
-        covered = float(np.mean(self._head.counts > 0))
+        # Where names say nothing, the head counts in full only once each label has several examples.
+        covered = 1.0 if self._label_texts else np.minimum(self._head.counts / _ENOUGH_EXAMPLES, 1).mean()
         temperature = temperature_for(len(self._label_texts))
         self._weights = np.array([1 / temperature, HEAD_WEIGHT * covered, 1.0])
 
