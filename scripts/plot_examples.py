@@ -117,7 +117,7 @@ def plot():
         axis.set(title=title, xlabel="Examples", ylim=(0, 1))
         axis.spines[["top", "right"]].set_visible(False)
         axis.grid(axis="y", color="#e5e5e5")
-        axis.legend(loc="lower right", frameon=False)
+        axis.legend(loc="lower right" if make is labelled.banking else "upper left", frameon=False)
     axes[0].set_ylabel("Accuracy")
     figure.savefig(DOCS / "examples.png", dpi=110)
 

@@ -49,8 +49,7 @@ class Chooser(Learner):
         turns = [(text, question.key + question.spellings[number]) for text, [number] in self._shown]
         lessons = [*self._if_there_is_room(model, question.lessons), (question.task, turns)]
         self.prompt = FewShotPrompt(model, lessons, capacity)
-        self._blank = self.prompt.context(BLANK).writing(question.key)
-        self._tree = Tree(self._blank, question.spellings)
+        self._tree = Tree(self.prompt.context(BLANK).writing(question.key), question.spellings)
 
     def count_tokens(self, text: str) -> int:
         """Return how many the model reads before the label."""
@@ -60,8 +59,10 @@ class Chooser(Learner):
         return prefix.writing(self._question.key).after(self._tree.stem)
 
     def _calibrate(self, blank_resemblance: Scores) -> Steps[None]:
-        if self._question.is_about_categories:
-            yield from self._tree.learn_prior(self._blank)
+        neutral = (
+            self.prompt.context(text).writing(self._question.key) for text in self._question.neutral_texts
+        )
+        yield from self._tree.learn_prior(*neutral)
         # Real texts lean towards some bare names. The blank text shows part of that, and examples show all.
         self._leaning = 0.0 if self._examples else PRIOR_WEIGHT / 2 * blank_resemblance
         # Where names say nothing, the head counts in full only once each label has several examples.

@@ -7,6 +7,7 @@ other questions answered in the same way. So yes or no, and a rating, come after
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from canonical_llama._answers.calibration import BLANK
 from canonical_llama._answers.labels import LabelSet, quoted
 from canonical_llama._answers.notation import shown
 from canonical_llama._answers.prefix import Lesson
@@ -14,6 +15,7 @@ from canonical_llama._answers.prefix import Lesson
 CATEGORY_KEY = "Category:"
 _YES_OR_NO = ({"yes", "no"}, {"true", "false"})
 _LEAST_LEVELS, _MOST_LEVELS = 3, 11
+_MOST_REPEATED = 200  # characters of a question
 
 _YES_OR_NO_LESSON: Lesson = (
     "Answer questions about each text with Yes or No.",
@@ -51,8 +53,10 @@ class Question(NamedTuple):
     """The answer begins with this, and goes on with one of the `spellings`."""
     spellings: Sequence[str]
     lessons: Sequence[Lesson] = ()
+    neutral_texts: Sequence[str] = ()
+    """Together they favour no label, so they show which one the model prefers whatever the text."""
     is_about_categories: bool = False
-    """Only then does a label's name resemble its texts, and is no label the right one for a blank text."""
+    """Only then does a label's name resemble its texts."""
 
 
 def _levels(labels: LabelSet) -> list[int]:
@@ -80,8 +84,14 @@ def question_for(labels: LabelSet, instruction: str | None) -> Question:
         meanings = (
             f"{answer}: {about}" for answer, about in zip(answers, labels.descriptions, strict=True) if about
         )
+        # A blank text leans to no, and texts that repeat the question lean to yes, so both are used.
+        neutral = [BLANK, *(f"{shown(instruction)[-_MOST_REPEATED:]} {answer}." for answer in answers)]
         return Question(
-            "\n".join(meanings), shown(instruction), [f" {each}" for each in answers], [_YES_OR_NO_LESSON]
+            "\n".join(meanings),
+            shown(instruction),
+            [f" {each}" for each in answers],
+            [_YES_OR_NO_LESSON],
+            neutral,
         )
     if levels := _levels(labels):
         asked = shown(instruction or f"Rate the text from {levels[0]} to {levels[-1]}.")
@@ -89,5 +99,9 @@ def question_for(labels: LabelSet, instruction: str | None) -> Question:
         return Question("", f"{asked} Rating:", [f" {name}." for name in labels.names], [lesson])
     task = (instruction or "Classify the text.") + labels.listing("categories")
     return Question(
-        task, CATEGORY_KEY, [f" {quoted(name)}" for name in labels.names], is_about_categories=True
+        task,
+        CATEGORY_KEY,
+        [f" {quoted(name)}" for name in labels.names],
+        neutral_texts=[BLANK],
+        is_about_categories=True,
     )

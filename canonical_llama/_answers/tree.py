@@ -29,12 +29,16 @@ class Tree:
                 self._children.setdefault(leaf[:depth], set()).add(token)
         self._prior: dict[Node, float] = {}
 
-    def learn_prior(self, blank: Prefix) -> Steps[None]:
-        """A small model has favourites, which it names whatever the text. They are marked down."""
-        logprobs: dict[Node, float] = {}
-        while forks := {node for node in self._reached(logprobs) if node in self._children}:
-            yield self._branches(blank, forks, logprobs)
-        self._prior = {node: PRIOR_WEIGHT * logprob for node, logprob in logprobs.items()}
+    def learn_prior(self, *neutral: Prefix) -> Steps[None]:
+        """A small model has favourites. They are marked down by texts that together favour no value."""
+        prior: dict[Node, float] = {}
+        for prefix in neutral:
+            logprobs: dict[Node, float] = {}
+            while forks := {node for node in self._reached(logprobs) if node in self._children}:
+                yield self._branches(prefix, forks, logprobs)
+            for node, logprob in logprobs.items():
+                prior[node] = prior.get(node, 0.0) + PRIOR_WEIGHT * logprob / len(neutral)
+        self._prior = prior
 
     def weigh(
         self, prefix: Prefix, other_scores: Callable[[Logits], Scores] | None = None, weight: float = 1.0
