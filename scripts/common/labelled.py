@@ -96,7 +96,8 @@ def _balanced(instruction, labels, pairs):
 
 def complaints():
     pairs = [(text, "Yes" if rating < 0 else "No") for text, rating in _rated_sentences() if abs(rating) >= 1]
-    return _balanced("Is it a complaint about the product?", ["Yes", "No"], pairs)
+    task = _balanced("Is it a complaint about the product?", ["Yes", "No"], pairs)
+    return task._replace(rows=task.rows[140:])  # The prior for yes or no was chosen on those before.
 
 
 def ratings():
