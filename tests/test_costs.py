@@ -3,6 +3,7 @@
 import contextlib
 import json
 from itertools import count
+from weakref import WeakKeyDictionary
 
 import pytest
 from common.assets import open_llama
@@ -23,6 +24,9 @@ STEEP = {1: 1, 2: 3.7, 3: 4.9, 4: 5.3, 5: 6.5, 6: 6.9, 7: 7.2, 8: 6.3, 12: 7.5, 
 @pytest.fixture
 def folder(monkeypatch, tmp_path):
     monkeypatch.setattr(costs, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(
+        costs, "_KNOWN", WeakKeyDictionary()
+    )  # Other tests share `tiny`, and expect no times.
     monkeypatch.setenv("CANONICAL_LLAMA_CACHE", str(tmp_path))
     return tmp_path / "costs"
 
@@ -115,6 +119,19 @@ def test_passes_avoid_the_sizes_that_are_dear(tiny, folder, monkeypatch):
         requests = [{"prompt": "Hello", "max_tokens": 8, "seed": seed} for seed in range(2)]
         assert all(result.response for result in cl.batch(llm, requests))
     assert sizes.count(1) > 12
+
+
+def test_one_matching_token_after_a_broken_copy_buys_no_dear_pass(folder, monkeypatch):
+    """Such a match goes on only half of the time, and a pass with guesses costs three of one token here."""
+    request = {"prompt": "Hello", "max_tokens": 40, "seed": 1, "temperature": 1, "top_k": 0}
+    monkeypatch.setattr(costs, "_measure", lambda _model: dict.fromkeys(STEEP, 3) | {1: 1, 32: 6})
+    with fresh() as llm, cl.attach(llm, mode="sample") as handle:
+        llm.create_completion(**request)
+        second = llm.detokenize(handle.last.ids[1:2]).decode()
+        llm.reset()
+        with batches_of(llm) as batches:
+            llm.create_completion(**request, prediction=" zebra" + second + " zebra" * 30)
+    assert [len(ids) for _, ids in batches[1:]] == [1] * 39
 
 
 def test_a_job_that_has_just_ended_is_not_evaluated_again(folder, monkeypatch, passes):

@@ -1,15 +1,20 @@
 #include "sequence/copying.h"
 
-#define EVEN_MATCH 3.0   /* After about so many tokens, the next is as likely to match as not. */
 #define LONGEST_MATCH 96 /* A longer one is no better evidence. */
 #define LONG_MATCH 8     /* From this many tokens on, the text is being copied. */
 #define SMALL_CHANGE 12  /* An edit may drop or add this many tokens, and then go on with its copy. */
-#define RESUMED_MATCH 12 /* A match that does so counts as this much longer. */
+#define RESUMED_MATCH 12 /* A match that does so is preferred to any that is not this much longer. */
+
+/* These give the odds that a match goes on. They were counted on prose, code and edits by three sizes of
+ * SmolLM2. */
+#define EVEN_MATCH 3.0   /* After about so many tokens, the next is as likely to match as not. */
+#define GIVEN_ODDS 2.0   /* A model follows a text that it was given further than its own words. */
+#define RESUMED_ODDS 2.0 /* A match is likelier to go on if it follows a small change in a copy. */
 
 typedef struct {
     cl_alignment alignment;
     size_t length;   /* So many tokens match. */
-    size_t strength; /* This is the length, with what it counts for besides. */
+    size_t strength; /* The match with the most is taken. */
 } match;
 
 void cl_copier_open(cl_copier *copier, const cl_transcript *t, const int32_t *prediction, size_t count) {
@@ -34,13 +39,17 @@ static void follow_last_copy(cl_copier *copier, const cl_ids *text) {
     copier->has_copied &= text->count <= last->count + SMALL_CHANGE;
 }
 
+static bool is_unbroken(const cl_copier *copier, const cl_alignment *here) {
+    return here->end == copier->last_copy.end && here->count == copier->last_copy.count;
+}
+
 static bool resumes_last_copy(const cl_copier *copier, const match *found) {
     const cl_alignment *last = &copier->last_copy;
     const cl_alignment *here = &found->alignment;
-    bool is_unbroken = here->end == last->end && here->count == last->count;
     bool is_near =
         found->length && here->end >= last->end + found->length && here->end <= last->end + SMALL_CHANGE;
-    return copier->has_copied && here->is_in_prediction == last->is_in_prediction && (is_unbroken || is_near);
+    return copier->has_copied && here->is_in_prediction == last->is_in_prediction &&
+           (is_unbroken(copier, here) || is_near);
 }
 
 /* Finds the strongest match for the output's last tokens. Of equals it takes the latest, unless they resume a
@@ -70,9 +79,19 @@ static bool may_come_next(cl_constraint *constraint, cl_bytes piece) {
            (outlook->next[piece.data[0]] && !(is_bare && cl_is_space(piece.data[0])));
 }
 
-/* The odds grow with the length of a match. One token alone is often just a common word. */
-static double evidence_of_match(size_t strength) {
-    return log(((double)CL_MIN(strength, LONGEST_MATCH) - 0.5) / EVEN_MATCH);
+/* Gives the evidence for the guess that comes `ahead` tokens after a match. The reply begins at `base`. */
+static double evidence_of_match(const cl_copier *copier, const match *found, size_t ahead, size_t base) {
+    const cl_alignment *here = &found->alignment;
+    size_t length = found->length;
+    double odds = here->is_in_prediction || here->end <= base ? GIVEN_ODDS : 1;
+    if (resumes_last_copy(copier, found)) {
+        if (is_unbroken(copier, here)) { /* A prediction is trusted from its first token. */
+            length = CL_MAX(length, LONG_MATCH);
+        } else {
+            odds *= RESUMED_ODDS;
+        }
+    }
+    return log(odds * (double)CL_MIN(length + ahead, LONGEST_MATCH) / EVEN_MATCH);
 }
 
 void cl_guess_copy(cl_copier *copier, cl_guesser *guesser, const cl_ids *text, const cl_transcript *t,
@@ -88,7 +107,7 @@ void cl_guess_copy(cl_copier *copier, cl_guesser *guesser, const cl_ids *text, c
     }
 
     const cl_ids *source = source_of(copier, text, found.alignment.is_in_prediction);
-    for (size_t at = found.alignment.end; found.strength; at++, found.strength++) {
+    for (size_t at = found.alignment.end; found.strength; at++) {
         if (at == source->count && found.alignment.is_in_prediction) {
             break;
         }
@@ -98,8 +117,8 @@ void cl_guess_copy(cl_copier *copier, cl_guesser *guesser, const cl_ids *text, c
             (constraint && !may_come_next(constraint, cl_piece(vocab, token)))) {
             break;
         }
-        if (!cl_add_guess(guesser,
-                          (cl_guess){token, CL_GUESS_COPY, evidence_of_match(found.strength), true})) {
+        double evidence = evidence_of_match(copier, &found, at - found.alignment.end, t->base);
+        if (!cl_add_guess(guesser, (cl_guess){token, CL_GUESS_COPY, evidence, true})) {
             break;
         }
     }
