@@ -9,7 +9,7 @@ from canonical_llama._cache.checkpoints import Checkpoints
 from canonical_llama._cache.context import Context, FailedPass, new_context
 from canonical_llama._cache.turns import Turns
 from canonical_llama._native.compat import api
-from canonical_llama._native.host import Ids, Logits, Model, listed, replaced
+from canonical_llama._native.host import Ids, Logits, Model, listed
 from canonical_llama._native.library import Pointer
 
 _SCORED_AT_ONCE = 64
@@ -120,11 +120,19 @@ class OwnCache(Cache):
     def is_extending(self) -> bool:
         return self._batches.outputs is not None
 
-    def extend(self, ids: Sequence[int], outputs: Sequence[int] = (), evaluate: Any = None) -> None:
+    def extend(
+        self,
+        ids: Sequence[int],
+        outputs: Sequence[int] = (),
+        evaluate: Any = None,
+        *,
+        skips_last_row: bool = False,
+    ) -> None:
         """Besides the last, the tokens at the offsets `outputs` get logits. `evaluate` is `Llama.eval`."""
         self.held()
         self._mark_stale()
-        self._last_rows, self._batches.outputs = {}, outputs
+        self._last_rows = {}
+        self._batches.outputs, self._batches.skips_last_row = outputs, skips_last_row
         try:
             with self.checked():
                 (evaluate or self._llm.eval)(ids)
@@ -132,7 +140,7 @@ class OwnCache(Cache):
             self.rewind(0, len(self.held()))
             raise
         finally:
-            self._batches.outputs = None
+            self._batches.outputs, self._batches.skips_last_row = None, False
         self._seen = (self._batches.count, self._llm.input_ids)
 
     @contextlib.contextmanager
@@ -161,8 +169,8 @@ class OwnCache(Cache):
         self._place_logits(part)
         # A row can be a fifth of a small model's pass, and `Llama.eval` would always ask for one.
         skips = not (part.rows or part.on_device or self.model.keeps_all_logits)
-        with self._threads_for(parts), replaced(self._batches, {"skips_last_row": skips}):
-            self.extend(part.ids, [at - start for at in part.rows])
+        with self._threads_for(parts):
+            self.extend(part.ids, [at - start for at in part.rows], skips_last_row=skips)
         if skips:
             self._mark_stale()
         self._last_rows = {at: self.row(at - start) for at in part.rows}

@@ -5,7 +5,7 @@ import string
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from canonical_llama._formats.writer import ReplyWriter
 from canonical_llama._generation.output import Output, Scored, Token, ToolCall
@@ -134,7 +134,7 @@ class CompletionWriter(ReplyWriter):
         if self._is_chat and output.prompt_ids is not None:  # a chat's first chunk only names the role
             opening = self._choice(index, Output(prompt_ids=output.prompt_ids))
             yield self._reply([opening | {"delta": {"role": "assistant"}}])
-            output = replace(output, prompt_ids=None)
+            output = output._replace(prompt_ids=None)
         yield self._reply([self._choice(index, output)])
 
     def last_chunks(self) -> list[Json]:

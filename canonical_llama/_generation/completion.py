@@ -238,7 +238,7 @@ class Completion(Drawing):
         tokens, self._unsent = self._unsent, []
         prompt_ids = None if self._has_told_prompt else self.sequence.ids(0, self.step.start)
         self._has_told_prompt = True
-        return replace(self._output.take(), tokens=tokens, prompt_ids=prompt_ids)
+        return self._output.take()._replace(tokens=tokens, prompt_ids=prompt_ids)
 
     def _ending(self) -> Ending:
         now = time.perf_counter()
@@ -260,11 +260,11 @@ class Completion(Drawing):
         self._output.finish()
         output, ending = self._news(), self._ending()
         if not self.request.echo or self.request.stream:
-            return replace(output, ending=ending)
+            return output._replace(ending=ending)
         if self.logprobs and step.count == step.start and self.request.max_tokens != 0:
             scored = self.logprobs.score(step.start, step.end_token)
             ending = ending._replace(unwritten=Token(step.end_token, "", b"", self._offset, scored))
-        return replace(output, text=self._prompt_text + output.text, echoed=[*self._echoed()], ending=ending)
+        return output._replace(text=self._prompt_text + output.text, echoed=[*self._echoed()], ending=ending)
 
     def _echoed(self) -> Iterator[Token]:
         """A prompt that is scored is never healed. A BOS that was added to a text is left out."""

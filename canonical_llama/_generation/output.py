@@ -1,7 +1,6 @@
 """What a request yields, before any format has written it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from canonical_llama._generation.report import Report
@@ -42,8 +41,7 @@ class Ending(NamedTuple):
     stop_string: str = ""  # the request's stop string that ended the text, if one did
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(NamedTuple):
     """The next part of a stream, or else a whole reply."""
 
     text: str = ""

@@ -50,7 +50,8 @@ class Lifetime:
             self._users.remove(threading.get_ident())
             if self._users:
                 return
-            self._changed.notify_all()
+            if self._exiting_thread:
+                self._changed.notify_all()
             if self._is_closed:
                 self._release()
                 self._postponed.close()

@@ -31,6 +31,7 @@ class _Listener:
         self.this_thread = _ThisThread()
         self._lock, self._listening = threading.RLock(), 0
         self._callback = ffi.callback(_CALLBACK, self._hear, onerror=self._keep_interruption)
+        self._for_ctypes = api.llama_log_callback(int(ffi.cast("uintptr_t", self._callback)))
         self._replaced: tuple[Any, Any] = (None, None)
 
     def _hear(self, level: int, text: Pointer, data: Pointer) -> None:
@@ -48,8 +49,7 @@ class _Listener:
         with self._lock:
             if not self._listening:
                 self._replaced = _current_callback()
-                ours = api.llama_log_callback(int(ffi.cast("uintptr_t", self._callback)))
-                api.llama_log_set(ours, self._replaced[1])
+                api.llama_log_set(self._for_ctypes, self._replaced[1])
             self._listening += 1
 
     def __exit__(self, *_exception: object) -> None:

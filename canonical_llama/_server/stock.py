@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from llama_cpp.llama_chat_format import LlamaChatCompletionHandlerNotFoundException
@@ -76,6 +75,6 @@ def handled(model: Model, request: Request, chat: Chat) -> Iterator[Output]:
             tokens, told = [token for each in call.outputs[told:] for token in each.tokens], len(call.outputs)
             output = Output(message.get("content") or "", calls=calls, tokens=tokens)
             if is_first and call.logs:
-                output, is_first = replace(output, prompt_ids=summarize(call.logs).prompt_ids), False
+                output, is_first = output._replace(prompt_ids=summarize(call.logs).prompt_ids), False
             reason = choice["finish_reason"]
-            yield replace(output, ending=Ending(reason, summarize(call.logs))) if reason else output
+            yield output._replace(ending=Ending(reason, summarize(call.logs))) if reason else output

@@ -44,7 +44,7 @@ def throughput(open_model, rounds):
         racers = [Racer(llm, **options) for llm, options in zip(llms, WAYS.values(), strict=True)]
         for llm in llms:
             llm(prompt, max_tokens=1)
-        for seed in range(rounds):
+        for seed in range(8 * rounds):
             # A chunk from each in turn, so that a change in the machine's speed hits all alike.
             list(zip_longest(*(racer.stream(prompt, seed) for racer in np.roll(racers, seed))))
     rates = [1e6 * racer.tokens / racer.meter.time for racer in racers]
