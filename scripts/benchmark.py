@@ -36,6 +36,7 @@ PARTS = {
     "audit": checker.audit_speed,
 }
 UNLISTED = (
+    "sampler",
     "device",
     "long-runs",
     "grammar",
