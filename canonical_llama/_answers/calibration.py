@@ -23,6 +23,15 @@ HEAD_WEIGHT = 13.0
 # A fit to tagged texts about a bank, a hotel and restaurants gave from 4 to 5. Examples refit it.
 TAG_WEIGHT = 4.5
 
+# Where labels' names say nothing, as a rating's do, the head counts in full only once each label has this
+# many examples. Without that, 8 examples made ratings too sure.
+ENOUGH_EXAMPLES = 8
+
+
+def trust_in_head(counts: npt.ArrayLike) -> float:
+    """Return the share of its weight that a head gets, with so many examples of each label."""
+    return float(np.minimum(np.divide(counts, ENOUGH_EXAMPLES), 1).mean())
+
 
 def temperature_for(listed: int) -> float:
     """A model follows a long list of labels less well than a short one, so its logprobs then count less."""

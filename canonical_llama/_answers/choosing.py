@@ -14,6 +14,7 @@ from canonical_llama._answers.calibration import (
     Scores,
     softmax,
     temperature_for,
+    trust_in_head,
 )
 from canonical_llama._answers.fitting import fit_weights
 from canonical_llama._answers.head import Head
@@ -26,8 +27,6 @@ from canonical_llama._answers.task import run
 from canonical_llama._answers.tree import Tree
 from canonical_llama._generation.driver import Steps
 from canonical_llama._native.host import Logits, Model
-
-_ENOUGH_EXAMPLES = 8
 
 
 class Chooser(Learner):
@@ -65,10 +64,9 @@ class Chooser(Learner):
         yield from self._tree.learn_prior(*neutral)
         # Real texts lean towards some bare names. The blank text shows part of that, and examples show all.
         self._leaning = 0.0 if self._examples else PRIOR_WEIGHT / 2 * blank_resemblance
-        # Where names say nothing, the head counts in full only once each label has several examples.
-        covered = 1.0 if self._label_texts else np.minimum(self._head.counts / _ENOUGH_EXAMPLES, 1).mean()
+        trust = 1.0 if self._label_texts else trust_in_head(self._head.counts)
         temperature = temperature_for(len(self._label_texts))
-        self._weights = np.array([1 / temperature, HEAD_WEIGHT * covered, 1.0])
+        self._weights = np.array([1 / temperature, HEAD_WEIGHT * trust, 1.0])
 
     def _signals(self, prefix: Prefix, text: str, head: Head) -> Steps[Scores]:
         signals = np.zeros((len(self._labels), len(self._weights)))
