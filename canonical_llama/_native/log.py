@@ -5,6 +5,7 @@ import ctypes
 import logging
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from canonical_llama._native.compat import api
@@ -31,8 +32,12 @@ class _Listener:
         self.this_thread = _ThisThread()
         self._lock, self._listening = threading.RLock(), 0
         self._callback = ffi.callback(_CALLBACK, self._hear, onerror=self._keep_interruption)
-        self._for_ctypes = api.llama_log_callback(int(ffi.cast("uintptr_t", self._callback)))
         self._replaced: tuple[Any, Any] = (None, None)
+
+    @cached_property
+    def _for_ctypes(self) -> Any:
+        """It is not made at import, since a host that lacks this type must get as far as being refused."""
+        return api.llama_log_callback(int(ffi.cast("uintptr_t", self._callback)))
 
     def _hear(self, level: int, text: Pointer, data: Pointer) -> None:
         capture = self.this_thread.capture
