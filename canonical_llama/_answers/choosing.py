@@ -20,7 +20,7 @@ from canonical_llama._answers.fitting import fit_weights
 from canonical_llama._answers.head import Head
 from canonical_llama._answers.labels import Examples, LabelSet, described, paired
 from canonical_llama._answers.learning import Learner, Numbers
-from canonical_llama._answers.prefix import FewShotPrompt, Prefix
+from canonical_llama._answers.prefix import FewShotPrompt, Prefix, if_there_is_room
 from canonical_llama._answers.questions import question_for
 from canonical_llama._answers.tags import Tagger
 from canonical_llama._answers.task import run
@@ -46,7 +46,7 @@ class Chooser(Learner):
         numbered = [(text, (label_set.number_of(label),)) for text, label in examples]
         super().__init__(model, label_set, numbered, label_set.texts if question.is_about_categories else [])
         turns = [(text, question.key + question.spellings[number]) for text, [number] in self._shown]
-        lessons = [*self._if_there_is_room(model, question.lessons), (question.task, turns)]
+        lessons = [*if_there_is_room(model, question.lessons), (question.task, turns)]
         self.prompt = FewShotPrompt(model, lessons, capacity)
         self._tree = Tree(self.prompt.context(BLANK).writing(question.key), question.spellings)
 

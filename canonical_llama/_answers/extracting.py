@@ -16,7 +16,7 @@ from canonical_llama._answers.lessons import made_up_tasks
 from canonical_llama._answers.mentions import parse_locale
 from canonical_llama._answers.notation import ABSENT, Opening, is_wide, key_text, outline, plain, written
 from canonical_llama._answers.passage import Passage
-from canonical_llama._answers.prefix import FewShotPrompt, Lesson, Prefix
+from canonical_llama._answers.prefix import FewShotPrompt, Lesson, Prefix, if_there_is_room
 from canonical_llama._answers.record import RecordWriter
 from canonical_llama._answers.record_types import RecordType
 from canonical_llama._answers.reliability import Reliability, outcomes
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from babel import Locale
 
 _RULE = f"Copy each value from the text. Write {ABSENT} if the text does not give it."
-_ROOM_FOR_LESSONS = 1024  # tokens of context, below which the made-up tasks are left out
 _ANSWER_ROOM = 1024  # tokens
 _MOST_SHOWN = 16  # examples in the prompt
 _MOST_HELD_OUT = 64  # further examples, which refit the probabilities
@@ -74,13 +73,14 @@ class Extractor(Task):
             path: TagList(model, each, path, instruction, examples) for path, each in tag_lists(spec)
         }
         leaves = {path: leaf for path, leaf in spec.leaves() if path[:-1] not in self._tag_lists}
-        lessons = [
+        made_up = [
             _lesson(task.instruction, read_fields({"properties": task.properties}), task.examples)
             for task in made_up_tasks(leaves)
-            if model.original_context >= _ROOM_FOR_LESSONS
         ]
-        lessons.append(_lesson(instruction, spec, examples[:_MOST_SHOWN], locale))
-        self.prompt = FewShotPrompt(model, lessons, answer_room=_ANSWER_ROOM)
+        asked = _lesson(instruction, spec, examples[:_MOST_SHOWN], locale)
+        self.prompt = FewShotPrompt(
+            model, [*if_there_is_room(model, made_up), asked], answer_room=_ANSWER_ROOM
+        )
         for tagger in (each.tagger for each in self._tag_lists.values()):
             self.prompt.capacity = max(self.prompt.capacity, tagger.prompt.capacity)
             self.slots_a_text = max(self.slots_a_text, tagger.slots_a_text)

@@ -18,7 +18,7 @@ from canonical_llama._answers.answer import Answer
 from canonical_llama._answers.calibration import BLANK, Scores
 from canonical_llama._answers.head import FEATURE_COUNT, FeatureMap, Features, Head
 from canonical_llama._answers.labels import LabelSet
-from canonical_llama._answers.prefix import Branch, Lesson, Prefix, TooLong
+from canonical_llama._answers.prefix import Branch, Prefix, TooLong
 from canonical_llama._answers.task import Task
 from canonical_llama._generation.driver import Plan, Steps
 from canonical_llama._native.host import Logits, Model
@@ -29,7 +29,6 @@ MOST_EXAMPLES = 25_000
 _USUALLY_SHOWN, _MOST_SHOWN = 8, 24
 _MOST_SHOWN_BYTES = 4096
 _BYTES_AROUND_AN_EXAMPLE = 64  # The template's markers and the label take about as much room as these.
-_CONTEXT_FOR_LESSONS = 1024  # A model with a shorter context is given no made-up lesson.
 _MOST_HELD_OUT = 160  # These are plenty for a few weights.
 _FOLDS = 10
 _READ_TOGETHER = 32
@@ -74,10 +73,6 @@ class Learner(Task):
                 chosen.append(example)
                 room -= size
         return chosen
-
-    @staticmethod
-    def _if_there_is_room(model: Model, lessons: Sequence[Lesson]) -> Sequence[Lesson]:
-        return lessons if model.original_context >= _CONTEXT_FOR_LESSONS else []
 
     # ---- What each kind of question defines ----
 

@@ -14,8 +14,13 @@ from canonical_llama._native.library import check, ffi, lib
 from canonical_llama._prompts.chat import chat_ids
 
 _MOST_CHARACTERS = 2_000_000
+_CONTEXT_FOR_LESSONS = 1024  # A model with a shorter context is given no made-up lesson.
 
 Lesson = tuple[str, list[tuple[str, str]]]  # a task, and texts with the answers that they should get
+
+
+def if_there_is_room(model: Model, made_up: Sequence[Lesson]) -> Sequence[Lesson]:
+    return made_up if model.original_context >= _CONTEXT_FOR_LESSONS else []
 
 
 class TooLong(ValueError):
@@ -31,14 +36,9 @@ class FewShotPrompt:
         lessons: Sequence[Lesson],
         capacity: int | None = None,
         *,
-        question: str = "",
         answer_room: int = 0,
     ) -> None:
-        """The `question` follows each text in its turn.
-
-        Without a `capacity`, a text may fill the `Llama`'s context, and `answer_room` tokens may follow it.
-        """
-        self._question = f"\n\n{question}" if question else ""
+        """With no `capacity`, a text may fill the `Llama`'s context, and `answer_room` tokens may follow."""
         self.model, self.tables = model, Tables.of(model)
         self._messages: list[dict[str, str]] = []
         for task, examples in lessons:
@@ -61,7 +61,7 @@ class FewShotPrompt:
             raise TypeError(f"a text must be a string, not {type(text).__name__}")
         if len(text) > _MOST_CHARACTERS:
             raise TooLong(f"a text can have {_MOST_CHARACTERS:,} characters, and this has {len(text):,}")
-        return {"role": "user", "content": f"{self._lead}Text: {text.strip()}{self._question}"}
+        return {"role": "user", "content": f"{self._lead}Text: {text.strip()}"}
 
     def _ids(self, text: str) -> list[int]:
         return chat_ids(self.model, [*self._messages, self._turn(text)])

@@ -16,7 +16,7 @@ from canonical_llama._answers.fitting import fit_weights
 from canonical_llama._answers.head import Head, letter_groups
 from canonical_llama._answers.labels import Examples, LabelSet, quoted
 from canonical_llama._answers.learning import Learner, Numbers
-from canonical_llama._answers.prefix import Branch, FewShotPrompt, Lesson, Prefix
+from canonical_llama._answers.prefix import Branch, FewShotPrompt, Lesson, Prefix, if_there_is_room
 from canonical_llama._answers.questions import CATEGORY_KEY
 from canonical_llama._checking.position import shared_prefix
 from canonical_llama._generation.driver import Plan, Steps
@@ -69,9 +69,7 @@ class Tagger(Learner):
         self._spellings = [set(letter_groups(name)) for name in tags.names]
         turns = [(text, self._written(numbers, turn)) for turn, (text, numbers) in enumerate(self._shown)]
         task = (instruction or "Tag the text.") + tags.listing("tags")
-        self.prompt = FewShotPrompt(
-            model, [*self._if_there_is_room(model, [_LESSON]), (task, turns)], capacity
-        )
+        self.prompt = FewShotPrompt(model, [*if_there_is_room(model, [_LESSON]), (task, turns)], capacity)
         self.slots_a_text = len(self._keys) + 1
         asked = self.prompt.context(BLANK).writing(self._keys[0])
         yes, no = asked.spell(" yes"), asked.spell(" no")
