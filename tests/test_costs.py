@@ -24,9 +24,8 @@ STEEP = {1: 1, 2: 3.7, 3: 4.9, 4: 5.3, 5: 6.5, 6: 6.9, 7: 7.2, 8: 6.3, 12: 7.5, 
 @pytest.fixture
 def folder(monkeypatch, tmp_path):
     monkeypatch.setattr(costs, "_LEAST_BYTES", 0)
-    monkeypatch.setattr(
-        costs, "_KNOWN", WeakKeyDictionary()
-    )  # Other tests share `tiny`, and expect no times.
+    # Other tests share `tiny`, and expect it to have no times.
+    monkeypatch.setattr(costs, "_KNOWN", WeakKeyDictionary())
     monkeypatch.setenv("CANONICAL_LLAMA_CACHE", str(tmp_path))
     return tmp_path / "costs"
 

@@ -24,9 +24,8 @@ class _Batches:
     def __init__(self, batch: Any, context: Any) -> None:
         self._batch, self._set = batch, batch.set_batch
         self.count = 0
-        self.outputs: Sequence[int] | None = (
-            None  # These offsets get logits. It is None for other code's batches.
-        )
+        # These offsets get logits. It is None for other code's batches.
+        self.outputs: Sequence[int] | None = None
         self.skips_last_row = False
         self.context, self.turns = Context(context), Turns()
 

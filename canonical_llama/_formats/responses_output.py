@@ -143,9 +143,8 @@ class ResponsesWriter(ReplyWriter):
     def _end(self, ending: Ending) -> Iterator[Json]:
         is_cut = ending.reason == "length"
         if not is_cut and all(item.kind == "reasoning" for item in self._items):
-            yield from self._open(
-                _OutputItem("message")
-            )  # an agent would ask again for an answer that is missing
+            # An agent would ask again for an answer that is missing.
+            yield from self._open(_OutputItem("message"))
         status = "incomplete" if is_cut else "completed"
         yield from self._close(status)
         response = self._response | {
